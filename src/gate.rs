@@ -1,0 +1,91 @@
+//! The one word that every way of recording loads first.
+//!
+//! The low bits say who listens. The high bits are an epoch, which moves whenever something that
+//! threads or call sites cache has changed: the kind of ring, the category filter.
+
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+
+/// Events go to the rings.
+pub(crate) const TRACE: u32 = 1;
+/// Spans go to the call tree.
+pub(crate) const PROFILE: u32 = 2;
+/// A category filter is set.
+pub(crate) const FILTER: u32 = 4;
+/// Never set in the gate, so that a cache can hold a value that equals no gate word.
+pub(crate) const SPARE: u32 = 8;
+const EPOCH: u32 = 16;
+
+/// False where recording is compiled out or has no clock.
+pub(crate) const AVAILABLE: bool = !cfg!(any(
+    ringtrace_off,
+    all(target_family = "wasm", target_os = "unknown")
+));
+
+/// Alone on its cache line: every recording thread reads it.
+#[repr(align(128))]
+struct Word(AtomicU32);
+
+static WORD: Word = Word(AtomicU32::new(0));
+static EVER_ON: AtomicBool = AtomicBool::new(false);
+
+/// The gate word. Relaxed: whoever acts on a new epoch reads the settings under their own lock, or
+/// calls [`load_acquire`].
+#[inline(always)]
+pub(crate) fn load() -> u32 {
+    if AVAILABLE {
+        WORD.0.load(Ordering::Relaxed)
+    } else {
+        0
+    }
+}
+
+/// The gate word, and with it every setting stored before its epoch began.
+pub(crate) fn load_acquire() -> u32 {
+    WORD.0.load(Ordering::Acquire)
+}
+
+/// Sets or clears one of the low bits, and returns what it was.
+pub(crate) fn set(bit: u32, on: bool) -> bool {
+    if !AVAILABLE {
+        return false;
+    }
+    // Release: a thread that sees the bit also sees the clock's origin.
+    let before = if on {
+        crate::clock::init();
+        WORD.0.fetch_or(bit, Ordering::Release)
+    } else {
+        WORD.0.fetch_and(!bit, Ordering::Release)
+    };
+    before & bit != 0
+}
+
+/// Makes every thread and call site look at the settings again.
+pub(crate) fn next_epoch() {
+    // Release: publishes the settings stored before this call.
+    WORD.0.fetch_add(EPOCH, Ordering::Release);
+}
+
+/// Whether the gate has been on at any time.
+pub(crate) fn was_ever_on() -> bool {
+    EVER_ON.load(Ordering::Relaxed)
+}
+
+/// Turns recording on or off for every thread, and returns the previous state. It starts off.
+///
+/// A span that is already open still records its end. Starting a stream turns the gate on by itself.
+///
+/// ```
+/// let was_on = ringtrace::set_enabled(true);
+/// ringtrace::instant("recorded");
+/// ringtrace::set_enabled(was_on);
+/// ```
+pub fn set_enabled(on: bool) -> bool {
+    EVER_ON.fetch_or(on && AVAILABLE, Ordering::Relaxed);
+    set(TRACE, on)
+}
+
+/// Whether events are being recorded. It costs one relaxed load.
+#[inline]
+pub fn is_enabled() -> bool {
+    load() & TRACE != 0
+}

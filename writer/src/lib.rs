@@ -1,0 +1,1 @@
+//! Events to bytes to files. Internal to `ringtrace`.

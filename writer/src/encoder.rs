@@ -1,0 +1,75 @@
+//! The seam between the event model and the file formats.
+
+use std::path::Path;
+
+use crate::{Buffer, Event, Process, json};
+
+/// A file format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Chrome Trace JSON.
+    Json,
+}
+
+impl Format {
+    /// The format that a path's extension asks for, looking past a final `.gz`.
+    pub fn of(_path: &Path) -> Self {
+        Self::Json
+    }
+
+    /// What closes a file.
+    pub fn footer(self) -> &'static [u8] {
+        match self {
+            Self::Json => json::FOOTER,
+        }
+    }
+}
+
+/// Turns one process's events into the bytes of one file after another.
+///
+/// A file is a header, events, provisional events, and the format's footer. The last two parts are
+/// cut off again before more events are appended.
+#[derive(Debug)]
+#[allow(missing_docs)]
+pub enum Encoder {
+    Json(json::Encoder),
+}
+
+impl Encoder {
+    /// An encoder for events of the process `pid`.
+    pub fn new(format: Format, pid: u32) -> Self {
+        match format {
+            Format::Json => Self::Json(json::Encoder::new(pid)),
+        }
+    }
+
+    /// Starts a new file, with nothing carried over from the last.
+    pub fn header(&mut self, out: &mut Buffer, process: &Process) {
+        match self {
+            Self::Json(json) => json.header(out, process),
+        }
+    }
+
+    /// Appends an event for good.
+    #[inline(always)]
+    pub fn event(&mut self, out: &mut Buffer, event: &Event<'_>) {
+        match self {
+            Self::Json(json) => json.event(out, event),
+        }
+    }
+
+    /// Appends part of the tail: an open span or a thread's name. No later event may depend on these
+    /// bytes, and the same open spans must give the same bytes again.
+    pub fn provisional(&mut self, out: &mut Buffer, event: &Event<'_>) {
+        match self {
+            Self::Json(json) => json.event(out, event),
+        }
+    }
+
+    /// Some of what was encoded never reached the file: later events may depend on the header alone.
+    pub fn forget(&mut self) {
+        match self {
+            Self::Json(_) => {}
+        }
+    }
+}

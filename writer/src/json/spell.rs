@@ -1,0 +1,155 @@
+//! JSON values, spelled so that real viewers read them right.
+//!
+//! - Strings are raw UTF-8, with only `"`, `\` and control characters escaped. A backslash at the very
+//!   end is `\u005c`: Perfetto v52 loses the rest of the file after a string that ends in `\\`.
+//! - NaN and the infinities are strings. Perfetto hangs on a bare one.
+//! - A long float is in exponent form. Perfetto misreads long plain decimals.
+//! - An integer above `i64::MAX` is a string. Perfetto shows `u64::MAX` as -1.
+//! - Times are microseconds with three decimals, formatted from integers.
+
+use std::io::Write;
+
+use serde_json::Value;
+
+use crate::Buffer;
+
+/// The longest float that is written without an exponent.
+const PLAIN_FLOAT_BYTES: usize = 17;
+
+static TRIPLES: [[u8; 4]; 1000] = {
+    let mut table = [[b'.'; 4]; 1000];
+    let mut n = 0;
+    while n < 1000 {
+        table[n][0] = b'0' + (n / 100) as u8;
+        table[n][1] = b'0' + (n / 10 % 10) as u8;
+        table[n][2] = b'0' + (n % 10) as u8;
+        n += 1;
+    }
+    table
+};
+
+/// The last three digits of `n`, and a point.
+#[inline(always)]
+pub(super) fn triple(n: u32) -> [u8; 4] {
+    TRIPLES[(n % 1000) as usize]
+}
+
+/// A quoted string.
+pub fn string(out: &mut Buffer, text: &str) {
+    out.put(b"\"");
+    let mut rest = text.as_bytes();
+    while let Some(at) = rest
+        .iter()
+        .position(|&byte| byte < b' ' || byte == b'"' || byte == b'\\')
+    {
+        out.put(&rest[..at]);
+        match rest[at] {
+            b'"' => out.put(br#"\""#),
+            b'\\' if at + 1 < rest.len() => out.put(br"\\"),
+            b'\n' => out.put(br"\n"),
+            b'\r' => out.put(br"\r"),
+            b'\t' => out.put(br"\t"),
+            byte => formatted(out, format_args!("\\u{byte:04x}")),
+        }
+        rest = &rest[at + 1..];
+    }
+    out.put(rest);
+    out.put(b"\"");
+}
+
+/// An integer, bare.
+#[inline]
+pub fn integer(out: &mut Buffer, value: impl itoa::Integer) {
+    out.put(itoa::Buffer::new().format(value).as_bytes());
+}
+
+/// `true` or `false`.
+pub fn boolean(out: &mut Buffer, value: bool) {
+    out.put(if value { b"true" } else { b"false" });
+}
+
+/// An id, as a quoted hexadecimal number.
+pub fn hex_id(out: &mut Buffer, id: u64) {
+    formatted(out, format_args!("\"{id:#x}\""));
+}
+
+/// A float, with the fewest digits that read back as the same value.
+pub fn float(out: &mut Buffer, value: f64) {
+    if let Some(name) = non_finite_name(value) {
+        return string(out, name);
+    }
+    let start = out.len();
+    formatted(out, format_args!("{value:?}"));
+    if out.len() - start > PLAIN_FLOAT_BYTES {
+        out.truncate(start);
+        formatted(out, format_args!("{value:e}"));
+    }
+}
+
+/// The string that stands for a float that JSON cannot hold.
+pub fn non_finite_name(value: f64) -> Option<&'static str> {
+    match value {
+        f64::INFINITY => Some("Infinity"),
+        f64::NEG_INFINITY => Some("-Infinity"),
+        _ => value.is_nan().then_some("NaN"),
+    }
+}
+
+/// Nanoseconds, as microseconds with three decimals.
+#[inline]
+pub fn micros(out: &mut Buffer, nanos: u64) {
+    integer(out, nanos / 1000);
+    let [a, b, c, point] = triple((nanos % 1000) as u32);
+    out.put(&[point, a, b, c]);
+}
+
+/// A caller's time in microseconds, unchanged: with three decimals where those say exactly that.
+pub fn float_micros(out: &mut Buffer, value: f64) {
+    let nanos = (value * 1000.0).round();
+    if (0.0..9e15).contains(&nanos) && nanos / 1000.0 == value {
+        micros(out, nanos as u64);
+    } else {
+        float(out, value);
+    }
+}
+
+/// Any JSON value.
+pub fn value(out: &mut Buffer, json: &Value) {
+    match json {
+        Value::Null => out.put(b"null"),
+        Value::Bool(flag) => boolean(out, *flag),
+        Value::Number(number) => match (number.as_i64(), number.as_f64()) {
+            (Some(int), _) => integer(out, int),
+            (None, Some(real)) if number.is_f64() => float(out, real),
+            _ => string(out, &number.to_string()),
+        },
+        Value::String(text) => string(out, text),
+        Value::Array(items) => list(out, *b"[]", items, value),
+        Value::Object(entries) => list(out, *b"{}", entries, |out, (key, item)| {
+            string(out, key);
+            out.put(b":");
+            value(out, item);
+        }),
+    }
+}
+
+fn list<T>(
+    out: &mut Buffer,
+    [open, close]: [u8; 2],
+    items: impl IntoIterator<Item = T>,
+    write: impl Fn(&mut Buffer, T),
+) {
+    out.put(&[open]);
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            out.put(b",");
+        }
+        write(out, item);
+    }
+    out.put(&[close]);
+}
+
+fn formatted(out: &mut Buffer, text: std::fmt::Arguments<'_>) {
+    // A `Buffer` takes everything.
+    let _ = out.write_fmt(text);
+}

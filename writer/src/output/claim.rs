@@ -1,0 +1,158 @@
+//! Taking a path for writing, without harm to whoever has it.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::path_error;
+use crate::Status;
+
+/// The side file that holds the black box of the trace at `trace`.
+pub fn black_box_path(trace: &Path) -> PathBuf {
+    let mut name = trace.as_os_str().to_owned();
+    name.push(".blackbox");
+    name.into()
+}
+
+/// A file that is open for writing and locked against other writers. Its content is untouched.
+#[derive(Debug)]
+pub struct Claim {
+    pub(super) file: File,
+    pub(super) path: PathBuf,
+    regular: bool,
+    announced_to: Option<Arc<Status>>,
+}
+
+impl Claim {
+    /// Claims `path` for a new trace, creating it and its folders as needed.
+    ///
+    /// Fails with `ResourceBusy` if a stream is writing to it, and with `AlreadyExists` if it has a
+    /// black box that is yet to be recovered.
+    pub fn for_new_trace(path: &Path) -> io::Result<Self> {
+        let unrecovered = || {
+            let side = black_box_path(path);
+            if !side.exists() {
+                return Ok(());
+            }
+            let cause = format!(
+                "it has an unrecovered black box; run `ringtrace recover {}`, or delete {}",
+                path.display(),
+                side.display()
+            );
+            Err(io::Error::new(ErrorKind::AlreadyExists, cause))
+        };
+        let claim = || {
+            create_folders(path)?;
+            // Before the trace is created, and again under its lock, where a live stream's black box
+            // has been ruled out.
+            if !path.exists() {
+                unrecovered()?;
+            }
+            let claim = Self::open(path, OpenOptions::new().create(true))?;
+            unrecovered().map(|()| claim)
+        };
+        claim().map_err(|error| path_error("write", path, &error))
+    }
+
+    /// Claims a file that exists. Fails with `ResourceBusy` if a stream is writing to it.
+    pub fn existing(path: &Path) -> io::Result<Self> {
+        Self::open(path, &mut OpenOptions::new()).map_err(|error| path_error("open", path, &error))
+    }
+
+    pub(super) fn open(path: &Path, options: &mut OpenOptions) -> io::Result<Self> {
+        let file = open_alone(path, options.write(true))?;
+        let regular = file.metadata()?.is_file();
+        // Windows locks would keep readers out too, so there `open_alone` does this job. A file
+        // system without locks is no reason to refuse.
+        if regular && !cfg!(windows) && matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock))
+        {
+            return Err(busy());
+        }
+        Ok(Self {
+            file,
+            path: path.to_owned(),
+            regular,
+            announced_to: None,
+        })
+    }
+
+    /// False for a pipe or a device, which cannot seek.
+    pub fn is_regular(&self) -> bool {
+        self.regular
+    }
+
+    /// The open file.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Keeps the descriptor in `status` until the drop.
+    pub(super) fn announce(&mut self, status: &Arc<Status>) {
+        #[cfg(unix)]
+        status.descriptor.store(
+            std::os::fd::AsRawFd::as_raw_fd(&self.file),
+            Ordering::SeqCst,
+        );
+        self.announced_to = Some(Arc::clone(status));
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        // Closing is not enough: a child between its fork and its exec shares the lock.
+        let _ = self.file.unlock();
+        if let Some(status) = &self.announced_to {
+            // SeqCst: before the descriptor is closed, and so before its number can be used again.
+            status.descriptor.store(-1, Ordering::SeqCst);
+        }
+    }
+}
+
+pub(super) fn create_folders(path: &Path) -> io::Result<()> {
+    if path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator) {
+        return Err(io::Error::new(
+            ErrorKind::IsADirectory,
+            "it is a folder, not a file",
+        ));
+    }
+    if path.as_os_str().is_empty() {
+        return Err(io::Error::new(ErrorKind::InvalidInput, "the path is empty"));
+    }
+    let Some(folder) = path.parent() else {
+        return Ok(());
+    };
+    fs::create_dir_all(folder).map_err(|error| match error.kind() {
+        ErrorKind::AlreadyExists => io::Error::new(
+            ErrorKind::NotADirectory,
+            format!("{} is not a folder", folder.display()),
+        ),
+        _ => error,
+    })
+}
+
+fn busy() -> io::Error {
+    io::Error::new(ErrorKind::ResourceBusy, "a running stream is writing to it")
+}
+
+#[cfg(windows)]
+fn open_alone(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    use std::os::windows::fs::OpenOptionsExt;
+
+    const SHARE_READ_AND_DELETE: u32 = 1 | 4;
+    const SHARING_VIOLATION: i32 = 32;
+    let opened = options.share_mode(SHARE_READ_AND_DELETE).open(path);
+    opened.map_err(|error| {
+        if error.raw_os_error() == Some(SHARING_VIOLATION) {
+            busy()
+        } else {
+            error
+        }
+    })
+}
+
+#[cfg(not(windows))]
+fn open_alone(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    options.open(path)
+}

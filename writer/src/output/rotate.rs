@@ -1,0 +1,141 @@
+//! A stream cut into numbered segments, of which the newest are kept.
+
+use std::collections::VecDeque;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use super::compress::Compressor;
+use super::series::ENDINGS;
+use super::{Appender, Claim, Series, path_error};
+use crate::{Format, Status, lock};
+
+/// The rotating destination.
+pub struct Rotation {
+    series: Series,
+    format: Format,
+    max_bytes: u64,
+    keep: usize,
+    status: Arc<Status>,
+    /// The segments on disk, oldest first, an earlier run's too. Locked while one is deleted, and while
+    /// a compressed one takes its original's place.
+    numbers: Arc<Mutex<VecDeque<u64>>>,
+    newest: u64,
+    /// The first segment, until the first write.
+    claimed: Option<Claim>,
+    /// `None` between segments: the next is created when there is something to put in it.
+    current: Option<Appender>,
+    compressor: Option<Compressor>,
+}
+
+impl Rotation {
+    /// Creates the first segment of `path`'s series. Nothing is deleted before the first write.
+    pub fn open(
+        path: &Path,
+        max_bytes: u64,
+        keep: usize,
+        gzip: bool,
+        status: &Arc<Status>,
+    ) -> io::Result<Self> {
+        let series = Series::new(path)?;
+        let mut numbers = VecDeque::from(series.numbers()?);
+        let highest = numbers.back().copied().unwrap_or(0);
+        if let Err(error) = Claim::existing(&series.member(highest, ""))
+            && error.kind() == ErrorKind::ResourceBusy
+        {
+            return Err(error);
+        }
+        let (newest, claim) = series.create_after(highest)?;
+        numbers.push_back(newest);
+        let numbers = Arc::new(Mutex::new(numbers));
+        Ok(Self {
+            compressor: gzip.then(|| Compressor::new(&series, &numbers, status)),
+            series,
+            format: Format::of(path),
+            max_bytes,
+            keep,
+            status: Arc::clone(status),
+            numbers,
+            newest,
+            claimed: Some(claim),
+            current: None,
+        })
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.current.is_some() || self.claimed.is_some()
+    }
+
+    pub(super) fn len(&self) -> u64 {
+        self.current.as_ref().map_or(0, Appender::len)
+    }
+
+    pub(super) fn room(&self) -> usize {
+        usize::try_from(self.max_bytes.saturating_sub(self.len())).unwrap_or(usize::MAX)
+    }
+
+    pub(super) fn write(&mut self, bytes: &[u8], body: usize) -> io::Result<()> {
+        let first = self.len() == 0;
+        let mut current = match self.current.take() {
+            Some(current) => current,
+            None => Appender::new(self.next_claim()?, self.format, &self.status),
+        };
+        let outcome = current.write(bytes, body);
+        self.current = Some(current);
+        if first {
+            self.prune(self.keep);
+        }
+        outcome
+    }
+
+    fn next_claim(&mut self) -> io::Result<Claim> {
+        if let Some(claim) = self.claimed.take() {
+            return Ok(claim);
+        }
+        // Room first, but the only segment never goes before its successor is there.
+        self.prune((self.keep - 1).max(1));
+        let (number, claim) = self.series.create_after(self.newest)?;
+        self.newest = number;
+        lock(&self.numbers).push_back(number);
+        Ok(claim)
+    }
+
+    fn prune(&self, keep: usize) {
+        let mut numbers = lock(&self.numbers);
+        let surplus = numbers.len().saturating_sub(keep);
+        for number in numbers.drain(..surplus) {
+            for path in ENDINGS.map(|ending| self.series.member(number, ending)) {
+                match fs::remove_file(&path) {
+                    Err(error) if error.kind() != ErrorKind::NotFound => {
+                        self.status.fail(&path_error("delete", &path, &error));
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    pub(super) fn rotate_if_full(&mut self) -> bool {
+        let full = self.len() >= self.max_bytes;
+        if full && let Err(error) = self.close_segment() {
+            self.status.fail(&error);
+        }
+        full
+    }
+
+    fn close_segment(&mut self) -> io::Result<()> {
+        let Some(current) = self.current.take() else {
+            return Ok(());
+        };
+        current.close()?;
+        self.compressor
+            .as_mut()
+            .map_or(Ok(()), |compressor| compressor.add(self.newest))
+    }
+
+    pub(super) fn close(mut self) -> io::Result<()> {
+        let closed = self.close_segment();
+        closed.and(self.compressor.take().map_or(Ok(()), Compressor::finish))
+    }
+}

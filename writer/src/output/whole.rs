@@ -1,0 +1,191 @@
+//! Files that are written in one go, and appear whole or not at all.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use super::claim::create_folders;
+use super::{Claim, black_box_path, path_error};
+use crate::{Batch, Event, Format, Process};
+
+/// A file that takes its path at [`WholeFile::commit`]. Dropped before that, it leaves nothing behind.
+/// A pipe or a device is written directly.
+pub struct WholeFile {
+    /// As the caller spelled it, for messages.
+    path: PathBuf,
+    out: Option<Out>,
+    /// The temporary file, and the path that it will take.
+    rename: Option<(PathBuf, PathBuf)>,
+    /// Keeps streams away from the file that is being replaced.
+    _old: Option<Claim>,
+}
+
+enum Out {
+    Plain(File),
+    Gzip(Box<GzEncoder<File>>),
+}
+
+impl WholeFile {
+    /// Starts a file, compressed if the path ends in `.gz`. Folders are created. A file that a stream
+    /// is writing to, or that has an unrecovered black box, is refused.
+    pub fn create(path: &Path) -> io::Result<Self> {
+        let taken = path.exists() || black_box_path(path).exists();
+        let old = taken.then(|| Claim::for_new_trace(path)).transpose()?;
+        let gzip = path
+            .extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
+        Self::start(path, old, gzip).map_err(|error| path_error("write", path, &error))
+    }
+
+    /// Starts a plain file that will take the claimed one's place.
+    pub fn replace(old: Claim) -> io::Result<Self> {
+        let path = old.path.clone();
+        Self::start(&path, Some(old), false).map_err(|error| path_error("write", &path, &error))
+    }
+
+    fn start(path: &Path, old: Option<Claim>, gzip: bool) -> io::Result<Self> {
+        create_folders(path)?;
+        let (file, rename) = match &old {
+            Some(device) if !device.is_regular() => (device.file.try_clone()?, None),
+            _ => {
+                // Through a symbolic link, it is the target that is replaced.
+                let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+                let (file, temporary) = create_beside(&target)?;
+                if let Some(Ok(about)) = old.as_ref().map(|old| old.file.metadata()) {
+                    let _ = file.set_permissions(about.permissions());
+                }
+                (file, Some((temporary, target)))
+            }
+        };
+        let out = if gzip {
+            Out::Gzip(Box::new(GzEncoder::new(file, Compression::fast())))
+        } else {
+            Out::Plain(file)
+        };
+        Ok(Self {
+            path: path.to_owned(),
+            out: Some(out),
+            rename,
+            _old: old,
+        })
+    }
+
+    /// Puts the file in place.
+    pub fn commit(mut self) -> io::Result<()> {
+        let mut commit = || {
+            if let Some(Out::Gzip(encoder)) = self.out.take() {
+                encoder.finish()?;
+            }
+            self.rename
+                .as_ref()
+                .map_or(Ok(()), |(from, to)| fs::rename(from, to))
+        };
+        commit().map_err(|error| path_error("write", &self.path, &error))?;
+        self.rename = None;
+        Ok(())
+    }
+}
+
+fn create_beside(target: &Path) -> io::Result<(File, PathBuf)> {
+    let mut attempt = 0;
+    loop {
+        let temporary =
+            target.with_file_name(format!(".ringtrace-{}-{attempt}.tmp", std::process::id()));
+        match File::create_new(&temporary) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => attempt += 1,
+            created => return created.map(|file| (file, temporary)),
+        }
+    }
+}
+
+impl Write for WholeFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = match &mut self.out {
+            Some(Out::Plain(file)) => file.write(bytes),
+            Some(Out::Gzip(encoder)) => encoder.write(bytes),
+            None => Ok(0),
+        };
+        written.map_err(|error| path_error("write", &self.path, &error))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for WholeFile {
+    fn drop(&mut self) {
+        self.out = None;
+        if let Some((temporary, _)) = &self.rename {
+            let _ = fs::remove_file(temporary);
+        }
+    }
+}
+
+/// A whole trace of one process, in the format that its path asks for.
+pub struct TraceFile {
+    file: WholeFile,
+    format: Format,
+    batch: Batch,
+    written: u64,
+}
+
+impl TraceFile {
+    /// Starts a trace at `path`, as [`WholeFile::create`] does.
+    pub fn create(path: &Path, process: &Process) -> io::Result<Self> {
+        let mut trace = Self::continuing(WholeFile::create(path)?, Format::of(path), process.pid);
+        trace.batch.begin_file(process);
+        Ok(trace)
+    }
+
+    /// Goes on with a trace whose header is already in `file`.
+    pub fn continuing(file: WholeFile, format: Format, pid: u32) -> Self {
+        Self {
+            file,
+            format,
+            batch: Batch::new(format, pid),
+            written: 0,
+        }
+    }
+
+    /// Adds one event.
+    pub fn push(&mut self, event: &Event<'_>) -> io::Result<()> {
+        self.batch.push(event);
+        if self.batch.is_full() {
+            self.spill()
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Calls `pull`, which works as [`crate::Source::pull`] does, until it has no more.
+    pub fn pull(&mut self, mut pull: impl FnMut(&mut Batch) -> bool) -> io::Result<()> {
+        while !pull(&mut self.batch) {
+            self.spill()?;
+        }
+        Ok(())
+    }
+
+    /// Adds an open span or its thread's name, after all other events.
+    pub fn push_open(&mut self, event: &Event<'_>) {
+        self.batch.provisional(event);
+    }
+
+    fn spill(&mut self) -> io::Result<()> {
+        self.file.write_all(&self.batch.bytes)?;
+        self.written += self.batch.events;
+        self.batch.clear();
+        Ok(())
+    }
+
+    /// Closes the trace and puts it in place. Returns how many events it holds.
+    pub fn commit(mut self) -> io::Result<usize> {
+        self.batch.bytes.put(self.format.footer());
+        self.spill()?;
+        self.file.commit()?;
+        Ok(self.written as usize)
+    }
+}

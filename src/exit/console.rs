@@ -1,0 +1,46 @@
+//! Standard output and error without their locks, which a thread that crashed may hold for good.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Console {
+    Stdout,
+    Stderr,
+}
+
+impl Console {
+    pub fn is_terminal(self) -> bool {
+        match self {
+            Self::Stdout => io::stdout().is_terminal(),
+            Self::Stderr => io::stderr().is_terminal(),
+        }
+    }
+
+    #[cfg(unix)]
+    pub fn write(self, text: &str) -> io::Result<()> {
+        use std::os::fd::FromRawFd;
+
+        let fd = match self {
+            Self::Stdout => libc::STDOUT_FILENO,
+            Self::Stderr => libc::STDERR_FILENO,
+        };
+        // SAFETY: the standard descriptors are open to every part of a process, and this never closes one.
+        let mut file = std::mem::ManuallyDrop::new(unsafe { std::fs::File::from_raw_fd(fd) });
+        file.write_all(text.as_bytes())
+    }
+
+    /// No thread is stopped in a signal handler here, so the locks are safe to take.
+    #[cfg(not(unix))]
+    pub fn write(self, text: &str) -> io::Result<()> {
+        match self {
+            Self::Stdout => io::stdout().write_all(text.as_bytes()),
+            Self::Stderr => io::stderr().write_all(text.as_bytes()),
+        }
+    }
+}
+
+/// Prints one line on stderr. This is the way for a hook to speak.
+pub(crate) fn say(message: impl Display) {
+    let _ = Console::Stderr.write(&format!("ringtrace: {message}\n"));
+}

@@ -1,0 +1,82 @@
+//! The hooks, each of which runs once however many ways the process is ending.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use std::time::Duration;
+
+use crate::os::{Part, PerProcess};
+
+/// How long a signal waits for the hooks.
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+/// One for each `Part`.
+pub(super) const SLOTS: usize = Part::Exit as usize + 1;
+
+/// Why the process is ending.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Exit,
+    Signal(i32),
+}
+
+static HOOKS: [OnceLock<fn(Ending)>; SLOTS] = [const { OnceLock::new() }; SLOTS];
+pub(super) static PROGRESS: PerProcess<Progress> = PerProcess::new(Progress::default);
+
+/// SeqCst throughout: none of it is hot, and an exit may race a signal.
+#[derive(Default)]
+pub(super) struct Progress {
+    /// The first fatal signal, or 0.
+    pub signal: AtomicI32,
+    started: [AtomicBool; SLOTS],
+    finished: [AtomicBool; SLOTS],
+}
+
+impl Progress {
+    pub fn has_finished(&self, slot: usize) -> bool {
+        self.finished[slot].load(Ordering::SeqCst)
+    }
+}
+
+pub(super) fn set(part: Part, hook: fn(Ending)) {
+    let _ = HOOKS[part as usize].set(hook);
+    watch_exit();
+}
+
+/// The slots that hold a hook.
+pub(super) fn registered() -> impl DoubleEndedIterator<Item = usize> {
+    (0..SLOTS).filter(|&slot| HOOKS[slot].get().is_some())
+}
+
+/// Runs a hook, unless another thread has begun to.
+pub(super) fn run(slot: usize, ending: Ending) {
+    let progress = PROGRESS.get();
+    if let Some(hook) = HOOKS[slot].get()
+        && !progress.started[slot].swap(true, Ordering::SeqCst)
+    {
+        let _ = std::panic::catch_unwind(|| hook(ending));
+        progress.finished[slot].store(true, Ordering::SeqCst);
+    }
+}
+
+#[cfg(any(unix, windows))]
+pub(super) fn watch_exit() {
+    unsafe extern "C" {
+        safe fn atexit(callback: extern "C" fn()) -> std::ffi::c_int;
+    }
+
+    extern "C" fn at_exit() {
+        // The stream goes first: its wait is bounded, and a report may wait on a pager for ever.
+        registered().rev().for_each(|slot| run(slot, Ending::Exit));
+        // A signal that came first decides the exit status. Its handler is about to end the process.
+        if PROGRESS.get().signal.load(Ordering::SeqCst) != 0 {
+            std::thread::sleep(PATIENCE * 2);
+        }
+    }
+
+    static WATCHING: AtomicBool = AtomicBool::new(false);
+    if !WATCHING.swap(true, Ordering::SeqCst) {
+        atexit(at_exit);
+    }
+}
+
+#[cfg(not(any(unix, windows)))]
+pub(super) fn watch_exit() {}

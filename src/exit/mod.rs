@@ -1,0 +1,59 @@
+//! The end of the process: hooks that run at exit and, on request, before a signal kills it.
+//!
+//! A hook that runs for a signal has a thread of its own, and two seconds. The thread that took the
+//! signal is stopped wherever it was, so a hook must not need its locks: it prints with [`say`].
+
+mod console;
+mod hooks;
+#[cfg(all(feature = "signals", unix))]
+#[path = "unix/mod.rs"]
+mod signals;
+#[cfg(all(feature = "signals", not(unix)))]
+#[path = "portable.rs"]
+mod signals;
+
+pub(crate) use console::{Console, say};
+pub(crate) use hooks::Ending;
+#[cfg(feature = "signals")]
+pub(crate) use signals::on_signal;
+
+use crate::os::Part;
+
+/// Has `hook` run once when the process ends. A part keeps its first hook. A forked child inherits the
+/// hooks; registering again there brings back the thread that runs it for a signal.
+pub(crate) fn register(part: Part, hook: fn(Ending)) {
+    hooks::set(part, hook);
+    #[cfg(all(feature = "signals", unix))]
+    if let Err(error) = signals::staff() {
+        say(error);
+    }
+}
+
+/// Finishes the trace and prints the profile when a signal is about to kill the process.
+///
+/// The library installs no signal handler until this is called. On Unix it covers `SIGINT`, `SIGTERM`,
+/// `SIGHUP`, an abort, a segmentation fault or other crash, and a stack overflow. The work takes at
+/// most two seconds; then the process dies of the same signal, and Rust's own messages still print.
+///
+/// Signals stay the application's. One that is ignored, as under `nohup`, or that has a handler is
+/// left alone, and a handler installed later takes over. A forked child calls this again.
+///
+/// On Windows it covers Ctrl-C, through the `ctrlc` crate, which has room for one handler: an
+/// application that wants its own sets it first.
+///
+/// # Errors
+///
+/// If the system refuses a thread, a pipe or the handler.
+///
+/// ```
+/// ringtrace::finalize_on_signals()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[cfg(feature = "signals")]
+pub fn finalize_on_signals() -> std::io::Result<()> {
+    if !crate::gate::AVAILABLE {
+        return Ok(());
+    }
+    hooks::watch_exit();
+    signals::arm()
+}

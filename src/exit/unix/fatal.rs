@@ -1,0 +1,188 @@
+//! The handler for signals that end the process.
+//!
+//! A process may hold several copies of the library, and only the first installs handlers. A later one
+//! knows them by their mask, [`MARK`], and calls one with [`JOIN`] to have its own hooks run too.
+
+use std::ffi::{c_int, c_void};
+use std::io;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGSEGV, SIGTERM, siginfo_t};
+
+use super::action::{self, Action};
+use super::finalize::{self, Poll};
+
+/// Taken only where they are at their default.
+pub(super) const REQUESTS: [c_int; 4] = [SIGINT, SIGTERM, SIGHUP, SIGABRT];
+/// Taken in front of any earlier handler, which still decides whether the fault is fatal.
+pub(super) const FAULTS: [c_int; 4] = [SIGSEGV, SIGBUS, SIGILL, SIGFPE];
+
+/// Exactly what the handler blocks. The first three keep it from interrupting itself. The rest are
+/// harmless, and make a set that no other handler has.
+const MARK: [c_int; 6] = [
+    SIGINT,
+    SIGTERM,
+    SIGHUP,
+    libc::SIGURG,
+    libc::SIGTTIN,
+    libc::SIGVTALRM,
+];
+/// In place of a signal number: the context is a [`Join`].
+const JOIN: c_int = -0x7274;
+
+#[repr(C)]
+struct Join {
+    guest: Poll,
+    admitted: bool,
+}
+
+/// What each of the `FAULTS` did before.
+static EARLIER: [OnceLock<Action>; FAULTS.len()] = [const { OnceLock::new() }; FAULTS.len()];
+
+pub(in crate::exit) fn arm() -> io::Result<()> {
+    static ARMED: AtomicBool = AtomicBool::new(false);
+
+    finalize::prepare()?;
+    // Relaxed: it only picks the one thread that goes on.
+    if ARMED.swap(true, Ordering::Relaxed) || join_another_copy() {
+        return Ok(());
+    }
+    let ours = Action::handle(handler, &MARK);
+    for signal in REQUESTS {
+        if Action::of(signal)?.is_default() {
+            ours.install(signal)?;
+        }
+    }
+    for (signal, earlier) in FAULTS.into_iter().zip(&EARLIER) {
+        let found = Action::of(signal)?;
+        if !found.is_ignored() && earlier.set(found).is_ok() {
+            ours.install(signal)?;
+        }
+    }
+    Ok(())
+}
+
+fn join_another_copy() -> bool {
+    let is_marked = |action: &Action| {
+        !action.is_default()
+            && !action.is_ignored()
+            && (1..32).all(|signal| action.blocks(signal) == MARK.contains(&signal))
+    };
+    let actions = FAULTS
+        .into_iter()
+        .rev()
+        .chain(REQUESTS)
+        .flat_map(Action::of);
+    let mut join = Join {
+        guest: finalize::poll,
+        admitted: false,
+    };
+    if let Some(host) = { actions }.find(is_marked) {
+        // SAFETY: the mark says that this is `handler` in another copy, which expects a `Join` here.
+        unsafe { host.call(JOIN, std::ptr::null_mut(), (&raw mut join).cast()) };
+    }
+    join.admitted
+}
+
+extern "C" fn handler(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    if signal == JOIN {
+        // SAFETY: only `join_another_copy` passes this number.
+        let join = unsafe { &mut *context.cast::<Join>() };
+        join.admitted = finalize::admit(join.guest);
+        return;
+    }
+    action::keeping_errno(|| match FAULTS.iter().position(|&fault| fault == signal) {
+        Some(index) => on_fault(signal, EARLIER[index].get(), info, context),
+        // A later handler may call this one as a courtesy. The signal is then the application's.
+        None if is_installed(signal) => die(signal),
+        None => {}
+    });
+}
+
+/// Not inlined, like `is_default`: an action is large, and Rust's alternate stack is small.
+#[inline(never)]
+fn is_installed(signal: c_int) -> bool {
+    Action::of(signal).is_ok_and(|action| action.runs(handler))
+}
+
+#[inline(never)]
+fn is_default(signal: c_int) -> bool {
+    Action::of(signal).is_ok_and(|action| action.is_default())
+}
+
+fn die(signal: c_int) {
+    let first = finalize::run_hooks(signal);
+    action::reset(first);
+    action::raise(first);
+}
+
+fn on_fault(signal: c_int, earlier: Option<&Action>, info: *mut siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel, or a handler that passes on what the kernel gave it, gives null or a `siginfo_t`.
+    let fault = unsafe { info.as_ref() }.filter(|info| is_from_processor(info));
+    if fault.is_none() && !is_installed(signal) {
+        return;
+    }
+    let Some(earlier) = earlier.filter(|earlier| !earlier.is_default()) else {
+        return die(signal);
+    };
+    if signal != SIGILL && signal != SIGFPE && fault.is_some_and(|info| is_overflow(info, context))
+    {
+        // Rust's handler will print its message and abort. The alternate stack may have no room for a
+        // second signal, and by then Rust holds a lock that keeps threads from starting or ending. So
+        // the hooks run first.
+        finalize::run_hooks(signal);
+        if is_installed(SIGABRT) {
+            action::reset(SIGABRT);
+        }
+    }
+    if earlier.is_one_shot() {
+        action::reset(signal);
+    }
+    // SAFETY: it was installed for this signal, and gets the same arguments.
+    unsafe { earlier.call(signal, info, context) };
+    // A handler that gives up puts the default back. Any other has dealt with the fault.
+    if is_default(signal) {
+        die(signal);
+    }
+}
+
+/// False for a signal that a process sent.
+fn is_from_processor(info: &siginfo_t) -> bool {
+    // The codes of `kill` and its kin are at most 0 on Linux, and above 0x10000 on macOS and FreeBSD.
+    (1..0x1_0000).contains(&info.si_code)
+}
+
+/// Whether the access that failed was next to the stack pointer.
+fn is_overflow(info: &siginfo_t, context: *mut c_void) -> bool {
+    const NEAR: usize = 64 * 1024;
+    // SAFETY: a memory fault has an address, and its context is null or a `ucontext_t`.
+    let (address, stack) = unsafe { (info.si_addr().addr(), stack_pointer(context)) };
+    stack.is_some_and(|stack| stack.abs_diff(address) < NEAR)
+}
+
+/// `None` on a system whose layout is not known here. Its overflows are caught as aborts.
+///
+/// # Safety
+///
+/// `context` is null, or the third argument of a running handler.
+#[allow(unreachable_code, unused_variables, unused_unsafe)]
+unsafe fn stack_pointer(context: *mut c_void) -> Option<usize> {
+    if context.is_null() {
+        return None;
+    }
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(any(target_os = "linux", target_os = "macos"))]
+        let machine = &raw const (*context.cast::<libc::ucontext_t>()).uc_mcontext;
+        #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+        return Some((*machine).gregs[libc::REG_RSP as usize] as usize);
+        #[cfg(all(target_os = "linux", target_arch = "aarch64"))]
+        return Some((*machine).sp as usize);
+        #[cfg(all(target_os = "macos", target_arch = "x86_64"))]
+        return Some((**machine).__ss.__rsp as usize);
+        #[cfg(all(target_os = "macos", target_arch = "aarch64"))]
+        return Some((**machine).__ss.__sp as usize);
+    }
+    None
+}

@@ -1,0 +1,12 @@
+//! Signals on Unix. A handler does only async-signal-safe work: it wakes threads that were started
+//! beforehand, and waits for them.
+
+mod action;
+mod fatal;
+mod finalize;
+mod helper;
+mod operator;
+
+pub(super) use fatal::arm;
+pub(super) use finalize::staff;
+pub(crate) use operator::on_signal;

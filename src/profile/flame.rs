@@ -1,0 +1,211 @@
+//! The flame graph: one SVG that needs no other file. It reads without its script, which adds zoom
+//! and search.
+//!
+//! Each box is a `<g class="box">` with a tooltip, a rectangle and a label. Its `data-start` and
+//! `data-nanos` place it on the time axis, and its `data-depth` above the bottom box, which is 0.
+
+use std::cmp::Reverse;
+use std::fmt::Write;
+
+use super::model::{Profile, Row};
+use super::text::{counted, format_nanos, printable, share};
+
+const WIDTH: f64 = 1200.0;
+const MARGIN: f64 = 10.0;
+const HEADER: usize = 58;
+const FOOTER: usize = 30;
+const ROW: usize = 18;
+/// The advance of a character of the 12px monospace font, and the space on each side of a label.
+const CHARACTER: f64 = 7.25;
+const PADDING: f64 = 3.0;
+/// Browsers slow down past these. The narrowest and the highest boxes are left out.
+const MAX_BOXES: usize = 20_000;
+const MAX_HEIGHT: usize = 1024;
+
+struct Frame<'a> {
+    name: &'a str,
+    /// `None` for the bottom box, and for merged paths.
+    function: Option<(&'a Row, u64)>,
+    depth: usize,
+    start: u64,
+    nanos: u64,
+}
+
+impl Profile {
+    /// The flame graph, as the text of a self-contained SVG file: one box for each call path, above
+    /// its caller and as wide as its total time. In a browser, click a box to zoom, or search.
+    pub fn flame_graph(&self) -> String {
+        let mut frames = self.frames();
+        let all = frames.len();
+        frames.retain(|frame| frame.depth <= MAX_HEIGHT);
+        if frames.len() > MAX_BOXES {
+            // A caller is never narrower than its callee, so it is never the one to go.
+            frames.sort_by_key(|frame| (Reverse(frame.nanos), frame.depth));
+            frames.truncate(MAX_BOXES);
+        }
+        let mut summary = format!(
+            "{} in {}; shares are of {}",
+            format_nanos(frames[0].nanos),
+            counted(self.rows.len() as u64, "function"),
+            format_nanos(self.denominator),
+        );
+        if frames.len() < all {
+            let hidden = counted((all - frames.len()) as u64, "path");
+            summary += &format!("; {hidden} too narrow or too deep to draw");
+        }
+
+        let top = frames.iter().map(|frame| frame.depth).max().unwrap_or(0);
+        let height = HEADER + (top + 1) * ROW + FOOTER;
+        let mut boxes = String::new();
+        for frame in &frames {
+            let y = HEADER + (top - frame.depth) * ROW;
+            self.draw(&mut boxes, frame, y, frames[0].nanos);
+        }
+        format!(
+            include_str!("flame.svg.in"),
+            width = WIDTH,
+            height = height,
+            margin = MARGIN,
+            right = WIDTH - MARGIN,
+            search = WIDTH - MARGIN - 240.0,
+            status = height - 10,
+            character = CHARACTER,
+            padding = PADDING,
+            denominator = self.denominator,
+            summary = summary,
+            boxes = boxes,
+            script = include_str!("flame.js"),
+        )
+    }
+
+    /// Every box, the bottom one first. Callees stand in the order of their names.
+    fn frames(&self) -> Vec<Frame<'_>> {
+        let slot = |parent: Option<usize>| parent.map_or(0, |index| index + 1);
+        let mut callees = vec![Vec::new(); self.paths.len() + 1];
+        for (index, path) in self.paths.iter().enumerate() {
+            if let Some(row) = self.rows.get(path.row) {
+                callees[slot(path.parent)].push((row, index));
+            }
+        }
+        let sum = |paths: &[(&Row, usize)]| {
+            let totals = paths.iter().map(|&(_, index)| self.paths[index].total);
+            totals.fold(0, u64::saturating_add)
+        };
+        let bottom = Frame {
+            name: "all",
+            function: None,
+            depth: 0,
+            start: 0,
+            nanos: sum(&callees[0]).max(self.self_nanos()),
+        };
+        // What the paths do not account for was in outermost calls that have no path. Less than a
+        // thousandth is rounding.
+        let pathless = bottom.nanos - sum(&callees[0]);
+        let pathless = if pathless > bottom.nanos / 1000 {
+            pathless
+        } else {
+            0
+        };
+        let mut frames = Vec::new();
+        let mut pending = vec![(bottom, 0, pathless)];
+        while let Some((frame, slot, merged)) = pending.pop() {
+            let mut start = frame.start;
+            let mut above = |name, function, nanos: u64| {
+                let callee = Frame {
+                    name,
+                    function,
+                    depth: frame.depth + 1,
+                    start,
+                    nanos,
+                };
+                start = start.saturating_add(nanos);
+                callee
+            };
+            callees[slot].sort_by_key(|(row, _)| (&row.name, &row.file, row.line));
+            for &(row, index) in &callees[slot] {
+                let path = &self.paths[index];
+                let callee = above(&row.name, Some((row, path.calls)), path.total);
+                pending.push((callee, index + 1, path.merged));
+            }
+            let merged = (merged > 0).then(|| above("(merged paths)", None, merged));
+            frames.push(frame);
+            frames.extend(merged);
+        }
+        frames
+    }
+
+    fn draw(&self, svg: &mut String, frame: &Frame, y: usize, whole: u64) {
+        let Frame {
+            depth,
+            start,
+            nanos,
+            ..
+        } = *frame;
+        let span = WIDTH - 2.0 * MARGIN;
+        let scale = span / whole.max(1) as f64;
+        let x = MARGIN + start as f64 * scale;
+        let width = if depth == 0 {
+            span
+        } else {
+            nanos as f64 * scale
+        };
+
+        let name = printable(frame.name);
+        let mut tooltip = format!("{name}\n{}", format_nanos(nanos));
+        if let Some((_, calls)) = frame.function {
+            tooltip += &format!(", {}", counted(calls, "call"));
+        }
+        tooltip += &format!(", {}", share(nanos, self.denominator));
+        if let Some((row, _)) = frame.function {
+            let remark = Some(row.remark.clone()).filter(|remark| !remark.is_empty());
+            for line in row.location().into_iter().chain(remark) {
+                tooltip += &format!("\n{}", printable(&line));
+            }
+        }
+        let fill = match frame.function {
+            Some(_) => colour(frame.name),
+            None => "#d4d0c8".to_owned(),
+        };
+        let _ = writeln!(
+            svg,
+            r#"<g class="box" data-depth="{depth}" data-start="{start}" data-nanos="{nanos}"><title>{}</title><rect x="{x:.2}" y="{y}" width="{width:.2}" height="{}" fill="{fill}"/><text x="{:.2}" y="{}">{}</text></g>"#,
+            escape(&tooltip),
+            ROW - 1,
+            x + PADDING,
+            y + ROW - 5,
+            escape(&fit(&name, width)),
+        );
+    }
+}
+
+/// As much of a name as fits in a box. The script does the same after a zoom.
+fn fit(name: &str, width: f64) -> String {
+    let room = ((width - 2.0 * PADDING) / CHARACTER) as usize;
+    // Wide scripts and emoji take two cells.
+    let cells = |c: char| if c >= '\u{2e80}' { 2 } else { 1 };
+    if name.chars().map(cells).sum::<usize>() <= room {
+        return name.to_owned();
+    }
+    if room < 3 {
+        return String::new();
+    }
+    let mut used = 0;
+    let kept = name.chars().take_while(|&c| {
+        used += cells(c);
+        used < room
+    });
+    kept.chain(['…']).collect()
+}
+
+/// A warm colour that depends only on the name, so that a function looks the same everywhere.
+fn colour(name: &str) -> String {
+    let mix = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
+    let hash = name.bytes().fold(0x811c_9dc5, mix);
+    let (green, blue) = (135 + (hash >> 8) % 85, 65 + (hash >> 20) % 45);
+    format!("#f8{green:02x}{blue:02x}")
+}
+
+fn escape(text: &str) -> String {
+    let text = text.replace('&', "&amp;");
+    text.replace('<', "&lt;").replace('>', "&gt;")
+}

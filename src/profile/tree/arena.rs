@@ -1,0 +1,77 @@
+//! Memory that is never moved or freed, and does not come from the global allocator, which may be
+//! the caller. On Unix it does not come from `malloc` either, which a signal handler may have
+//! interrupted.
+
+use std::alloc::Layout;
+use std::ptr::{self, NonNull};
+
+const CHUNK: usize = 64 * 1024;
+const CHUNK_ALIGN: usize = 128;
+
+/// Hands out consecutive pieces of a chunk. Every method gives `None` when memory has run out.
+pub(super) struct Arena {
+    next: *mut u8,
+    left: usize,
+}
+
+impl Arena {
+    pub const EMPTY: Self = Self {
+        next: ptr::null_mut(),
+        left: 0,
+    };
+
+    fn take(&mut self, layout: Layout) -> Option<NonNull<u8>> {
+        debug_assert!(layout.align() <= CHUNK_ALIGN);
+        if layout.size() > CHUNK / 4 {
+            return chunk(layout.size());
+        }
+        let mut padding = self.next.addr().wrapping_neg() % layout.align();
+        if self.next.is_null() || padding + layout.size() > self.left {
+            (self.next, self.left, padding) = (chunk(CHUNK)?.as_ptr(), CHUNK, 0);
+        }
+        let piece = self.next.wrapping_add(padding);
+        self.next = piece.wrapping_add(layout.size());
+        self.left -= padding + layout.size();
+        NonNull::new(piece)
+    }
+
+    pub fn slice<T>(&mut self, len: usize, item: impl Fn(usize) -> T) -> Option<&'static [T]> {
+        let start = self.take(Layout::array::<T>(len).ok()?)?.cast::<T>();
+        // SAFETY: `take` gave aligned room for `len` items, which nothing else uses or ever frees.
+        unsafe {
+            (0..len).for_each(|index| start.add(index).write(item(index)));
+            Some(std::slice::from_raw_parts(start.as_ptr(), len))
+        }
+    }
+
+    pub fn keep<T>(&mut self, value: T) -> Option<&'static T> {
+        let place = self.take(Layout::new::<T>())?.cast::<T>();
+        // SAFETY: `take` gave aligned room for a `T`, which nothing else uses or ever frees.
+        unsafe {
+            place.write(value);
+            Some(place.as_ref())
+        }
+    }
+
+    pub fn text(&mut self, text: &str) -> Option<&'static str> {
+        str::from_utf8(self.slice(text.len(), |index| text.as_bytes()[index])?).ok()
+    }
+}
+
+#[cfg(unix)]
+fn chunk(size: usize) -> Option<NonNull<u8>> {
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let kind = libc::MAP_PRIVATE | libc::MAP_ANON;
+    // SAFETY: an anonymous mapping at an address of the kernel's choice disturbs nothing.
+    let start = unsafe { libc::mmap(ptr::null_mut(), size, access, kind, -1, 0) };
+    NonNull::new(start.cast()).filter(|_| start != libc::MAP_FAILED)
+}
+
+#[cfg(not(unix))]
+fn chunk(size: usize) -> Option<NonNull<u8>> {
+    use std::alloc::{GlobalAlloc, System};
+
+    let layout = Layout::from_size_align(size, CHUNK_ALIGN).ok()?;
+    // SAFETY: no caller asks for an empty chunk.
+    NonNull::new(unsafe { System.alloc(layout) })
+}

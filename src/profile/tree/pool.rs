@@ -1,0 +1,230 @@
+//! The trees of the process, and who may write to each.
+
+use std::cell::{Cell, UnsafeCell};
+use std::iter::successors;
+use std::ptr;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
+
+use super::arena::Arena;
+use super::edges::{Callee, Edges};
+use super::node::{Label, Node};
+use super::{MAX_DEPTH, MAX_NAMES, MAX_PATHS, MAX_PATHS_IN_PROCESS, OTHER_NAMES};
+use crate::os::PerProcess;
+use crate::profile::fold::{self, Place, Step};
+
+pub(super) static POOL: PerProcess<Pool> = PerProcess::new(Pool::default);
+pub(super) static NOBODY: Label = Label {
+    name: "",
+    file: "",
+    line: 0,
+    site: 0,
+};
+
+/// Its counters and flags are Relaxed: they are statistics, and publish nothing.
+#[derive(Default)]
+pub(in crate::profile) struct Pool {
+    newest: AtomicPtr<Tree>,
+    paths: AtomicUsize,
+    /// How many threads have written.
+    pub threads: AtomicUsize,
+    /// Some call had no path of its own.
+    pub merged_paths: AtomicBool,
+    /// Some call was counted under `OTHER_NAMES`.
+    pub merged_names: AtomicBool,
+    /// Some call was counted but not timed.
+    pub too_deep: AtomicBool,
+}
+
+pub(in crate::profile) struct Tree {
+    older: AtomicPtr<Tree>,
+    newest_node: AtomicPtr<Node>,
+    root: &'static Node,
+    claimed: AtomicBool,
+    workshop: UnsafeCell<Workshop>,
+}
+
+// SAFETY: only the one `Claim` of a tree touches its workshop (rule 3). The rest is atomic or constant.
+unsafe impl Sync for Tree {}
+
+/// The nodes to return to. Entries past the cursor's depth are stale.
+pub(super) type Stack = &'static [Cell<&'static Node>];
+
+/// The part of a tree that readers never see.
+pub(super) struct Workshop {
+    arena: Arena,
+    pub edges: Edges,
+    pub stack: Stack,
+    paths: usize,
+    names: usize,
+}
+
+/// The right to write to a tree. It has no destructor, so that a thread-local can hold it to the last.
+pub(super) struct Claim {
+    pub pool: &'static Pool,
+    tree: &'static Tree,
+}
+
+fn published<T>(link: &AtomicPtr<T>) -> Option<&'static T> {
+    // SAFETY: a link is null or points into an arena. Acquire: pairs with the Release that stored it,
+    // or that published its holder, after the target was written (rule 1).
+    unsafe { link.load(Ordering::Acquire).as_ref() }
+}
+
+impl Pool {
+    pub fn trees(&self) -> impl Iterator<Item = &'static Tree> {
+        successors(published(&self.newest), |tree| published(&tree.older))
+    }
+
+    /// The tree of a finished thread, or else a new one.
+    pub(super) fn claim(&'static self) -> Option<Claim> {
+        // Acquire: pairs with `release`, so that this thread sees all that the last writer did.
+        let free = self.trees().find(|tree| {
+            !tree.claimed.load(Ordering::Relaxed) && !tree.claimed.swap(true, Ordering::Acquire)
+        });
+        let tree = free.or_else(|| self.plant())?;
+        Some(Claim { pool: self, tree })
+    }
+
+    fn plant(&self) -> Option<&'static Tree> {
+        let mut arena = Arena::EMPTY;
+        let root = arena.keep(Node::new(&NOBODY))?;
+        let tree = arena.keep(Tree {
+            older: AtomicPtr::default(),
+            newest_node: AtomicPtr::new(ptr::from_ref(root).cast_mut()),
+            root,
+            claimed: AtomicBool::new(true),
+            workshop: UnsafeCell::new(Workshop {
+                arena: Arena::EMPTY,
+                edges: Edges::EMPTY,
+                stack: &[],
+                paths: 0,
+                names: 0,
+            }),
+        })?;
+        // SAFETY: no other thread knows of the tree yet.
+        unsafe { (*tree.workshop.get()).arena = arena };
+        let link = |older| {
+            tree.older.store(older, Ordering::Relaxed);
+            Some(ptr::from_ref(tree).cast_mut())
+        };
+        // Release: publishes the tree. Acquire: passes on the older ones.
+        let _ = (self.newest).fetch_update(Ordering::AcqRel, Ordering::Acquire, link);
+        Some(tree)
+    }
+}
+
+impl Tree {
+    /// Every node, newest first, so a parent comes after its children.
+    pub fn nodes(&self) -> impl Iterator<Item = &'static Node> {
+        successors(published(&self.newest_node), |node| node.older)
+    }
+}
+
+impl Claim {
+    pub fn root(&self) -> &'static Node {
+        self.tree.root
+    }
+
+    pub fn workshop(&mut self) -> &mut Workshop {
+        // SAFETY: `claimed` lets one `Claim` exist for a tree, and this borrows it exclusively.
+        unsafe { &mut *self.tree.workshop.get() }
+    }
+
+    pub fn release(self) {
+        // Release: pairs with `Pool::claim`.
+        self.tree.claimed.store(false, Ordering::Release);
+    }
+
+    fn publish(&mut self, mut node: Node) -> Option<&'static Node> {
+        node.older = published(&self.tree.newest_node);
+        node.index = node.older?.index + 1;
+        let node = self.workshop().arena.keep(node)?;
+        // Release: rule 1.
+        (self.tree.newest_node).store(ptr::from_ref(node).cast_mut(), Ordering::Release);
+        Some(node)
+    }
+
+    fn link(&mut self, from: Option<&Node>, callee: Callee, to: &'static Node) -> Option<()> {
+        let shop = self.workshop();
+        shop.edges.insert(from, callee, to, &mut shop.arena)
+    }
+
+    /// The callee's own node, and the name under which it is known: `OTHER_NAMES` past the limit.
+    pub fn function<'a>(&mut self, callee: Callee<'a>) -> Option<(Callee<'a>, &'static Node)> {
+        let shop = self.workshop();
+        if let Some(function) = shop.edges.find(None, callee) {
+            return Some((callee, function));
+        }
+        let label = callee.label();
+        if !matches!(callee, Callee::Site(_)) && label.name != OTHER_NAMES {
+            if shop.names == MAX_NAMES {
+                self.pool.merged_names.store(true, Ordering::Relaxed);
+                return self.function(callee.renamed(OTHER_NAMES));
+            }
+            shop.names += 1;
+        }
+        let name = match callee {
+            Callee::Site(site) => site.name,
+            Callee::Static(name, _) => name,
+            Callee::Named(name, _) => shop.arena.text(name)?,
+        };
+        let Label {
+            file, line, site, ..
+        } = label;
+        let label = shop.arena.keep(Label {
+            name,
+            file,
+            line,
+            site,
+        })?;
+        let function = self.publish(Node::new(label))?;
+        self.link(None, callee, function)?;
+        Some((callee, function))
+    }
+
+    /// The node for a call of `function` from the path `caller`. `None` past a limit.
+    pub fn path(
+        &mut self,
+        caller: &'static Node,
+        callee: Callee,
+        function: &'static Node,
+    ) -> Option<&'static Node> {
+        if let Some(known) = self.workshop().edges.find(Some(caller), callee) {
+            return Some(known);
+        }
+        if self.workshop().paths >= MAX_PATHS
+            || self.pool.paths.load(Ordering::Relaxed) >= MAX_PATHS_IN_PROCESS
+        {
+            return None;
+        }
+        let lineage = caller.lineage().map(|node| Step {
+            node,
+            is_callee: ptr::eq(node.label, function.label),
+            outermost: node.outermost,
+        });
+        let node = match fold::place(lineage) {
+            Place::Ancestor(node) => node,
+            Place::New { .. } if caller.depth == MAX_DEPTH => return None,
+            Place::New { outermost } => {
+                let mut node = Node::new(function.label);
+                (node.parent, node.depth) = (Some(caller), caller.depth + 1);
+                node.outermost = outermost;
+                self.publish(node)?
+            }
+        };
+        self.link(Some(caller), callee, node)?;
+        self.workshop().paths += 1;
+        self.pool.paths.fetch_add(1, Ordering::Relaxed);
+        Some(node)
+    }
+
+    /// Doubles the stack. `None` when memory has run out.
+    pub fn grow_stack(&mut self) -> Option<()> {
+        let root = self.root();
+        let shop = self.workshop();
+        let old = shop.stack;
+        let entry = |depth| Cell::new(old.get(depth).map_or(root, Cell::get));
+        shop.stack = shop.arena.slice((old.len() * 2).max(256), entry)?;
+        Some(())
+    }
+}

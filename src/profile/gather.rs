@@ -27,20 +27,23 @@ const COSTLY: f64 = 0.2;
 /// print!("{}", profile.table());
 /// ```
 pub fn snapshot() -> Profile {
-    let Some(pool) = tree::pool() else {
-        return Profile::default();
-    };
+    tree::pool().map_or_else(Profile::default, |pool| {
+        profile_of(pool, clock::nanos_per_tick())
+    })
+}
+
+pub(super) fn profile_of(pool: &Pool, nanos_per_tick: f64) -> Profile {
     let mut gathering = Gathering {
         builder: ProfileBuilder::default(),
         functions: HashMap::new(),
-        nanos_per_tick: clock::nanos_per_tick(),
+        nanos_per_tick,
     };
     // All is read before any of it is worked on, so that running calls are seen at nearly one moment.
     let trees: Vec<_> = pool.trees().map(read).collect();
     let run = uptime::nanos();
     trees.iter().for_each(|tree| gathering.add(tree));
     let mut profile = gathering.builder.finish(run, Vec::new());
-    let call_cost = tree::ticks_per_call() * gathering.nanos_per_tick;
+    let call_cost = tree::ticks_per_call() * nanos_per_tick;
     profile.footer = footer(&profile, pool, run, call_cost);
     profile
 }

@@ -139,3 +139,6 @@ pub(super) fn ticks_per_call() -> f64 {
     cursor.finish(clock::ticks());
     best as f64 / f64::from(CALLS)
 }
+
+#[cfg(test)]
+mod tests;

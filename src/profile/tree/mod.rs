@@ -73,6 +73,16 @@ pub(crate) fn resume(site: &'static Site, ticks: u64) -> bool {
     step(Callee::Site(site), 0, ticks)
 }
 
+/// Like [`resume`], for a name that has no site.
+#[inline]
+pub(crate) fn resume_static(
+    name: &'static str,
+    at: &'static Location<'static>,
+    ticks: u64,
+) -> bool {
+    step(Callee::Static(name, at), 0, ticks)
+}
+
 /// Ends the innermost call.
 #[inline]
 pub(crate) fn leave(ticks: u64) {

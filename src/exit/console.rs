@@ -27,7 +27,20 @@ impl Console {
         };
         // SAFETY: the standard descriptors are open to every part of a process, and this never closes one.
         let mut file = std::mem::ManuallyDrop::new(unsafe { std::fs::File::from_raw_fd(fd) });
-        file.write_all(text.as_bytes())
+        let mut rest = text.as_bytes();
+        while !rest.is_empty() {
+            match file.write(rest) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(written) => rest = &rest[written..],
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                // Another process may have made the pipe or terminal non-blocking.
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                    std::thread::sleep(std::time::Duration::from_millis(1));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// No thread is stopped in a signal handler here, so the locks are safe to take.
@@ -43,4 +56,18 @@ impl Console {
 /// Prints one line on stderr. This is the way for a hook to speak.
 pub(crate) fn say(message: impl Display) {
     let _ = Console::Stderr.write(&format!("ringtrace: {message}\n"));
+}
+
+/// For the rest of this thread's life, a write to a closed pipe or past the file-size limit fails with
+/// an error, and no signal changes the exit status.
+pub(crate) fn block_write_signals() {
+    #[cfg(unix)]
+    // SAFETY: zeroes are a valid `sigset_t`, and it outlives the calls.
+    unsafe {
+        let mut signals = std::mem::zeroed();
+        libc::sigemptyset(&mut signals);
+        libc::sigaddset(&mut signals, libc::SIGPIPE);
+        libc::sigaddset(&mut signals, libc::SIGXFSZ);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &signals, std::ptr::null_mut());
+    }
 }

@@ -12,7 +12,7 @@ mod signals;
 #[path = "portable.rs"]
 mod signals;
 
-pub(crate) use console::{Console, say};
+pub(crate) use console::{Console, block_write_signals, say};
 pub(crate) use hooks::Ending;
 #[cfg(feature = "signals")]
 pub(crate) use signals::on_signal;

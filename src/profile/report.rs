@@ -45,7 +45,7 @@ pub fn start() {
     }
     if REPORTS {
         SETTINGS.get_or_init(Settings::from_env);
-        exit::register(Part::Profile, at_exit);
+        exit::register(Part::Profile, report);
     }
     gate::set(gate::PROFILE, true);
 }
@@ -154,17 +154,9 @@ impl Settings {
     }
 }
 
-fn at_exit(ending: Ending) {
+fn report(_: Ending) {
     gate::set(gate::PROFILE, false);
-    // A thread of the library has signals blocked, so a closed pipe cannot change the exit status.
-    let thread = (ending == Ending::Exit).then(|| os::spawn("ringtrace-report", report));
-    match thread {
-        Some(Ok(thread)) => drop(thread.join()),
-        _ => report(),
-    }
-}
-
-fn report() {
+    exit::block_write_signals();
     let profile = super::gather::snapshot();
     if let Some(settings) = SETTINGS.get().filter(|_| !profile.rows.is_empty()) {
         settings.write_table(&profile);

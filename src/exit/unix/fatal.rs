@@ -40,6 +40,9 @@ struct Join {
 /// What each of the `FAULTS` did before.
 static EARLIER: [OnceLock<Action>; FAULTS.len()] = [const { OnceLock::new() }; FAULTS.len()];
 
+/// An earlier handler has given up on a fault. Relaxed: it publishes nothing.
+static DYING: AtomicBool = AtomicBool::new(false);
+
 pub(in crate::exit) fn arm() -> io::Result<()> {
     static ARMED: AtomicBool = AtomicBool::new(false);
 
@@ -100,7 +103,7 @@ extern "C" fn handler(signal: c_int, info: *mut siginfo_t, context: *mut c_void)
     });
 }
 
-/// Not inlined, like `is_default`: an action is large, and Rust's alternate stack is small.
+/// Not inlined, like the next two: an action is large, and Rust's alternate stack is small.
 #[inline(never)]
 fn is_installed(signal: c_int) -> bool {
     Action::of(signal).is_ok_and(|action| action.runs(handler))
@@ -109,6 +112,11 @@ fn is_installed(signal: c_int) -> bool {
 #[inline(never)]
 fn is_default(signal: c_int) -> bool {
     Action::of(signal).is_ok_and(|action| action.is_default())
+}
+
+#[inline(never)]
+fn reinstall(signal: c_int) {
+    let _ = Action::handle(handler, &MARK).install(signal);
 }
 
 fn die(signal: c_int) {
@@ -123,7 +131,8 @@ fn on_fault(signal: c_int, earlier: Option<&Action>, info: *mut siginfo_t, conte
     if fault.is_none() && !is_installed(signal) {
         return;
     }
-    let Some(earlier) = earlier.filter(|earlier| !earlier.is_default()) else {
+    let may_recover = |earlier: &&Action| !earlier.is_default() && !DYING.load(Ordering::Relaxed);
+    let Some(earlier) = earlier.filter(may_recover) else {
         return die(signal);
     };
     if signal != SIGILL && signal != SIGFPE && fault.is_some_and(|info| is_overflow(info, context))
@@ -143,6 +152,9 @@ fn on_fault(signal: c_int, earlier: Option<&Action>, info: *mut siginfo_t, conte
     unsafe { earlier.call(signal, info, context) };
     // A handler that gives up puts the default back. Any other has dealt with the fault.
     if is_default(signal) {
+        // Under the default, the same fault on another thread would cut the hooks short.
+        DYING.store(true, Ordering::Relaxed);
+        reinstall(signal);
         die(signal);
     }
 }

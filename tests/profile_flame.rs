@@ -1,0 +1,166 @@
+//! The flame graph and the table of a profile whose times are known.
+
+use std::process::Command;
+
+use ringtrace::__private::{ProfileBuilder, table_top};
+use ringtrace::profile::Profile;
+
+const AWKWARD: &str = "<T as Trait>::f & ]]><script>alert(1)</script>\0";
+
+/// In microseconds: main 100, with parse 200 and 500 of recursion, which calls parse for 100 more.
+fn builder() -> ProfileBuilder {
+    let mut builder = ProfileBuilder::default();
+    let [main, parse, walk, awkward, _never_called] =
+        ["main", "parse", "walk", AWKWARD, "unused"].map(|name| builder.function(name));
+    let mut call = |caller, function, micros: u64| {
+        let path = builder.path(caller, function);
+        builder.add(path, 1, micros * 1000);
+        Some(path)
+    };
+    let root = call(None, main, 100);
+    let parsing = call(root, parse, 200);
+    call(parsing, awkward, 100);
+    let deepest = (0..500).fold(root, |caller, _| call(caller, walk, 1));
+    call(deepest, parse, 100);
+    builder.set_columns(&["max"]);
+    builder.set_cells(parse, vec!["300µs".into()]);
+    builder.set_remark(walk, "never ended");
+    builder
+}
+
+fn profile() -> Profile {
+    builder().finish(2_000_000, vec!["the footer".into()])
+}
+
+#[test]
+fn the_table_is_laid_out_in_columns() {
+    let expected = "\
+self%   self  total  calls  avg self    max  function
+25.0%  500µs  600µs    500    1.00µs      -  walk [never ended]
+15.0%  300µs  400µs      2     150µs  300µs  parse
+... and 2 more rows
+
+the footer
+";
+    assert_eq!(table_top(&profile(), Some(2)), expected);
+    assert!(!profile().table().contains("unused"));
+}
+
+#[test]
+fn shares_never_sum_past_the_whole() {
+    let table = builder().finish(1, Vec::new()).table();
+    assert!(table.contains("50.0%  500µs"), "{table}");
+}
+
+/// Each box as its tooltip, left edge, width and height above the bottom.
+fn boxes(svg: &str) -> Vec<(String, f64, f64, f64)> {
+    let document = roxmltree::Document::parse(svg).unwrap();
+    assert_eq!(
+        document
+            .descendants()
+            .filter(|node| node.has_tag_name("script"))
+            .count(),
+        1
+    );
+    let found = document
+        .descendants()
+        .filter(|node| node.attribute("class") == Some("box"));
+    let mut bottom = None;
+    let read = |group: roxmltree::Node| {
+        let (title, rect) = (
+            group.first_child().unwrap(),
+            group.children().nth(1).unwrap(),
+        );
+        let [x, y, width] =
+            ["x", "y", "width"].map(|key| rect.attribute(key).unwrap().parse::<f64>().unwrap());
+        let [left, base, whole] = *bottom.get_or_insert([x, y, width]);
+        let percent = |length: f64| (length / whole * 100.0).round();
+        (
+            title.text().unwrap().to_owned(),
+            percent(x - left),
+            percent(width),
+            (base - y) / 18.0,
+        )
+    };
+    found.map(read).collect()
+}
+
+#[test]
+fn each_path_is_one_box_above_its_caller_and_as_wide_as_its_time() {
+    let mut found = boxes(&profile().flame_graph());
+    found.sort_by(|a, b| (a.3, a.1).partial_cmp(&(b.3, b.1)).unwrap());
+    let awkward = format!("{}\n100µs, 1 call, 5.0%", AWKWARD.replace('\0', r"\u{0}"));
+    let expected = [
+        ("all\n1.00ms, 50.0%", 0.0, 100.0, 0.0),
+        ("main\n1.00ms, 1 call, 50.0%", 0.0, 100.0, 1.0),
+        ("parse\n300µs, 1 call, 15.0%", 0.0, 30.0, 2.0),
+        (
+            "walk\n600µs, 500 calls, 30.0%\nnever ended",
+            30.0,
+            60.0,
+            2.0,
+        ),
+        (&awkward, 0.0, 10.0, 3.0),
+        ("parse\n100µs, 1 call, 5.0%", 30.0, 10.0, 3.0),
+    ];
+    assert_eq!(
+        found,
+        expected.map(|(tip, x, width, level)| (tip.to_owned(), x, width, level))
+    );
+}
+
+#[test]
+fn an_empty_profile_and_a_very_deep_one_are_still_pictures() {
+    assert_eq!(boxes(&Profile::default().flame_graph()).len(), 1);
+    let mut builder = ProfileBuilder::default();
+    (0..100_000).fold(None, |caller, depth| {
+        let function = builder.function(&depth.to_string());
+        let path = builder.path(caller, function);
+        builder.add(path, 1, 1);
+        Some(path)
+    });
+    let svg = builder.finish(0, Vec::new()).flame_graph();
+    assert_eq!(boxes(&svg).len(), 1025);
+    assert!(svg.contains("98976 paths too narrow or too deep"));
+}
+
+#[test]
+#[ignore = "needs Chromium: sh tools/viewers/setup.sh --browser"]
+fn in_a_browser_a_click_zooms_and_a_search_highlights() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("flame.svg");
+    std::fs::write(&file, profile().flame_graph()).unwrap();
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tools/viewers/flame.mjs");
+    let steps = [
+        "click=walk",
+        "reset",
+        "search=PARSE",
+        "search=<T as",
+        "escape",
+    ];
+    let output = Command::new("node")
+        .arg(script)
+        .arg(&file)
+        .args(steps)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+
+    let states = String::from_utf8(output.stdout).unwrap();
+    let states: Vec<serde_json::Value> = states.lines().map(|line| line.parse().unwrap()).collect();
+    let [loaded, zoomed, reset, parse, awkward, cleared] = &states[..] else {
+        panic!("{states:?}");
+    };
+    assert_eq!(loaded["boxes"].as_array().unwrap().len(), 6);
+    let expected = serde_json::json!([["all", 100], ["main", 100], ["walk", 100], ["parse", 17]]);
+    assert_eq!(zoomed["boxes"], expected);
+    assert_eq!(reset, loaded);
+    assert_eq!(parse["matched"], "2 matches, 20.0%");
+    assert_eq!(parse["highlighted"], serde_json::json!(["parse", "parse"]));
+    assert_eq!(awkward["matched"], "1 match, 5.0%");
+    assert_eq!(cleared, loaded);
+}

@@ -2,25 +2,35 @@
 
 use std::path::Path;
 
-use crate::{Buffer, Event, Process, json};
+use crate::{Buffer, Event, Process, json, pftrace};
 
 /// A file format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     /// Chrome Trace JSON.
     Json,
+    /// Perfetto's protobuf format.
+    Pftrace,
 }
 
 impl Format {
     /// The format that a path's extension asks for, looking past a final `.gz`.
-    pub fn of(_path: &Path) -> Self {
-        Self::Json
+    pub fn of(path: &Path) -> Self {
+        let name = path.file_name().unwrap_or_default().to_ascii_lowercase();
+        let name = name.as_encoded_bytes();
+        let name = name.strip_suffix(b".gz").unwrap_or(name);
+        if name.ends_with(b".pftrace") || name.ends_with(b".perfetto-trace") {
+            Self::Pftrace
+        } else {
+            Self::Json
+        }
     }
 
     /// What closes a file.
     pub fn footer(self) -> &'static [u8] {
         match self {
             Self::Json => json::FOOTER,
+            Self::Pftrace => &[],
         }
     }
 }
@@ -33,6 +43,7 @@ impl Format {
 #[allow(missing_docs)]
 pub enum Encoder {
     Json(json::Encoder),
+    Pftrace(pftrace::Encoder),
 }
 
 impl Encoder {
@@ -40,6 +51,7 @@ impl Encoder {
     pub fn new(format: Format, pid: u32) -> Self {
         match format {
             Format::Json => Self::Json(json::Encoder::new(pid)),
+            Format::Pftrace => Self::Pftrace(pftrace::Encoder::new(pid)),
         }
     }
 
@@ -47,6 +59,7 @@ impl Encoder {
     pub fn header(&mut self, out: &mut Buffer, process: &Process) {
         match self {
             Self::Json(json) => json.header(out, process),
+            Self::Pftrace(pftrace) => pftrace.header(out, process),
         }
     }
 
@@ -55,6 +68,7 @@ impl Encoder {
     pub fn event(&mut self, out: &mut Buffer, event: &Event<'_>) {
         match self {
             Self::Json(json) => json.event(out, event),
+            Self::Pftrace(pftrace) => pftrace.event(out, event),
         }
     }
 
@@ -63,6 +77,7 @@ impl Encoder {
     pub fn provisional(&mut self, out: &mut Buffer, event: &Event<'_>) {
         match self {
             Self::Json(json) => json.event(out, event),
+            Self::Pftrace(pftrace) => pftrace.provisional(out, event),
         }
     }
 
@@ -70,6 +85,7 @@ impl Encoder {
     pub fn forget(&mut self) {
         match self {
             Self::Json(_) => {}
+            Self::Pftrace(pftrace) => pftrace.forget(),
         }
     }
 }

@@ -13,6 +13,8 @@ mod event;
 mod flight;
 pub mod json;
 mod output;
+pub mod parse;
+pub mod pftrace;
 mod pump;
 mod source;
 mod status;

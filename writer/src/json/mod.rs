@@ -173,7 +173,7 @@ pub fn open_object(out: &mut Buffer, name: &str, cat: &str, ph: &str, pid: u32) 
 }
 
 /// Perfetto reads an integer above `i64::MAX` as a negative one, and a counter cannot be a string.
-fn counter_value(value: u64) -> Value {
+pub(crate) fn counter_value(value: u64) -> Value {
     i64::try_from(value).map_or(Value::Float(value as f64), Value::Int)
 }
 

@@ -1,0 +1,316 @@
+//! JSON syntax over a slice that may stop anywhere.
+//!
+//! This is the command's hot path. It is not serde_json because it must tell a cut from damage,
+//! keep the digits of a number, and accept what tracers really write: see [`Quirks`].
+
+use super::value::Value;
+
+/// The deepest nesting of arrays and objects within one event.
+pub const MAX_NESTING: u32 = 512;
+
+/// Why a scan ended early. The scanner stays at the byte in question.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stop {
+    /// The slice ended first.
+    More,
+    /// Not JSON; holds what was expected.
+    Expected(&'static str),
+    /// Nested past [`MAX_NESTING`].
+    TooDeep,
+}
+
+/// What a scan accepted although strict JSON, or a viewer, does not.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Quirks(u8);
+
+impl Quirks {
+    /// A bare `NaN`, `Infinity` or `inf`.
+    pub const NON_FINITE: Self = Self(1);
+    /// A string that is not UTF-8.
+    pub const NOT_UTF8: Self = Self(2);
+    /// A string with a raw control character or an unknown escape.
+    pub const LOOSE_STRING: Self = Self(4);
+    /// A comma before a closing bracket.
+    pub const TRAILING_COMMA: Self = Self(8);
+    /// A string that ends in `\\`.
+    pub const LAST_BACKSLASH: Self = Self(16);
+
+    /// Whether `quirk` is among them.
+    pub fn has(self, quirk: Self) -> bool {
+        self.0 & quirk.0 != 0
+    }
+
+    /// Whether there are any.
+    #[inline]
+    pub fn any(self) -> bool {
+        self.0 != 0
+    }
+
+    fn add(&mut self, quirk: Self) {
+        self.0 |= quirk.0;
+    }
+}
+
+/// A position in JSON text.
+pub struct Scanner<'a> {
+    bytes: &'a [u8],
+    /// The index of the next byte.
+    pub at: usize,
+    /// What has been forgiven so far.
+    pub quirks: Quirks,
+}
+
+impl<'a> Scanner<'a> {
+    /// A scanner at the start of `bytes`.
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self {
+            bytes,
+            at: 0,
+            quirks: Quirks::default(),
+        }
+    }
+
+    /// The text from `start` up to here.
+    #[inline(always)]
+    pub fn since(&self, start: usize) -> Value<'a> {
+        Value(&self.bytes[start..self.at])
+    }
+
+    #[inline(always)]
+    fn byte(&self) -> Result<u8, Stop> {
+        self.bytes.get(self.at).copied().ok_or(Stop::More)
+    }
+
+    /// Skips white space and returns the next byte without taking it.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Result<u8, Stop> {
+        loop {
+            let byte = self.byte()?;
+            if byte > b' ' || !matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
+                return Ok(byte);
+            }
+            self.at += 1;
+        }
+    }
+
+    /// Takes one value that lies inside `depth` arrays and objects.
+    #[inline(always)]
+    pub fn value(&mut self, depth: u32) -> Result<Value<'a>, Stop> {
+        let first = self.peek()?;
+        let start = self.at;
+        match first {
+            b'"' => self.string()?,
+            b'0'..=b'9' => self.number()?,
+            _ => self.other_value(first, depth)?,
+        }
+        Ok(self.since(start))
+    }
+
+    #[inline(never)]
+    fn other_value(&mut self, first: u8, depth: u32) -> Result<(), Stop> {
+        match first {
+            b'{' => self.object(depth, |_, _| {}),
+            b'[' => self.array(depth, |_| {}),
+            b'-' => {
+                self.at += 1;
+                if self.byte()?.is_ascii_digit() {
+                    self.number()
+                } else {
+                    self.non_finite()
+                }
+            }
+            _ if self.word(b"true")? || self.word(b"false")? || self.word(b"null")? => Ok(()),
+            _ => self.non_finite(),
+        }
+    }
+
+    /// Takes the object that starts here, and shows `each` its keys and values.
+    #[inline(always)]
+    pub fn object(
+        &mut self,
+        depth: u32,
+        mut each: impl FnMut(Value<'a>, Value<'a>),
+    ) -> Result<(), Stop> {
+        let mut more = self.open(depth, b'}')?;
+        while more {
+            let key = self.key()?;
+            each(key, self.value(depth + 1)?);
+            more = self.separator(b'}', "`,` or `}`")?;
+        }
+        Ok(())
+    }
+
+    /// Takes the array that starts here, and shows `each` its elements.
+    pub fn array(&mut self, depth: u32, mut each: impl FnMut(Value<'a>)) -> Result<(), Stop> {
+        let mut more = self.open(depth, b']')?;
+        while more {
+            each(self.value(depth + 1)?);
+            more = self.separator(b']', "`,` or `]`")?;
+        }
+        Ok(())
+    }
+
+    /// Takes a key and its colon.
+    #[inline(always)]
+    pub fn key(&mut self) -> Result<Value<'a>, Stop> {
+        if self.peek()? != b'"' {
+            return Err(Stop::Expected("a key in double quotes"));
+        }
+        let start = self.at;
+        self.string()?;
+        let key = self.since(start);
+        if self.peek()? != b':' {
+            return Err(Stop::Expected("`:`"));
+        }
+        self.at += 1;
+        Ok(key)
+    }
+
+    /// Takes an opening bracket. Returns whether anything precedes `close`.
+    #[inline(always)]
+    fn open(&mut self, depth: u32, close: u8) -> Result<bool, Stop> {
+        if depth >= MAX_NESTING {
+            return Err(Stop::TooDeep);
+        }
+        self.at += 1;
+        let empty = self.peek()? == close;
+        self.at += usize::from(empty);
+        Ok(!empty)
+    }
+
+    /// Takes a comma or `close`. Returns whether another item follows.
+    #[inline(always)]
+    fn separator(&mut self, close: u8, expected: &'static str) -> Result<bool, Stop> {
+        let byte = self.peek()?;
+        if byte == b',' {
+            self.at += 1;
+            if self.peek()? != close {
+                return Ok(true);
+            }
+            self.quirks.add(Quirks::TRAILING_COMMA);
+        } else if byte != close {
+            return Err(Stop::Expected(expected));
+        }
+        self.at += 1;
+        Ok(false)
+    }
+
+    /// Takes plain ASCII eight bytes at a time, and leaves the rest to `unusual_string`.
+    #[inline(always)]
+    fn string(&mut self) -> Result<(), Stop> {
+        const ONES: u64 = u64::from_ne_bytes([1; 8]);
+        self.at += 1;
+        while let Some(chunk) = self.bytes[self.at..].first_chunk() {
+            let word = u64::from_le_bytes(*chunk);
+            // A byte's top bit ends up set if it is a quote, a backslash, a control character or
+            // not ASCII. A borrow can mark later bytes too, but only the first mark is used.
+            let marks = ((word ^ (ONES * b'"' as u64)).wrapping_sub(ONES)
+                | (word ^ (ONES * b'\\' as u64)).wrapping_sub(ONES)
+                | word.wrapping_sub(ONES * b' ' as u64)
+                | word)
+                & (ONES << 7);
+            if marks != 0 {
+                let plain = marks.trailing_zeros() as usize / 8;
+                self.at += plain;
+                if chunk[plain] != b'"' {
+                    break;
+                }
+                self.at += 1;
+                return Ok(());
+            }
+            self.at += 8;
+        }
+        self.unusual_string()
+    }
+
+    #[inline(never)]
+    fn unusual_string(&mut self) -> Result<(), Stop> {
+        let start = self.at;
+        loop {
+            match self.byte()? {
+                b'"' => break,
+                // Where a write was torn. Stopping here keeps the next line's event.
+                b'\n' | 0 => return Err(Stop::Expected("the string's closing `\"`")),
+                b'\\' => {
+                    self.at += 1;
+                    let rest = &self.bytes[self.at..];
+                    match self.byte()? {
+                        b'\\' if rest.get(1) == Some(&b'"') => {
+                            self.quirks.add(Quirks::LAST_BACKSLASH)
+                        }
+                        b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't' => {}
+                        b'u' if rest[1..].iter().take(4).all(u8::is_ascii_hexdigit) => {}
+                        _ => {
+                            self.quirks.add(Quirks::LOOSE_STRING);
+                            continue;
+                        }
+                    }
+                }
+                ..b' ' => self.quirks.add(Quirks::LOOSE_STRING),
+                _ => {}
+            }
+            self.at += 1;
+        }
+        if str::from_utf8(&self.bytes[start..self.at]).is_err() {
+            self.quirks.add(Quirks::NOT_UTF8);
+        }
+        self.at += 1;
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn number(&mut self) -> Result<(), Stop> {
+        if self.byte()? == b'0' {
+            self.at += 1;
+        } else {
+            self.digits()?;
+        }
+        if self.byte()? == b'.' {
+            self.at += 1;
+            self.digits()?;
+        }
+        if self.byte()? | 0x20 == b'e' {
+            self.at += 1;
+            self.at += usize::from(matches!(self.byte()?, b'+' | b'-'));
+            self.digits()?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn digits(&mut self) -> Result<(), Stop> {
+        let start = self.at;
+        while self.byte()?.is_ascii_digit() {
+            self.at += 1;
+        }
+        if self.at == start {
+            Err(Stop::Expected("a digit"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Python's and JavaScript's spellings, then C's and Rust's.
+    fn non_finite(&mut self) -> Result<(), Stop> {
+        for word in [b"NaN".as_slice(), b"Infinity", b"nan", b"inf"] {
+            if self.word(word)? {
+                self.quirks.add(Quirks::NON_FINITE);
+                return Ok(());
+            }
+        }
+        Err(Stop::Expected("a value"))
+    }
+
+    fn word(&mut self, word: &[u8]) -> Result<bool, Stop> {
+        let rest = &self.bytes[self.at..];
+        if rest.starts_with(word) {
+            self.at += word.len();
+            Ok(true)
+        } else if word.starts_with(rest) {
+            Err(Stop::More)
+        } else {
+            Ok(false)
+        }
+    }
+}

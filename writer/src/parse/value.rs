@@ -1,0 +1,179 @@
+//! A JSON value as it stands in the file, decoded only on demand.
+
+use std::borrow::Cow;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use super::decimal;
+use super::scan::Scanner;
+
+/// Text that the scanner accepted as one value. Empty for a key that is absent.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Value<'a>(pub &'a [u8]);
+
+impl<'a> Value<'a> {
+    /// Whether the key is there, and not `null`.
+    #[inline]
+    pub fn is_given(self) -> bool {
+        !matches!(self.0, b"" | b"null")
+    }
+
+    /// Whether it is a string.
+    #[inline]
+    pub fn is_string(self) -> bool {
+        self.0.first() == Some(&b'"')
+    }
+
+    /// Whether this is a bare `NaN` or infinity.
+    pub fn is_non_finite(self) -> bool {
+        let unsigned = self.0.strip_prefix(b"-").unwrap_or(self.0);
+        matches!(unsigned, b"NaN" | b"Infinity" | b"nan" | b"inf")
+    }
+
+    /// A string's bytes between its quotes, still escaped; any other value's own text.
+    #[inline]
+    pub fn unquoted(self) -> &'a [u8] {
+        match self.0 {
+            [b'"', inner @ .., _] => inner,
+            other => other,
+        }
+    }
+
+    /// A string's content; any other value's own text. Bytes that are not UTF-8 count as Latin-1.
+    pub fn text(self) -> Cow<'a, str> {
+        let bytes = self.unquoted();
+        let escaped = self.is_string() && bytes.contains(&b'\\');
+        let text = str::from_utf8(bytes).map_or_else(|_| latin1(bytes).into(), Cow::Borrowed);
+        if escaped {
+            unescape(&text).into()
+        } else {
+            text
+        }
+    }
+
+    /// A number of microseconds, quoted or not, as nanoseconds.
+    #[inline]
+    pub fn nanos(self) -> Option<i64> {
+        decimal::scaled(self.unquoted(), 3)
+    }
+
+    /// A number, quoted or not, rounded to a whole one.
+    pub fn integer(self) -> Option<i64> {
+        decimal::scaled(self.unquoted(), 0)
+    }
+
+    /// Shows `each` the keys and values of an object. Anything else has none.
+    pub fn members(self, each: impl FnMut(Value<'a>, Value<'a>)) {
+        if self.0.first() == Some(&b'{') {
+            // The scanner has accepted this text before.
+            let _ = Scanner::new(self.0).object(0, each);
+        }
+    }
+
+    /// Shows `each` the elements of an array. Anything else has none.
+    pub fn elements(self, each: impl FnMut(Value<'a>)) {
+        if self.0.first() == Some(&b'[') {
+            let _ = Scanner::new(self.0).array(0, each);
+        }
+    }
+
+    /// Shows `each` the strings, numbers, words and punctuation that it is made of.
+    pub fn tokens(self, mut each: impl FnMut(Value<'a>)) {
+        let mut scanner = Scanner::new(self.0);
+        while let Ok(byte) = scanner.peek() {
+            let start = scanner.at;
+            if b"{}[]:,".contains(&byte) {
+                scanner.at += 1;
+            } else if scanner.value(0).is_err() {
+                // Only a number at the very end, which might go on for all that the scanner knows.
+                scanner.at = self.0.len();
+            }
+            each(scanner.since(start));
+        }
+    }
+
+    /// An id as a number. As in Perfetto, a string is hexadecimal. Any other text is hashed.
+    pub fn id(self) -> u64 {
+        let text = self.text();
+        let number = if self.is_string() {
+            u64::from_str_radix(text.trim_start_matches("0x"), 16)
+        } else {
+            text.parse()
+        };
+        number.unwrap_or_else(|_| BuildHasherDefault::<DefaultHasher>::new().hash_one(&text))
+    }
+
+    /// An object's value for `key`.
+    pub fn get(self, key: &str) -> Value<'a> {
+        let mut found = Value::default();
+        self.members(|name, value| {
+            if name.unquoted() == key.as_bytes() {
+                found = value;
+            }
+        });
+        found
+    }
+}
+
+fn latin1(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().copied().map(char::from));
+    }
+    text
+}
+
+/// An unknown escape, as in `C:\data`, keeps its backslash. Half a surrogate pair becomes U+FFFD.
+fn unescape(mut rest: &str) -> String {
+    let mut text = String::with_capacity(rest.len());
+    while let Some(at) = rest.find('\\') {
+        text.push_str(&rest[..at]);
+        rest = &rest[at..];
+        let units = std::iter::from_fn(|| {
+            let digits = rest.strip_prefix("\\u")?.get(..4)?;
+            let unit = digits
+                .chars()
+                .try_fold(0, |unit, c| Some(unit * 16 + c.to_digit(16)?))?;
+            rest = &rest[6..];
+            Some(unit as u16)
+        });
+        let before = text.len();
+        text.extend(char::decode_utf16(units).map(|c| c.unwrap_or(char::REPLACEMENT_CHARACTER)));
+        if text.len() > before {
+            continue;
+        }
+        let (plain, taken) = match rest.as_bytes().get(1) {
+            Some(b'b') => ('\u{8}', 2),
+            Some(b'f') => ('\u{c}', 2),
+            Some(b'n') => ('\n', 2),
+            Some(b'r') => ('\r', 2),
+            Some(b't') => ('\t', 2),
+            Some(&same @ (b'"' | b'\\' | b'/')) => (char::from(same), 2),
+            _ => ('\\', 1),
+        };
+        text.push(plain);
+        rest = &rest[taken..];
+    }
+    text + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Value;
+
+    #[test]
+    fn strings_decode_however_they_were_written() {
+        for (written, text) in [
+            (
+                br#""a\"\\\/\n\u00e9\ud83d\ude00""#.as_slice(),
+                "a\"\\/\né😀",
+            ),
+            (br#""C:\users\data""#, r"C:\users\data"),
+            (br#""\ud83d!""#, "\u{fffd}!"),
+            (b"\"caf\xe9\"", "café"),
+            (b"12.5", "12.5"),
+        ] {
+            assert_eq!(Value(written).text(), text);
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Perfetto's protobuf format: a row of packets, with nothing before or after them.
+//!
+//! Each thread is a sequence of packets, with its own default track, interned names and clocks. A
+//! span is a begin packet and an end packet. `docs/pftrace.md` says how every event is spelled.
+//!
+//! A timestamp is the distance from the last one on its clock, and cannot be negative. Spans come
+//! as they end, so a parent's begin is older than its children. It goes on the first of the
+//! sequence's further clocks that has not passed it, which keeps its distance short too.
+//!
+//! What Perfetto has no field for goes in [`schema::private`] fields, which Perfetto skips and
+//! [`Decoder`] reads.
+
+mod args;
+mod decode;
+mod encode;
+mod intern;
+mod packet;
+mod raw;
+mod schema;
+mod sequence;
+mod wire;
+
+pub use decode::Decoder;
+pub use encode::Encoder;
+pub use raw::Part;

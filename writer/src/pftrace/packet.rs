@@ -1,0 +1,123 @@
+//! The packets that describe tracks and clocks. None depends on an earlier one.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+use super::schema::{PACKET, clock, owner, packet, private, track};
+use super::wire;
+use crate::Buffer;
+
+/// The sequence of the packets that need no state.
+pub const STATELESS: u32 = 1;
+
+/// A thread of a process.
+#[derive(Clone, Debug)]
+pub struct Owner {
+    pub pid: u32,
+    pub tid: u32,
+    /// If those two are stand-ins: the real ones, as `,"pid":…,"tid":…`.
+    pub real: Option<Vec<u8>>,
+}
+
+/// The same number for the same key, so that a track's id needs no state. Never 0.
+pub fn hash(key: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(key) >> 8 | 1
+}
+
+impl Owner {
+    pub fn new(pid: u32, tid: u32) -> Self {
+        Self {
+            pid,
+            tid,
+            real: None,
+        }
+    }
+
+    fn process_track(&self) -> u64 {
+        hash((0, self.pid))
+    }
+
+    pub fn thread_track(&self) -> u64 {
+        hash((1, self.pid, self.tid))
+    }
+
+    pub fn counter_track(&self, name: &str, series: &str) -> u64 {
+        hash((2, self.pid, name, series))
+    }
+}
+
+/// A packet of the stateless sequence.
+pub fn stateless(out: &mut Buffer, fill: impl FnOnce(&mut Buffer)) {
+    wire::message(out, PACKET, |out| {
+        wire::number(out, packet::SEQUENCE, STATELESS.into());
+        fill(out);
+    });
+}
+
+/// An event that only our own reader sees.
+pub fn hidden(out: &mut Buffer, json: &[u8]) {
+    stateless(out, |out| wire::bytes(out, private::JSON, json));
+}
+
+pub fn describe_process(out: &mut Buffer, process: &Owner, name: Option<&str>) {
+    stateless(out, |out| {
+        wire::message(out, packet::TRACK, |out| {
+            wire::number(out, track::UUID, process.process_track());
+            wire::message(out, track::PROCESS, |out| {
+                wire::number(out, owner::PID, process.pid.into());
+                if let Some(name) = name {
+                    wire::bytes(out, owner::PROCESS_NAME, name);
+                }
+            });
+        });
+    });
+}
+
+pub fn describe_thread(out: &mut Buffer, thread: &Owner, name: Option<&str>) {
+    stateless(out, |out| {
+        if let Some(real) = &thread.real {
+            wire::bytes(out, private::IDS, real);
+        }
+        wire::message(out, packet::TRACK, |out| {
+            wire::number(out, track::UUID, thread.thread_track());
+            wire::message(out, track::THREAD, |out| {
+                wire::number(out, owner::PID, thread.pid.into());
+                wire::number(out, owner::TID, thread.tid.into());
+                if let Some(name) = name {
+                    wire::bytes(out, owner::THREAD_NAME, name);
+                }
+            });
+        });
+    });
+}
+
+/// A counter of the process, named as Perfetto names one from JSON.
+pub fn describe_counter(out: &mut Buffer, process: &Owner, name: &str, series: &str) {
+    describe_process(out, process, None);
+    stateless(out, |out| {
+        wire::message(out, packet::TRACK, |out| {
+            wire::number(out, track::UUID, process.counter_track(name, series));
+            wire::number(out, track::PARENT, process.process_track());
+            wire::bytes(out, track::NAME, format!("{name} {series}"));
+            wire::message(out, track::COUNTER, |_| {});
+        });
+    });
+}
+
+/// Says that clock `id` reads `reading` at the trace's time 0. A sequence's own counts in steps.
+#[cold]
+pub fn relate_clock(out: &mut Buffer, sequence: u32, id: u64, reading: u64) {
+    wire::message(out, PACKET, |out| {
+        wire::number(out, packet::SEQUENCE, sequence.into());
+        wire::message(out, packet::CLOCK_SNAPSHOT, |out| {
+            for (id, reading) in [(clock::BOOTTIME, 0), (id, reading)] {
+                wire::message(out, clock::CLOCKS, |out| {
+                    wire::number(out, clock::ID, id);
+                    wire::number(out, clock::TIMESTAMP, reading);
+                    if id >= clock::FIRST_OWN {
+                        wire::number(out, clock::IS_INCREMENTAL, 1);
+                    }
+                });
+            }
+        });
+    });
+}

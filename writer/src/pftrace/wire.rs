@@ -1,0 +1,162 @@
+//! Protobuf's wire format, written and read.
+
+use crate::Buffer;
+
+const VARINT: u32 = 0;
+const FIXED64: u32 = 1;
+const LENGTH: u32 = 2;
+
+/// Room for a few small fields, at any offset that fits a `u8`.
+pub type Window = [u8; 256];
+
+/// The tag of a number, and of a message.
+pub const fn number_tag(field: u32) -> u32 {
+    field << 3 | VARINT
+}
+
+pub const fn message_tag(field: u32) -> u32 {
+    field << 3 | LENGTH
+}
+
+/// Writes one byte at `at`, and returns where it ends.
+#[inline(always)]
+pub fn byte_at(window: &mut Window, at: u8, byte: u8) -> u8 {
+    window[usize::from(at)] = byte;
+    at.wrapping_add(1)
+}
+
+/// Writes a varint at `at`, and returns where it ends.
+#[inline(always)]
+pub fn varint_at(window: &mut Window, mut at: u8, mut value: u64) -> u8 {
+    while value >= 0x80 {
+        at = byte_at(window, at, value as u8 | 0x80);
+        value >>= 7;
+    }
+    byte_at(window, at, value as u8)
+}
+
+/// Writes a number field at `at`, and returns where it ends.
+#[inline(always)]
+pub fn number_at(window: &mut Window, at: u8, field: u32, value: u64) -> u8 {
+    let at = varint_at(window, at, number_tag(field).into());
+    varint_at(window, at, value)
+}
+
+#[inline]
+fn varint(out: &mut Buffer, value: u64) {
+    let end = varint_at(out.spare(), 0, value);
+    out.advance(end.into());
+}
+
+#[inline]
+pub fn number(out: &mut Buffer, field: u32, value: u64) {
+    let end = number_at(out.spare(), 0, field, value);
+    out.advance(end.into());
+}
+
+pub fn double(out: &mut Buffer, field: u32, value: f64) {
+    varint(out, (field << 3 | FIXED64).into());
+    out.put(&value.to_le_bytes());
+}
+
+pub fn bytes(out: &mut Buffer, field: u32, value: impl AsRef<[u8]>) {
+    varint(out, message_tag(field).into());
+    varint(out, value.as_ref().len() as u64);
+    out.put(value.as_ref());
+}
+
+/// A nested message, whose fields `fill` writes.
+#[inline]
+pub fn message(out: &mut Buffer, field: u32, fill: impl FnOnce(&mut Buffer)) {
+    varint(out, message_tag(field).into());
+    varint(out, 0);
+    let start = out.len();
+    fill(out);
+    match u8::try_from(out.len() - start) {
+        Ok(length @ ..0x80) => out[start - 1] = length,
+        _ => widen_length(out, start),
+    }
+}
+
+/// Replaces the one byte before `start` with the length of all from there on.
+#[cold]
+fn widen_length(out: &mut Buffer, start: usize) {
+    let (end, mut length) = (out.len(), [0; 256]);
+    let width = usize::from(varint_at(&mut length, 0, (end - start) as u64));
+    out.put(&length[1..width]);
+    out.copy_within(start..end, start + width - 1);
+    out[start - 1..][..width].copy_from_slice(&length[..width]);
+}
+
+/// Why bytes are not what [`super::Encoder`] writes.
+pub type Malformed = &'static str;
+
+/// One field that was read. It has a `value` or `bytes`, as its wire type says.
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    pub number: u32,
+    pub value: u64,
+    pub bytes: &'a [u8],
+}
+
+/// Takes a varint from the front of `bytes`.
+#[inline]
+pub fn take_varint(bytes: &mut &[u8]) -> Result<u64, Malformed> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = bytes.split_off_first().ok_or("a number is cut short")?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if *byte < 0x80 {
+            return Ok(value);
+        }
+    }
+    Err("a number is too long")
+}
+
+/// Shows `each` the fields of a message.
+#[inline]
+pub fn fields<'a>(
+    mut message: &'a [u8],
+    mut each: impl FnMut(Field<'a>) -> Result<(), Malformed>,
+) -> Result<(), Malformed> {
+    const SHORT: Malformed = "a field is longer than its message";
+    while !message.is_empty() {
+        let tag = u32::try_from(take_varint(&mut message)?).or(Err("a tag is too large"))?;
+        let mut field = Field {
+            number: tag >> 3,
+            value: 0,
+            bytes: &[],
+        };
+        match tag & 7 {
+            VARINT => field.value = take_varint(&mut message)?,
+            FIXED64 => {
+                let value;
+                (value, message) = message.split_first_chunk().ok_or(SHORT)?;
+                field.value = u64::from_le_bytes(*value);
+            }
+            LENGTH => {
+                let length = usize::try_from(take_varint(&mut message)?).or(Err(SHORT))?;
+                field.bytes = message.split_off(..length).ok_or(SHORT)?;
+            }
+            _ => return Err("a field has an unknown wire type"),
+        }
+        each(field)?;
+    }
+    Ok(())
+}
+
+/// The last of a message's fields with each of these numbers.
+#[inline]
+pub fn pick<const N: usize>(
+    message: &[u8],
+    numbers: [u32; N],
+) -> Result<[Option<Field<'_>>; N], Malformed> {
+    let mut found = [None; N];
+    fields(message, |field| {
+        if let Some(at) = numbers.iter().position(|number| *number == field.number) {
+            found[at] = Some(field);
+        }
+        Ok(())
+    })?;
+    Ok(found)
+}

@@ -1,12 +1,66 @@
 //! The `ringtrace` command.
 
-use clap::Parser;
+mod commands;
+mod duration;
+mod join;
+mod read;
+mod spans;
+mod terminal;
+mod write;
+
+use std::io;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::commands::{check, convert, merge, repair, report};
 
 /// Profile a Rust program, and work with Chrome and Perfetto traces.
 #[derive(Parser)]
-#[command(name = "ringtrace", version)]
-struct Cli {}
+#[command(name = "ringtrace", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
 
-fn main() {
-    Cli::parse();
+const EXAMPLES: &str = "Examples:
+  ringtrace report trace.json --flame flame.svg
+  ringtrace check trace.json
+  ringtrace repair crashed.json -o whole.json
+  ringtrace merge client.json server.json -o both.json
+  ringtrace convert huge.json --from 12s --to 13s -o slice.pftrace";
+
+#[derive(Subcommand)]
+enum Command {
+    Report(report::Args),
+    Check(check::Args),
+    Repair(repair::Args),
+    Merge(merge::Args),
+    Convert(convert::Args),
+}
+
+fn main() -> ExitCode {
+    let done = |()| ExitCode::SUCCESS;
+    let outcome = match Cli::parse().command {
+        Command::Report(args) => report::run(&args).map(done),
+        Command::Check(args) => check::run(&args),
+        Command::Repair(args) => repair::run(&args).map(done),
+        Command::Merge(args) => merge::run(&args).map(done),
+        Command::Convert(args) => convert::run(&args).map(done),
+    };
+    outcome.unwrap_or_else(|error| {
+        // Whoever read the output has all that they want, as `head` has.
+        if error
+            .downcast_ref()
+            .is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
+        terminal::say(&format!("{error:#}"));
+        ExitCode::from(if terminal::check_interrupt().is_err() {
+            130
+        } else {
+            1
+        })
+    })
 }

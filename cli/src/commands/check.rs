@@ -1,0 +1,136 @@
+//! `ringtrace check`.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use ringtrace::__private::format_nanos;
+
+use super::lint::Lint;
+use crate::read::{Event, Input, Weight};
+use crate::spans::{Index, Span, Spans, Step, micros};
+use crate::terminal::{self, counted, harmless};
+
+/// The most open spans that are named for one thread.
+const NAMED_SPANS: usize = 100;
+
+/// Tell whether a trace is whole, well nested and free of what breaks viewers
+#[derive(clap::Args)]
+#[command(after_help = "\
+Exits with 1 if the file is malformed. Warnings, drops and spans that never ended are exit 0.
+
+Examples:
+  ringtrace check trace.json
+  ringtrace check --strict trace.json.gz && echo 'every viewer will open it'")]
+pub struct Args {
+    /// The trace, or - for standard input
+    file: PathBuf,
+    /// Exit with 1 on a warning too
+    #[arg(long)]
+    strict: bool,
+}
+
+/// By thread: the first open spans, and how many there are in all.
+type OpenSpans = BTreeMap<u32, (Vec<Span>, u64)>;
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let input = Input::once(&args.file);
+    let (mut spans, mut lint, mut events) = (Spans::default(), Lint::default(), 0);
+    let findings = input.read("checking", &mut |event: &Event<'_>| {
+        events += 1;
+        lint.event(event, spans.index.threads.number(event));
+        spans.add(event, event.offset)?;
+        match (event.phase, event.ts) {
+            (b's' | b't' | b'f', Some(ts)) => spans.add_point(event, ts, event.offset),
+            _ => Ok(()),
+        }
+    })?;
+    let length = spans
+        .range()
+        .map_or(0, |(first, last)| last.abs_diff(first));
+    let (mut count, mut open) = (0, OpenSpans::new());
+    let (index, nesting) = spans.walk(|step, _| {
+        lint.step(&step);
+        if let Step::Enter(span) = step {
+            count += 1;
+            if span.is_open() {
+                let (named, all) = open.entry(span.thread).or_default();
+                named.extend((named.len() < NAMED_SPANS).then_some(*span));
+                *all += 1;
+            }
+        }
+        Ok(())
+    })?;
+
+    let mut flaws: Vec<_> = findings.flaws.lines().chain(nesting.lines()).collect();
+    // The viewers' rules are about JSON.
+    flaws.extend(lint.flaws.lines().filter(|_| !findings.encoding.protobuf));
+    flaws.sort_by_key(|(weight, _)| *weight as u8);
+    let count_of = |wanted| flaws.iter().filter(|(weight, _)| *weight == wanted).count() as u64;
+    let (errors, warnings) = (count_of(Weight::Error), count_of(Weight::Warning));
+
+    let (events, spans) = (counted(events, "event"), counted(count, "span"));
+    let mut lines = vec![format!(
+        "{}: {events}, {spans}, {} long",
+        input.name,
+        format_nanos(length)
+    )];
+    lines.extend(flaws.iter().map(|(weight, line)| match weight {
+        Weight::Error => format!("error: {line}"),
+        Weight::Note => format!("note: {line}"),
+        Weight::Warning => format!("warning: {line}"),
+    }));
+    if !flaws.is_empty() && findings.encoding != Default::default() {
+        lines.push("note: byte offsets count the decoded UTF-8 text".to_owned());
+    }
+    lines.extend(by_thread(&index, &open));
+    lines.push(match (errors, warnings) {
+        (0, 0) => "ok".to_owned(),
+        (0, _) => format!("well formed, with {}", counted(warnings, "warning")),
+        _ => format!("malformed: {}", counted(errors, "error")),
+    });
+    terminal::print(
+        &lines
+            .iter()
+            .map(|line| harmless(line) + "\n")
+            .collect::<String>(),
+    )?;
+    Ok(ExitCode::from(u8::from(
+        errors > 0 || (args.strict && warnings > 0),
+    )))
+}
+
+fn by_thread(index: &Index, open: &OpenSpans) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (number, thread) in (0..).zip(&index.threads.all) {
+        if thread.dropped > 0 {
+            lines.push(format!(
+                "thread {thread}: {} dropped",
+                counted(thread.dropped, "event")
+            ));
+        }
+        let Some((named, all)) = open.get(&number) else {
+            continue;
+        };
+        lines.push(format!(
+            "thread {thread}: {} never ended",
+            counted(*all, "span")
+        ));
+        lines.extend(named.iter().map(|span| {
+            let (name, sort) = (
+                index.names.text(span.name),
+                if span.is_async() { " (async)" } else { "" },
+            );
+            format!(
+                "  {name}{sort}, since ts {}, for {}",
+                micros(span.start),
+                format_nanos(span.nanos())
+            )
+        }));
+        if *all > named.len() as u64 {
+            lines.push(format!("  ... and {} more", all - named.len() as u64));
+        }
+    }
+    lines
+}

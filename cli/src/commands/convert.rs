@@ -1,0 +1,180 @@
+//! `ringtrace convert`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use ringtrace::__private::format_nanos;
+use ringtrace_writer::json::DROPPED;
+
+use crate::duration;
+use crate::read::{Event, Input};
+use crate::spans::{Span, Spans, Step};
+use crate::terminal::{counted, say};
+use crate::write::{self, Members, Output};
+
+/// Change a trace's format, or cut a huge one down to one that opens
+#[derive(clap::Args)]
+#[command(after_help = "\
+Times take a unit (ns, us, ms, s, min, h) and count from the trace's first event.
+A span that reaches into the window is kept whole.
+
+Examples:
+  ringtrace convert trace.json -o trace.pftrace
+  ringtrace convert huge.json --from 12s --to 12.5s -o slice.json
+  ringtrace convert huge.json --min-duration 100us -o coarse.json.gz")]
+pub struct Args {
+    /// The trace, or - for standard input
+    file: PathBuf,
+    /// The new file: .json or .pftrace, with .gz to compress; - for standard output
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    /// Leave out what ends before this time
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    from: Option<u64>,
+    /// Leave out what begins after this time
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    to: Option<u64>,
+    /// Leave out shorter spans, unless they never ended or anchor an arrow
+    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    min_duration: Option<u64>,
+}
+
+/// A set of events, by their number in the file.
+#[derive(Default)]
+struct Places(Vec<u64>);
+
+impl Places {
+    fn insert(&mut self, place: u64) {
+        let word = (place / 64) as usize;
+        self.0.resize(self.0.len().max(word + 1), 0);
+        self.0[word] |= 1 << (place % 64);
+    }
+
+    fn contains(&self, place: u64) -> bool {
+        self.0
+            .get((place / 64) as usize)
+            .is_some_and(|word| word >> (place % 64) & 1 == 1)
+    }
+}
+
+/// Which events stay. A span's two events share its fate; any other event goes by its own time.
+struct Selection {
+    window: (i64, i64),
+    min_duration: u64,
+    of_spans: Places,
+    of_kept_spans: Places,
+}
+
+impl Selection {
+    fn in_window(&self, (start, end): (i64, i64)) -> bool {
+        end >= self.window.0 && start <= self.window.1
+    }
+
+    fn judge(&mut self, span: &Span, pinned: bool) {
+        let long_enough = pinned || span.is_open() || span.nanos() >= self.min_duration;
+        let keep = long_enough && self.in_window((span.start, span.end));
+        for place in [Some(span.first), span.closing()].into_iter().flatten() {
+            self.of_spans.insert(place);
+            if keep {
+                self.of_kept_spans.insert(place);
+            }
+        }
+    }
+
+    fn keeps(&self, event: &Event<'_>, place: u64) -> bool {
+        if self.of_spans.contains(place) {
+            return self.of_kept_spans.contains(place);
+        }
+        event.extent().is_none_or(|(start, end)| {
+            let too_short = event.phase == b'X' && end.abs_diff(start) < self.min_duration;
+            self.in_window((start, end)) && !too_short
+        })
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    if let (Some(from), Some(to)) = (args.from, args.to)
+        && from > to
+    {
+        bail!(
+            "--from {} is after --to {}",
+            format_nanos(from),
+            format_nanos(to)
+        );
+    }
+    write::check_path(&args.output, std::slice::from_ref(&args.file))?;
+    let input = Input::repeatable(&args.file)?;
+    let mut members = Members::default();
+    let selection = if args.from.or(args.to).or(args.min_duration).is_some() {
+        Some(select(args, &input, &mut members)?)
+    } else {
+        if input.is_object()? {
+            input.read("surveying", &mut members.beside(|_| Ok(())))?;
+        }
+        None
+    };
+
+    let mut output = Output::create(&args.output, members)?;
+    let (mut place, mut left_out, mut markers) = (0, 0, 0);
+    let findings = input.read("converting", &mut |event: &Event<'_>| {
+        place += 1;
+        if selection
+            .as_ref()
+            .is_none_or(|selection| selection.keeps(event, place))
+        {
+            return output.push(event);
+        }
+        left_out += 1;
+        markers += u64::from(event.is_named(DROPPED));
+        Ok(())
+    })?;
+    findings.flaws.say(&input.name);
+    if selection.is_some() {
+        let among = format!(", {} among them", counted(markers, "drop marker"));
+        say(&format!(
+            "left out {}{}",
+            counted(left_out, "event"),
+            if markers > 0 { &among } else { "" }
+        ));
+    }
+    output.finish()
+}
+
+fn select(args: &Args, input: &Input, members: &mut Members) -> Result<Selection> {
+    let (mut spans, mut place) = (Spans::default(), 0);
+    let mut gather = members.beside(|event| {
+        place += 1;
+        spans.add(event, place)?;
+        match event.extent() {
+            Some((ts, _)) if event.is_arrow() => spans.add_point(event, ts, place),
+            _ => Ok(()),
+        }
+    });
+    input.read("surveying", &mut gather)?;
+    drop(gather);
+
+    let (first, last) = spans.range().unwrap_or_default();
+    let at = |offset| first.saturating_add_unsigned(offset);
+    if let Some(from) = args.from.filter(|from| at(*from) > last) {
+        let (from, length) = (format_nanos(from), format_nanos(last.abs_diff(first)));
+        bail!(
+            "--from {from} is past the end: {} is {length} long",
+            input.name
+        );
+    }
+    let mut selection = Selection {
+        window: (args.from.map_or(i64::MIN, at), args.to.map_or(i64::MAX, at)),
+        min_duration: args.min_duration.unwrap_or(0),
+        of_spans: Places::default(),
+        of_kept_spans: Places::default(),
+    };
+    spans.walk(|step, _| {
+        match step {
+            Step::Enter(span) => selection.judge(span, false),
+            Step::Point(_, Some(anchor)) => selection.judge(anchor, true),
+            _ => {}
+        }
+        Ok(())
+    })?;
+    Ok(selection)
+}

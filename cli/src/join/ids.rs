@@ -1,0 +1,63 @@
+//! Tells which flow and async ids two runs both use, in a fixed amount of memory.
+
+use std::hash::BuildHasher;
+
+use foldhash::quality::FixedState;
+
+use crate::read::Event;
+
+const BITS: u64 = 1 << 20;
+
+/// A Bloom filter of the ids that a run starts something with.
+///
+/// An id that one process starts and another ends is an arrow between them, and must stay. Only
+/// one that both start collides. A false hit gives an id a new value that it did not need, which
+/// loses nothing within a run.
+#[derive(Clone, Default)]
+pub struct Ids(Vec<u64>);
+
+fn probes(id: u64) -> [(usize, u64); 2] {
+    let hash = FixedState::default().hash_one(id);
+    [hash % BITS, (hash >> 32) % BITS].map(|bit| ((bit / 64) as usize, 1 << (bit % 64)))
+}
+
+impl Ids {
+    pub fn note(&mut self, event: &Event<'_>) {
+        let Some(id) = event.shared_id() else { return };
+        if matches!(event.phase, b's' | b'b' | b'S')
+            || (event.bind_id.is_given() && event.text.get("flow_out").0 == b"true")
+        {
+            self.0.resize(BITS as usize / 64, 0);
+            probes(id.id())
+                .into_iter()
+                .for_each(|(word, bit)| self.0[word] |= bit);
+        }
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        self.0.resize(self.0.len().max(other.0.len()), 0);
+        self.0
+            .iter_mut()
+            .zip(&other.0)
+            .for_each(|(word, other)| *word |= other);
+    }
+
+    pub fn shared_with(&self, other: &Self) -> Self {
+        Self(
+            self.0
+                .iter()
+                .zip(&other.0)
+                .map(|(word, other)| word & other)
+                .collect(),
+        )
+    }
+
+    /// If the event's id is among these, the one that it gets in `run`. It fits a double.
+    pub fn replacement(&self, event: &Event<'_>, run: usize) -> Option<u64> {
+        let id = event.shared_id().filter(|_| !self.0.is_empty())?.id();
+        let collides = probes(id)
+            .into_iter()
+            .all(|(word, bit)| self.0[word] & bit != 0);
+        collides.then(|| FixedState::default().hash_one((run, id)) >> 12)
+    }
+}

@@ -1,0 +1,243 @@
+//! Several files as one trace: on one clock, with segments joined and separate runs kept apart.
+
+mod ids;
+mod survey;
+
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use foldhash::HashMap;
+use foldhash::quality::FixedState;
+use ringtrace_writer::json::CLOCK;
+use serde_json::json;
+
+use self::ids::Ids;
+use self::survey::{Anchor, Survey, segment};
+use crate::read::{Event, Id, Input};
+use crate::spans::Key;
+use crate::terminal::say;
+use crate::write::Members;
+
+/// The files, and how each one's events change.
+pub struct Joined {
+    inputs: Vec<Input>,
+    survey: Survey,
+    /// The Unix time of the common `ts` 0, if any file has an anchor.
+    origin: Option<i64>,
+    runs: Vec<Run>,
+}
+
+/// What of a run collides with earlier ones.
+struct Run {
+    new_pids: HashMap<Key, i64>,
+    ids: Ids,
+}
+
+impl Joined {
+    /// Reads the files once, and says what is wrong with them and what will change.
+    pub fn plan(paths: &[PathBuf]) -> Result<Self> {
+        if paths.iter().filter(|path| *path == "-").count() > 1 {
+            bail!("standard input can be read only once, but `-` is given twice");
+        }
+        let mut inputs: Vec<_> = paths
+            .iter()
+            .map(|path| Input::repeatable(path))
+            .collect::<Result<_>>()?;
+        let mut survey = Survey::of(&inputs)?;
+        if put_segments_in_order(&mut inputs, &survey) {
+            survey = Survey::of(&inputs)?;
+        }
+        for (input, file) in inputs.iter().zip(&survey.files) {
+            file.flaws.say(&input.name);
+        }
+        survey.notes.iter().for_each(|note| say(note));
+        let (origin, runs) = (origin(&inputs, &survey), keep_apart(&inputs, &survey));
+        Ok(Self {
+            inputs,
+            survey,
+            origin,
+            runs,
+        })
+    }
+
+    /// The keys beside the files' events.
+    pub fn take_members(&mut self) -> Members {
+        std::mem::take(&mut self.survey.members)
+    }
+
+    /// Shows `each` the events of one file after another, and `None` at the end of each file.
+    pub fn replay(&self, mut each: impl FnMut(Option<&Event<'_>>) -> Result<()>) -> Result<()> {
+        // Each segment repeats its metadata: the hash of the last `args`, by run, thread and name.
+        let mut metadata = HashMap::default();
+        let mut has_clock = false;
+        for (index, (input, file)) in self.inputs.iter().zip(&self.survey.files).enumerate() {
+            let run = &self.runs[file.run];
+            for (old, new) in &run.new_pids {
+                if let (Key::Label(name), true) = (old, file.pids.contains(old)) {
+                    each(Event::parse(&describe("process_name", *new, "name", name)).as_ref())?;
+                }
+            }
+            let shift = match (file.anchor, self.origin) {
+                (Anchor::Given(time), Some(origin)) => time.saturating_sub(origin),
+                (Anchor::Epoch, Some(origin)) => origin.saturating_neg(),
+                _ => 0,
+            };
+            let mut place = 0;
+            input.read("reading", &mut |event: &Event<'_>| {
+                place += 1;
+                if file.repeated.contains(&place) {
+                    return Ok(());
+                }
+                let mut event = *event;
+                if !run.new_pids.is_empty()
+                    && let Some(pid) = run.new_pids.get(&event.thread().0.into())
+                {
+                    event.pid = Id::Number(*pid);
+                }
+                if event.phase != b'M' {
+                    let shifted = event.ts.map(|ts| ts.checked_add(shift).context(TOO_FAR));
+                    event.ts = shifted.transpose()?;
+                    event.new_id = run.ids.replacement(&event, file.run);
+                    return each(Some(&event));
+                }
+                let (pid, tid) = event.thread();
+                let about = (
+                    file.run,
+                    Key::from(pid),
+                    Key::from(tid),
+                    event.name.0.to_vec(),
+                );
+                let args = FixedState::default().hash_one(event.args.0);
+                if metadata
+                    .insert(about, (args, index))
+                    .is_some_and(|(a, i)| a == args && i != index)
+                {
+                    return Ok(());
+                }
+                has_clock |= event.anchor().is_some();
+                match self.origin.filter(|_| event.anchor().is_some()) {
+                    Some(origin) => {
+                        let text = describe(CLOCK, 0, "unix_ns", &origin.to_string());
+                        each(
+                            Event::parse(&text)
+                                .map(|clock| Event { pid, tid, ..clock })
+                                .as_ref(),
+                        )
+                    }
+                    None => each(Some(&event)),
+                }
+            })?;
+            if let (Some(origin), false) = (self.origin, has_clock || index + 1 < self.inputs.len())
+                && let Some(Key::Number(pid)) = self.survey.files[0].pids.last()
+            {
+                each(
+                    Event::parse(&describe(CLOCK, *pid, "unix_ns", &origin.to_string())).as_ref(),
+                )?;
+            }
+            each(None)?;
+        }
+        Ok(())
+    }
+}
+
+const TOO_FAR: &str = "the files' wall-clock anchors are too far apart for one timeline";
+
+/// The text of a process's metadata event.
+fn describe(name: &str, pid: i64, key: &str, value: &str) -> Vec<u8> {
+    let (name, args) = (json!(name), json!({ key: value }));
+    format!(r#"{{"name":{name},"cat":"","ph":"M","pid":{pid},"tid":{pid},"ts":0,"args":{args}}}"#)
+        .into_bytes()
+}
+
+/// Sorts each run's segments by their numbers, or else by their last times, among the positions
+/// that they have. Returns whether any moved.
+fn put_segments_in_order(inputs: &mut [Input], survey: &Survey) -> bool {
+    let mut moved = false;
+    for run in 0..survey.ids.len() {
+        let positions: Vec<_> = (0..inputs.len())
+            .filter(|&at| survey.files[at].run == run)
+            .collect();
+        let number = |at: usize| segment(&inputs[at].path).map(|(_, number)| number);
+        let mut order = positions.clone();
+        if order.iter().all(|&at| number(at).is_some()) {
+            order.sort_by_key(|&at| number(at));
+        } else if matches!(survey.files[positions[0]].anchor, Anchor::Given(_)) {
+            order.sort_by_key(|&at| survey.files[at].range.map(|(_, last)| last));
+        }
+        moved |= order != positions;
+        let blank = || Input::once("".as_ref());
+        let sorted: Vec<_> = order
+            .iter()
+            .map(|&at| std::mem::replace(&mut inputs[at], blank()))
+            .collect();
+        positions
+            .into_iter()
+            .zip(sorted)
+            .for_each(|(at, input)| inputs[at] = input);
+    }
+    moved
+}
+
+/// The earliest anchor, so that no time turns negative. Names the files that cannot be aligned.
+fn origin(inputs: &[Input], survey: &Survey) -> Option<i64> {
+    for (input, file) in inputs.iter().zip(&survey.files) {
+        if file.anchor == Anchor::Unknown && survey.ids.len() > 1 {
+            say(&format!(
+                "{}: no wall-clock anchor, so its times are left as they are",
+                input.name
+            ));
+        }
+    }
+    let starts = survey.files.iter().filter_map(|file| match file.anchor {
+        Anchor::Given(time) => Some(time),
+        Anchor::Epoch => file.range.map(|(first, _)| first),
+        Anchor::Unknown => None,
+    });
+    starts.min().filter(|_| {
+        survey
+            .files
+            .iter()
+            .any(|file| matches!(file.anchor, Anchor::Given(_)))
+    })
+}
+
+/// Gives a pid that an earlier run has the next free number, and finds the ids that need the like.
+fn keep_apart(inputs: &[Input], survey: &Survey) -> Vec<Run> {
+    let mut in_use: BTreeSet<Key> = survey
+        .files
+        .iter()
+        .flat_map(|file| file.pids.clone())
+        .collect();
+    let mut owners = HashMap::default();
+    let (mut runs, mut earlier) = (Vec::new(), Ids::default());
+    for ids in &survey.ids {
+        runs.push(Run {
+            new_pids: HashMap::default(),
+            ids: ids.shared_with(&earlier),
+        });
+        earlier.add_all(ids);
+    }
+    for (input, file) in inputs.iter().zip(&survey.files) {
+        for pid in &file.pids {
+            let new_pids = &mut runs[file.run].new_pids;
+            if *owners.entry(pid).or_insert(file.run) != file.run && !new_pids.contains_key(pid) {
+                let mut new = if let Key::Number(old @ 1..0x7fff_0000) = pid {
+                    *old
+                } else {
+                    1
+                };
+                while !in_use.insert(Key::Number(new)) {
+                    new += 1;
+                }
+                say(&format!(
+                    "{}: pid {pid} is taken, and becomes {new}",
+                    input.name
+                ));
+                new_pids.insert(pid.clone(), new);
+            }
+        }
+    }
+    runs
+}

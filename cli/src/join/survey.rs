@@ -1,0 +1,259 @@
+//! The first reading of several files: what each holds, and which are segments of one run.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+use foldhash::{HashMap, HashSet};
+
+use super::ids::Ids;
+use crate::read::{Event, Flaws, Input, Member, UNIX_SIZED, Visitor};
+use crate::spans::{Key, Spans, widen};
+use crate::write::Members;
+
+/// The Unix time of a file's `ts` 0, in nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Anchor {
+    Given(i64),
+    /// Its timestamps are Unix times themselves.
+    Epoch,
+    Unknown,
+}
+
+/// What one file holds.
+pub struct File {
+    pub flaws: Flaws,
+    pub anchor: Anchor,
+    pub range: Option<(i64, i64)>,
+    pub pids: BTreeSet<Key>,
+    /// Its run's index. A run is one recording: a file, or all the segments of a rotation.
+    pub run: usize,
+    /// The places of its open spans that a later segment repeats.
+    pub repeated: HashSet<u64>,
+}
+
+/// What several files hold.
+#[derive(Default)]
+pub struct Survey {
+    pub files: Vec<File>,
+    /// The ids that each run starts.
+    pub ids: Vec<Ids>,
+    pub members: Members,
+    /// What was guessed.
+    pub notes: Vec<String>,
+    /// By `ts`.
+    landmarks: HashMap<i64, Vec<Landmark>>,
+}
+
+/// An event that tells how a later file relates to this one, if it shows up there too.
+struct Landmark {
+    file: usize,
+    thread: (Key, Key),
+    kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    /// A span that never ended, at this place. The next segment repeats it.
+    Open { place: u64, is_async: bool },
+    /// The last `X`, with this `dur`. A copy or an overlapping dump repeats it; no segment does.
+    Last(Option<i64>),
+}
+
+/// The reading of one file.
+struct Scan<'a> {
+    survey: &'a mut Survey,
+    spans: Spans,
+    place: u64,
+    range: Option<(i64, i64)>,
+    anchor: Option<i64>,
+    /// The anchor that a key beside the events gives, and the nanoseconds in the present key's unit.
+    foreign_anchor: Option<i64>,
+    anchor_unit: Option<i64>,
+    ids: Ids,
+    last: Option<(u32, i64, Option<i64>)>,
+    hits: Vec<(usize, Kind)>,
+}
+
+impl Visitor for Scan<'_> {
+    fn event(&mut self, event: &Event<'_>) -> Result<()> {
+        self.place += 1;
+        self.anchor = self.anchor.or_else(|| event.anchor());
+        self.ids.note(event);
+        let thread = self.spans.index.threads.number(event);
+        let Some((ts, end)) = event.extent() else {
+            return Ok(());
+        };
+        self.range = widen(self.range, (ts, end));
+        if event.phase == b'X' {
+            self.last = Some((thread, ts, event.dur));
+        } else {
+            self.spans.add(event, self.place)?;
+        }
+        let thread = self.spans.index.threads.get(thread);
+        for landmark in self.survey.landmarks.get(&ts).into_iter().flatten() {
+            let same_kind = match (landmark.kind, event.phase) {
+                (Kind::Open { is_async, .. }, b'X' | b'B') => !is_async,
+                (Kind::Open { is_async, .. }, b'b') => is_async,
+                (Kind::Last(dur), b'X') => dur == event.dur,
+                _ => false,
+            };
+            if same_kind && (&landmark.thread.0, &landmark.thread.1) == (&thread.pid, &thread.tid) {
+                self.hits.push((landmark.file, landmark.kind));
+            }
+        }
+        Ok(())
+    }
+
+    fn member(&mut self, member: Member<'_>) -> Result<()> {
+        // The first is clang's; the second is viztracer's and PyTorch's.
+        let unit = |key: crate::read::Value<'_>| match key.unquoted() {
+            b"beginningOfTime" => Some(1000),
+            b"baseTimeNanoseconds" => Some(1),
+            _ => None,
+        };
+        match member {
+            Member::Key(key, _) => self.anchor_unit = unit(key),
+            Member::Item(key, value) => {
+                if let Some(unit) = key.map_or(self.anchor_unit, unit) {
+                    self.foreign_anchor = value.integer().and_then(|time| time.checked_mul(unit));
+                }
+            }
+        }
+        self.survey.members.add(member)
+    }
+}
+
+impl Survey {
+    pub fn of(inputs: &[Input]) -> Result<Self> {
+        let mut survey = Self::default();
+        for _ in inputs {
+            survey.add_next(inputs)?;
+        }
+        Ok(survey)
+    }
+
+    fn add_next(&mut self, inputs: &[Input]) -> Result<()> {
+        let index = self.files.len();
+        let mut scan = Scan {
+            survey: self,
+            spans: Spans::default(),
+            place: 0,
+            range: None,
+            anchor: None,
+            foreign_anchor: None,
+            anchor_unit: None,
+            ids: Ids::default(),
+            last: None,
+            hits: Vec::new(),
+        };
+        let flaws = inputs[index].read("surveying", &mut scan)?.flaws;
+        let Scan {
+            spans,
+            range,
+            anchor,
+            foreign_anchor,
+            ids,
+            last,
+            hits,
+            ..
+        } = scan;
+        let anchor = match (anchor, foreign_anchor) {
+            (None, _) if range.is_some_and(|(first, _)| first >= UNIX_SIZED) => Anchor::Epoch,
+            (Some(time), _) | (None, Some(time)) => Anchor::Given(time),
+            (None, None) => Anchor::Unknown,
+        };
+
+        let (open, known) = spans.into_open()?;
+        let open = open.iter().map(|span| {
+            (
+                span.thread,
+                span.start,
+                Kind::Open {
+                    place: span.first,
+                    is_async: span.is_async(),
+                },
+            )
+        });
+        for (thread, ts, kind) in open.chain(last.map(|(on, ts, dur)| (on, ts, Kind::Last(dur)))) {
+            let thread = known.threads.get(thread);
+            let thread = (thread.pid.clone(), thread.tid.clone());
+            self.landmarks.entry(ts).or_default().push(Landmark {
+                file: index,
+                thread,
+                kind,
+            });
+        }
+
+        let pids = known
+            .threads
+            .all
+            .into_iter()
+            .map(|thread| thread.pid)
+            .collect();
+        let mut file = File {
+            flaws,
+            anchor,
+            range,
+            pids,
+            run: 0,
+            repeated: HashSet::default(),
+        };
+        file.run = self.run_of(&file, inputs, &hits).unwrap_or_else(|| {
+            self.ids.push(Ids::default());
+            self.ids.len() - 1
+        });
+        self.ids[file.run].add_all(&ids);
+        for (earlier, kind) in hits {
+            if let (Kind::Open { place, .. }, true) = (kind, self.files[earlier].run == file.run) {
+                self.files[earlier].repeated.insert(place);
+            }
+        }
+        self.files.push(file);
+        Ok(())
+    }
+
+    /// The run that the next file goes on with, if any.
+    fn run_of(&mut self, file: &File, inputs: &[Input], hits: &[(usize, Kind)]) -> Option<usize> {
+        let input = &inputs[self.files.len()];
+        let series = |input: &Input| segment(&input.path).map(|(stem, _)| stem.to_owned());
+        let (index, earlier) = self.files.iter().enumerate().rfind(|(index, earlier)| {
+            earlier.anchor == file.anchor
+                && !earlier.pids.is_disjoint(&file.pids)
+                && (matches!(file.anchor, Anchor::Given(_))
+                    || hits.iter().any(|(hit, _)| hit == index)
+                    || series(input).is_some_and(|stem| series(&inputs[*index]) == Some(stem)))
+        })?;
+        let pair = format!("{} and {}", inputs[index].name, input.name);
+        let in_run = |hit: usize| self.files[hit].run == earlier.run;
+        if hits
+            .iter()
+            .any(|(hit, kind)| in_run(*hit) && matches!(kind, Kind::Last(_)))
+        {
+            self.notes.push(format!(
+                "{pair} hold some of the same spans; they are kept apart"
+            ));
+            return None;
+        }
+        if !matches!(file.anchor, Anchor::Given(_)) {
+            self.notes
+                .push(format!("{pair} are taken for segments of one recording"));
+        }
+        Some(earlier.run)
+    }
+}
+
+/// For `dir/trace.000012.json.gz`: `dir/trace` and 12.
+pub fn segment(path: &Path) -> Option<(&str, u64)> {
+    let mut stem = path.to_str()?;
+    loop {
+        let extension;
+        (stem, extension) = stem.rsplit_once('.')?;
+        if extension.contains(std::path::is_separator) {
+            return None;
+        }
+        if let (Ok(number), 6..) = (extension.parse(), extension.len()) {
+            return Some((stem, number));
+        }
+    }
+}

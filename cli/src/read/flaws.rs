@@ -1,0 +1,146 @@
+//! Everything that can be wrong with a trace, counted by kind.
+
+use std::collections::BTreeMap;
+
+use ringtrace_writer::parse::Quirks;
+
+/// How much a flaw matters.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Weight {
+    /// The file is malformed. Every command says so, and `check` fails.
+    Error,
+    /// The file is sound, but something was skipped or guessed. Every command says so.
+    Note,
+    /// The file is sound, but a viewer misreads it. Only `check` says so.
+    Warning,
+}
+
+macro_rules! flaws {
+    ($($flaw:ident, $weight:ident, $text:literal;)*) => {
+        /// A kind of flaw.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Flaw { $(#[doc = $text] $flaw,)* }
+
+        impl Flaw {
+            pub fn weight(self) -> Weight {
+                match self { $(Self::$flaw => Weight::$weight,)* }
+            }
+
+            fn text(self) -> &'static str {
+                match self { $(Self::$flaw => $text,)* }
+            }
+        }
+    };
+}
+
+flaws! {
+    Cut, Error, "the file is cut short; every whole event was read";
+    Unclosed, Error, "the file has no closing bracket, so it may be cut short";
+    Damage, Error, "damaged text was skipped";
+    NoArray, Error, "the events are not in an array";
+    SeveralTraces, Error, "one trace follows another; they were read as one";
+    TrailingComma, Error, "a trailing comma";
+    MisplacedComma, Error, "a missing or doubled comma";
+    NulPadding, Error, "padding with NUL bytes";
+    NonFinite, Error, "a bare NaN or Infinity, on which Perfetto hangs, was read as a string";
+    NotUtf8, Error, "text that is not UTF-8 was read as Latin-1";
+    LooseString, Error, "a raw control character or unknown escape in a string was taken as it stands";
+    NoPhase, Error, "an object without `ph` is not an event and does not count";
+    NoTime, Error, "an event without a usable `ts` does not count";
+    NoDuration, Error, "an `X` event whose `dur` is missing or negative does not count";
+    StrayEnd, Error, "an `E` event ends no span and does not count";
+    Overlap, Error, "an `X` event outlasts the one it begins in and does not count, as in Perfetto";
+    Crossing, Error, "a span outlasts the one it begins in and counts up to that one's end";
+    Live, Note, "a stream is still writing this file; it was read as far as it went";
+    AsyncCrossing, Note, "an async span outlasts one with the same id and counts up to that one's end";
+    NoAsyncId, Note, "an async event without an id does not count";
+    StrayAsyncEnd, Note, "an async `e` event ends no span and does not count";
+    Empty, Warning, "there are no events, and Perfetto refuses such a file";
+    Utf16, Warning, "the text is UTF-16, and Perfetto needs UTF-8";
+    ByteOrderMark, Warning, "a byte order mark, which Perfetto refuses";
+    LastBackslash, Warning, "a string ends in `\\\\`, after which Perfetto v52 loses the rest of the file";
+    UnixTime, Warning, "a `ts` as large as a Unix time, at which viewers lose short spans";
+    NegativeTime, Warning, "a negative `ts`";
+    Tie, Warning, "spans of one thread begin or end at the same time, so viewers may nest them wrongly";
+    NamelessEnd, Warning, "an `E` event without a name, which DevTools refuses";
+    Interleaved, Warning, "another thread's `B` or `E` lies between a `B` and its `E`, so DevTools may zero the span";
+    MissingKey, Warning, "`name`, `pid` or `tid` is missing, or an async or flow event's `cat`, so threads merge or events vanish";
+    OddThread, Warning, "a `tid` that is not a number from 1 to 4294967295, so threads may merge";
+    OddNumber, Warning, "an argument above 2^63 - 1, or a long decimal without an exponent, which Perfetto misreads";
+    NoScope, Warning, "an instant without `s`";
+    Colour, Warning, "a `cname`; chrome://tracing refuses the file if it does not know the colour";
+    ChangingSeries, Warning, "a counter's series change, and chrome://tracing shows only the first ones";
+    LooseArrow, Warning, "a flow event has no id or lies in no span, or an `f` lacks `\"bp\":\"e\"`, so its arrow is lost or moves";
+}
+
+#[derive(Clone, Debug)]
+struct Tally {
+    count: u64,
+    first: String,
+}
+
+/// The flaws of one file: how many of each kind, and where the first one is.
+#[derive(Clone, Debug, Default)]
+pub struct Flaws(BTreeMap<Flaw, Tally>);
+
+impl Flaws {
+    /// Counts a flaw. `place` describes it, and is called for the first of its kind only.
+    pub fn add(&mut self, flaw: Flaw, place: impl FnOnce() -> String) {
+        self.0
+            .entry(flaw)
+            .or_insert_with(|| Tally {
+                count: 0,
+                first: place(),
+            })
+            .count += 1;
+    }
+
+    /// Counts a flaw at a byte offset.
+    #[cold]
+    pub fn at(&mut self, flaw: Flaw, offset: u64) {
+        self.add(flaw, || format!("byte {offset}"));
+    }
+
+    /// Counts what the scanner forgave in the value at `offset`.
+    #[cold]
+    pub fn add_quirks(&mut self, quirks: Quirks, offset: u64) {
+        for (quirk, flaw) in [
+            (Quirks::NON_FINITE, Flaw::NonFinite),
+            (Quirks::NOT_UTF8, Flaw::NotUtf8),
+            (Quirks::LOOSE_STRING, Flaw::LooseString),
+            (Quirks::TRAILING_COMMA, Flaw::TrailingComma),
+            (Quirks::LAST_BACKSLASH, Flaw::LastBackslash),
+        ] {
+            if quirks.has(quirk) {
+                self.at(flaw, offset);
+            }
+        }
+    }
+
+    pub fn has(&self, flaw: Flaw) -> bool {
+        self.0.contains_key(&flaw)
+    }
+
+    /// Says what was skipped or guessed in the trace called `name`.
+    pub fn say(&self, name: &str) {
+        for (_, line) in self
+            .lines()
+            .filter(|(weight, _)| *weight != Weight::Warning)
+        {
+            crate::terminal::say(&format!("{name}: {line}"));
+        }
+    }
+
+    /// A sentence for each kind, the gravest first.
+    pub fn lines(&self) -> impl Iterator<Item = (Weight, String)> {
+        self.0.iter().map(|(flaw, Tally { count, first })| {
+            let text = flaw.text();
+            let line = match count {
+                _ if first.is_empty() => text.to_owned(),
+                1 => format!("{text} ({first})"),
+                _ => format!("{text} ({count} times; first: {first})"),
+            };
+            (flaw.weight(), line)
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! A trace named on the command line.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, BufReader, Read, Seek};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::encoding::{self, Encoding};
+use super::flaws::{Flaw, Flaws};
+use super::frame::{self, Visitor};
+use super::live::Settled;
+use crate::terminal::Progress;
+
+/// What reading a file showed, apart from its content.
+pub struct Findings {
+    pub flaws: Flaws,
+    pub encoding: Encoding,
+}
+
+/// A file, or standard input for `-`. It is opened for each reading, and never for writing.
+pub struct Input {
+    /// What messages call it.
+    pub name: String,
+    pub path: PathBuf,
+    /// A private copy, and whether a stream was writing the original.
+    copy: Option<(File, bool)>,
+}
+
+struct Opened {
+    bytes: Box<dyn Read>,
+    /// `None` for a pipe.
+    length: Option<u64>,
+    live: bool,
+}
+
+impl Input {
+    /// An input that will be read once.
+    pub fn once(path: &Path) -> Self {
+        let name = if path == "-" {
+            "standard input".into()
+        } else {
+            path.display().to_string()
+        };
+        Self {
+            name,
+            path: path.to_owned(),
+            copy: None,
+        }
+    }
+
+    /// An input that reads the same every time: a pipe or a live file is copied first.
+    pub fn repeatable(path: &Path) -> Result<Self> {
+        let mut input = Self::once(path);
+        let mut opened = input.open()?;
+        if opened.length.is_none() || opened.live {
+            let copied = tempfile::tempfile().and_then(|mut copy| {
+                io::copy(&mut opened.bytes, &mut copy)?;
+                Ok((copy, opened.live))
+            });
+            let folder = std::env::temp_dir();
+            let failure = || format!("cannot copy {} to {}", input.name, folder.display());
+            input.copy = Some(copied.with_context(failure)?);
+        }
+        Ok(input)
+    }
+
+    /// Shows `visitor` the whole trace. `doing` labels the progress bar.
+    pub fn read(&self, doing: &str, visitor: &mut impl Visitor) -> Result<Findings> {
+        let Opened {
+            bytes,
+            length,
+            live,
+        } = self.open()?;
+        let progress = Progress::bytes(format!("{doing} {}", self.name), length);
+        let (mut text, encoding) = encoding::decode(Box::new(progress.watch(bytes)))
+            .with_context(|| format!("cannot read {}", self.name))?;
+        let mut flaws = frame::read(&self.name, &mut text, live, visitor)?;
+        if encoding.utf16 {
+            flaws.add(Flaw::Utf16, String::new);
+        }
+        if live {
+            flaws.add(Flaw::Live, String::new);
+        }
+        Ok(Findings { flaws, encoding })
+    }
+
+    /// Whether the text may be an object, with keys beside the events.
+    pub fn is_object(&self) -> Result<bool> {
+        let text = encoding::decode(self.open()?.bytes).map(|(text, _)| BufReader::new(text));
+        let mut bytes = text
+            .into_iter()
+            .flat_map(Read::bytes)
+            .take(1024)
+            .map_while(Result::ok);
+        Ok(bytes.find(|byte| matches!(byte, b'[' | b'{')) != Some(b'['))
+    }
+
+    fn open(&self) -> Result<Opened> {
+        if self.path.is_dir() {
+            bail!("{} is a folder, not a trace", self.name);
+        }
+        self.try_open()
+            .with_context(|| format!("cannot open {}", self.name))
+    }
+
+    fn try_open(&self) -> io::Result<Opened> {
+        if let Some((copy, live)) = &self.copy {
+            let mut file = copy.try_clone()?;
+            file.rewind()?;
+            let length = Some(file.metadata()?.len());
+            return Ok(Opened {
+                bytes: Box::new(file),
+                length,
+                live: *live,
+            });
+        }
+        if self.path == Path::new("-") {
+            return Ok(Opened {
+                bytes: Box::new(io::stdin().lock()),
+                length: None,
+                live: false,
+            });
+        }
+        let file = File::open(&self.path)?;
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Ok(Opened {
+                bytes: Box::new(file),
+                length: None,
+                live: false,
+            });
+        }
+        // A stream holds the file's lock for as long as it writes.
+        let live = match file.try_lock_shared() {
+            Ok(()) => file.unlock().map(|()| false)?,
+            Err(error) => matches!(error, TryLockError::WouldBlock),
+        };
+        // Stop at today's length: a writer can be faster than this reader.
+        let bytes: Box<dyn Read> = if live {
+            Box::new(Settled::new(file))
+        } else {
+            Box::new(file)
+        };
+        let length = metadata.len();
+        Ok(Opened {
+            bytes: Box::new(bytes.take(length)),
+            length: Some(length),
+            live,
+        })
+    }
+}

@@ -1,0 +1,91 @@
+//! Reads a file whose tail a stream keeps rewriting.
+
+use std::io::{self, Read, Seek, SeekFrom};
+
+/// How much of what was handed out is compared again at the next read.
+const OVERLAP: usize = 4096;
+
+/// Hands out only bytes that read the same twice, and ends where earlier ones have changed.
+///
+/// Half of an old tail followed by half of a new event can be valid JSON, so syntax alone would
+/// not show the seam.
+pub struct Settled<F> {
+    file: F,
+    position: u64,
+    /// The last bytes handed out.
+    last: Vec<u8>,
+    again: Vec<u8>,
+    ended: bool,
+}
+
+impl<F: Read + Seek> Settled<F> {
+    pub fn new(file: F) -> Self {
+        Self {
+            file,
+            position: 0,
+            last: Vec::new(),
+            again: Vec::new(),
+            ended: false,
+        }
+    }
+}
+
+impl<F: Read + Seek> Read for Settled<F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.ended || buffer.is_empty() {
+            return Ok(0);
+        }
+        let count = self.file.read(buffer)?;
+        self.file
+            .seek(SeekFrom::Start(self.position - self.last.len() as u64))?;
+        self.again.clear();
+        (&mut self.file)
+            .take((self.last.len() + count) as u64)
+            .read_to_end(&mut self.again)?;
+        let same = self
+            .again
+            .strip_prefix(self.last.as_slice())
+            .map_or(0, |again| {
+                again
+                    .iter()
+                    .zip(&buffer[..count])
+                    .take_while(|(new, old)| new == old)
+                    .count()
+            });
+        self.ended = same < count || count == 0;
+        self.position += same as u64;
+        self.last.clear();
+        self.last
+            .extend(&self.again[self.again.len().saturating_sub(OVERLAP)..]);
+        Ok(same)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Cursor, Read};
+
+    use super::Settled;
+
+    #[test]
+    fn a_tail_rewritten_between_two_reads_ends_the_file() {
+        let old = br#"[{"ph":"B","name":"outer","ts":1000}]"#;
+        let new = br#"[{"ph":"X","name":"inner","ts":2345,"dur":1}]"#;
+        let mut reader = Settled::new(Cursor::new(old.to_vec()));
+        let mut text = vec![0; 32];
+        reader.read_exact(&mut text).unwrap();
+        *reader.file.get_mut() = new.to_vec();
+        reader.read_to_end(&mut text).unwrap();
+        assert_eq!(text, old[..32]);
+    }
+
+    #[test]
+    fn an_unchanged_file_is_read_whole() {
+        let bytes: Vec<u8> = (0..50_000u32).map(|n| (n % 251) as u8).collect();
+        let mut text = Vec::new();
+        Settled::new(Cursor::new(&bytes))
+            .read_to_end(&mut text)
+            .unwrap();
+        assert_eq!(text, bytes);
+    }
+}

@@ -1,0 +1,192 @@
+//! Numbers for a trace's names and threads.
+
+use std::fmt;
+
+use foldhash::HashMap;
+use ringtrace_writer::json::DROPPED;
+
+use crate::read::{Event, Id, Value};
+
+/// The number of the missing name.
+pub const NO_NAME: u32 = 0;
+
+/// Span names, numbered in the order of their first use.
+pub struct Names {
+    /// By every spelling met, and by the decoded text in quotes.
+    by_spelling: HashMap<Box<[u8]>, u32>,
+    texts: Vec<Box<str>>,
+}
+
+impl Default for Names {
+    fn default() -> Self {
+        // Perfetto's label.
+        Self {
+            by_spelling: HashMap::default(),
+            texts: vec!["[No name]".into()],
+        }
+    }
+}
+
+impl Names {
+    #[inline]
+    pub fn number(&mut self, name: Value<'_>) -> u32 {
+        self.by_spelling
+            .get(name.0)
+            .copied()
+            .unwrap_or_else(|| self.add(name))
+    }
+
+    #[cold]
+    fn add(&mut self, name: Value<'_>) -> u32 {
+        let text = name.text();
+        let number = if text.is_empty() || !name.is_given() {
+            NO_NAME
+        } else {
+            let plain = serde_json::Value::from(&*text).to_string().into_bytes();
+            *self.by_spelling.entry(plain.into()).or_insert_with(|| {
+                self.texts.push(text.into());
+                self.texts.len() as u32 - 1
+            })
+        };
+        self.by_spelling.insert(name.0.into(), number);
+        number
+    }
+
+    pub fn text(&self, number: u32) -> &str {
+        &self.texts[number as usize]
+    }
+}
+
+/// A `pid` or `tid` that outlives its event.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Key {
+    Number(i64),
+    Label(String),
+}
+
+impl From<Id<'_>> for Key {
+    #[inline]
+    fn from(id: Id<'_>) -> Self {
+        match id {
+            Id::Absent => Self::Number(0),
+            Id::Number(number) => Self::Number(number),
+            Id::Label(label) => Self::Label(label.text().into_owned()),
+        }
+    }
+}
+
+impl Key {
+    pub fn to_json(&self) -> serde_json::Value {
+        match self {
+            Self::Number(number) => (*number).into(),
+            Self::Label(label) => label.as_str().into(),
+        }
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => number.fmt(out),
+            Self::Label(label) => label.fmt(out),
+        }
+    }
+}
+
+/// What is known of one thread.
+pub struct Thread {
+    pub pid: Key,
+    pub tid: Key,
+    pub name: Option<String>,
+    /// Whether it has more than metadata.
+    pub is_busy: bool,
+    /// The events that its drop markers count.
+    pub dropped: u64,
+    /// The last time in the files that it appears in.
+    pub horizon: i64,
+}
+
+impl fmt::Display for Thread {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.name {
+            Some(name) => write!(out, "{name} ({}:{})", self.pid, self.tid),
+            None => write!(out, "{}:{}", self.pid, self.tid),
+        }
+    }
+}
+
+/// Threads, numbered in the order of their first event.
+#[derive(Default)]
+pub struct Threads {
+    pub all: Vec<Thread>,
+    /// Each one's number, and the last file that it appeared in.
+    by_key: HashMap<(Key, Key), (u32, u32)>,
+    /// The numeric pid and tid of the last event, and that thread's number.
+    recent: Option<(i64, i64, u32)>,
+    file: u32,
+    in_file: Vec<u32>,
+}
+
+impl Threads {
+    /// The number of the event's thread. Notes the name or the drops that the event tells of.
+    #[inline]
+    pub fn number(&mut self, event: &Event<'_>) -> u32 {
+        let number = match (event.thread(), self.recent) {
+            ((Id::Number(pid), Id::Number(tid)), Some((p, t, number))) if (pid, tid) == (p, t) => {
+                number
+            }
+            ((pid, tid), _) => self.find(pid, tid),
+        };
+        let thread = &mut self.all[number as usize];
+        thread.is_busy |= event.phase != b'M';
+        match event.phase {
+            b'M' if event.is_named("thread_name") => {
+                let name = event.args.get("name");
+                thread.name = name.is_given().then(|| name.text().into_owned());
+            }
+            b'i' | b'I' if event.is_named(DROPPED) => {
+                let count = event.args.get("count").integer().unwrap_or(0);
+                thread.dropped = thread.dropped.saturating_add(count.max(0) as u64);
+            }
+            _ => {}
+        }
+        number
+    }
+
+    fn find(&mut self, pid: Id<'_>, tid: Id<'_>) -> u32 {
+        let key = (pid.into(), tid.into());
+        let (number, file) = self.by_key.entry(key).or_insert_with_key(|key| {
+            let (pid, tid) = key.clone();
+            self.all.push(Thread {
+                pid,
+                tid,
+                name: None,
+                is_busy: false,
+                dropped: 0,
+                horizon: i64::MIN,
+            });
+            (self.all.len() as u32 - 1, u32::MAX)
+        });
+        if std::mem::replace(file, self.file) != self.file {
+            self.in_file.push(*number);
+        }
+        if let (Id::Number(pid), Id::Number(tid)) = (pid, tid) {
+            self.recent = Some((pid, tid, *number));
+        }
+        *number
+    }
+
+    /// Ends a file whose last time is `last`.
+    pub fn end_file(&mut self, last: i64) {
+        for number in self.in_file.drain(..) {
+            let horizon = &mut self.all[number as usize].horizon;
+            *horizon = last.max(*horizon);
+        }
+        self.file += 1;
+        self.recent = None;
+    }
+
+    pub fn get(&self, number: u32) -> &Thread {
+        &self.all[number as usize]
+    }
+}

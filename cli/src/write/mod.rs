@@ -1,0 +1,185 @@
+//! Writes events that were read to a new trace, which appears whole or not at all.
+
+mod members;
+mod ordered;
+mod respell;
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use ringtrace_writer::json::{FOOTER, SEPARATOR};
+use ringtrace_writer::{Buffer, Format, WholeFile};
+use same_file::Handle;
+
+pub use self::members::Members;
+use self::ordered::Ordered;
+use crate::read::Event;
+use crate::terminal::{self, counted, say};
+
+/// How much a write carries.
+const WRITE_BYTES: usize = 256 << 10;
+
+/// Refuses an output that cannot be written or is one of the inputs, before any work is done.
+pub fn check_path(output: &Path, inputs: &[PathBuf]) -> Result<()> {
+    if output.is_dir() {
+        bail!("cannot write {}: it is a folder", output.display());
+    }
+    let handle = |path: &Path, standard: fn() -> io::Result<Handle>| {
+        let is_file = |handle: &Handle| handle.as_file().metadata().is_ok_and(|it| it.is_file());
+        if path == "-" {
+            standard().ok().filter(is_file)
+        } else {
+            // Opening a pipe would wait for its other end.
+            path.is_file().then(|| Handle::from_path(path).ok())?
+        }
+    };
+    if let Some(target) = handle(output, Handle::stdout)
+        && inputs
+            .iter()
+            .any(|input| handle(input, Handle::stdin).as_ref() == Some(&target))
+    {
+        bail!(
+            "{} is an input, and inputs are never changed; name another file",
+            output.display()
+        );
+    }
+    Ok(())
+}
+
+enum Sink {
+    File(WholeFile),
+    /// Standard output, and whether that is a terminal.
+    Stdout(bool),
+}
+
+impl Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        terminal::check_interrupt()?;
+        match self {
+            Self::File(file) => return file.write(bytes),
+            Self::Stdout(false) => io::stdout().write_all(bytes)?,
+            Self::Stdout(true) => {
+                let text = String::from_utf8_lossy(bytes);
+                let lines: Vec<_> = text.split('\n').map(terminal::harmless).collect();
+                io::stdout().write_all(lines.join("\n").as_bytes())?;
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stdout().flush()
+    }
+}
+
+/// A trace on its way to a path, in the format that its extension names. `-` is JSON on stdout.
+pub struct Output {
+    path: PathBuf,
+    sink: Sink,
+    bytes: Buffer,
+    members: Members,
+    /// For the protobuf format: the events so far, and room for one's text.
+    protobuf: Option<(Ordered, Buffer)>,
+    events: u64,
+}
+
+impl Output {
+    /// With any `members`, JSON takes the object form.
+    pub fn create(path: &Path, members: Members) -> Result<Self> {
+        let sink = if path == "-" {
+            Sink::Stdout(io::stdout().is_terminal())
+        } else {
+            terminal::catch_interrupt();
+            Sink::File(WholeFile::create(path)?)
+        };
+        let mut bytes = Buffer::default();
+        let protobuf = match Format::of(path) {
+            Format::Pftrace => Some((Ordered::new(&mut bytes)?, Buffer::default())),
+            Format::Json => {
+                bytes.put(if members.kept.is_empty() {
+                    b"["
+                } else {
+                    br#"{"traceEvents":["#
+                });
+                None
+            }
+        };
+        Ok(Self {
+            path: path.to_owned(),
+            sink,
+            bytes,
+            members,
+            protobuf,
+            events: 0,
+        })
+    }
+
+    pub fn push(&mut self, event: &Event<'_>) -> Result<()> {
+        if let Some((ordered, line)) = &mut self.protobuf {
+            line.truncate(0);
+            respell::event(line, event);
+            ordered.push(&mut self.bytes, event, line)?;
+        } else {
+            self.bytes
+                .put(if self.events == 0 { b"\n" } else { SEPARATOR });
+            respell::event(&mut self.bytes, event);
+        }
+        self.events += 1;
+        spill(&mut self.bytes, &mut self.sink)
+    }
+
+    /// Puts the file in place, and says so.
+    pub fn finish(self) -> Result<()> {
+        let Self {
+            path,
+            mut sink,
+            mut bytes,
+            members,
+            protobuf,
+            events,
+        } = self;
+        let list = |keys: &std::collections::BTreeSet<_>| Vec::from_iter(keys.clone()).join(", ");
+        if !members.repeated.is_empty() {
+            say(&format!(
+                "only the first of each of these keys is kept: {}",
+                list(&members.repeated)
+            ));
+        }
+        if let Some((ordered, _)) = protobuf {
+            if !members.kept.is_empty() {
+                say(&format!(
+                    "the protobuf format has no place for {}",
+                    list(&members.kept)
+                ));
+            }
+            ordered.finish(&mut bytes, |bytes| spill(bytes, &mut sink))?;
+            sink.write_all(&bytes)?;
+        } else {
+            bytes.put(FOOTER);
+            sink.write_all(&bytes)?;
+            if !members.kept.is_empty() {
+                members.copy_to(&mut sink)?;
+                sink.write_all(b"}\n")?;
+            }
+        }
+        match sink {
+            Sink::Stdout(_) => sink.flush()?,
+            Sink::File(file) => {
+                file.commit()?;
+                let size = path.metadata().map_or(0, |about| about.len());
+                let (events, size) = (counted(events, "event"), indicatif::HumanBytes(size));
+                say(&format!("wrote {events} to {} ({size})", path.display()));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn spill(bytes: &mut Buffer, sink: &mut Sink) -> Result<()> {
+    if bytes.len() >= WRITE_BYTES {
+        sink.write_all(bytes)?;
+        bytes.truncate(0);
+    }
+    Ok(())
+}

@@ -120,7 +120,8 @@ impl Visitor for Scan<'_> {
                 }
             }
         }
-        self.survey.members.add(member)
+        // The merged trace has another `ts` 0, which its own metadata gives.
+        if self.anchor_unit.is_some() { Ok(()) } else { self.survey.members.add(member) }
     }
 }
 

@@ -128,15 +128,21 @@ pub struct Threads {
 }
 
 impl Threads {
-    /// The number of the event's thread. Notes the name or the drops that the event tells of.
+    /// The number of the event's thread.
     #[inline]
     pub fn number(&mut self, event: &Event<'_>) -> u32 {
-        let number = match (event.thread(), self.recent) {
+        match (event.thread(), self.recent) {
             ((Id::Number(pid), Id::Number(tid)), Some((p, t, number))) if (pid, tid) == (p, t) => {
                 number
             }
             ((pid, tid), _) => self.find(pid, tid),
-        };
+        }
+    }
+
+    /// Like [`Self::number`], once for each event: notes the name or the drops that it tells of.
+    #[inline]
+    pub fn note(&mut self, event: &Event<'_>) -> u32 {
+        let number = self.number(event);
         let thread = &mut self.all[number as usize];
         thread.is_busy |= event.phase != b'M';
         match event.phase {

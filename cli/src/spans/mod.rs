@@ -7,6 +7,8 @@
 mod index;
 mod pair;
 mod sorter;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
 use std::hash::BuildHasher;
@@ -131,7 +133,7 @@ impl Spans {
     /// Takes note of an event. Returns whether it is a span or an end of one.
     #[inline]
     pub fn add(&mut self, event: &Event<'_>, place: u64) -> Result<bool> {
-        let thread = self.index.threads.number(event);
+        let thread = self.index.threads.note(event);
         let Some((start, end)) = event.extent() else {
             return Ok(false);
         };

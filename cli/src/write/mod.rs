@@ -2,7 +2,7 @@
 
 mod members;
 mod ordered;
-mod respell;
+pub mod respell;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};

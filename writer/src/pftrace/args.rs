@@ -1,11 +1,12 @@
 //! An argument's value as a `DebugAnnotation`, and back.
 
-use super::schema::argument;
+use super::schema::{argument, private};
 use super::wire::{self, Malformed};
 use crate::json::spell;
 use crate::{Buffer, Value, parse};
 
-/// Deeper values are written as JSON text: protobuf libraries refuse nesting past 100.
+/// Deeper values are written as JSON text, like numbers that are too large:
+/// protobuf libraries refuse nesting past 100.
 const MAX_DEPTH: u32 = 32;
 
 /// Writes what the JSON encoder would, so NaN and the infinities are strings.
@@ -53,9 +54,12 @@ pub fn write_json(out: &mut Buffer, value: parse::Value<'_>, depth: u32) {
         }),
         _ => number(value).iter().for_each(|number| write(out, number)),
     }
-    // `null`, an empty array or object, or a number that is too large.
+    // Perfetto's own field for JSON text crashes v52 on `null`, `[]` and `{}`.
     if out.len() == start {
-        wire::bytes(out, argument::JSON, value.0);
+        wire::bytes(out, private::JSON, value.0);
+        if !matches!(value.0, b"null" | b"[]" | b"{}") {
+            wire::bytes(out, argument::STRING, value.0);
+        }
     }
 }
 
@@ -70,8 +74,8 @@ pub fn read(out: &mut Buffer, annotation: &[u8], depth: u32) -> Result<(), Malfo
             argument::BOOL => spell::boolean(out, field.value != 0),
             argument::INTEGER => spell::integer(out, field.value.cast_signed()),
             argument::DOUBLE => spell::float(out, f64::from_bits(field.value)),
-            argument::STRING => read_string(out, field.bytes),
-            argument::JSON => out.put(field.bytes),
+            argument::STRING if out.len() == start => read_string(out, field.bytes),
+            private::JSON => out.put(field.bytes),
             argument::ELEMENT => {
                 out.put(if close.replace(b']').is_none() {
                     b"["

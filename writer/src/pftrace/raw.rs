@@ -32,7 +32,10 @@ impl Encoder {
             if event.phase == b'M' {
                 metadata(out, &event, &owner);
             }
-            return packet::hidden(out, line);
+            if part != Part::End {
+                packet::hidden(out, line);
+            }
+            return;
         };
         if part == Part::End {
             return self.item(out, &owner, Item::bare(event::END, end));

@@ -22,7 +22,8 @@ pub mod packet {
 pub mod private {
     /// In the first packet: [`SIGNATURE`].
     pub const FORMAT: u32 = 2040;
-    /// The whole JSON event that the packet stands for. Empty if another packet has it.
+    /// The whole JSON event that the packet stands for; empty if another packet has it. In a
+    /// `DebugAnnotation`, the value as JSON.
     pub const JSON: u32 = 2041;
     /// The event's further keys as JSON, each after a comma. With it, no key is implied.
     pub const REST: u32 = 2042;
@@ -127,7 +128,6 @@ pub mod argument {
     pub const INTEGER: u32 = 4;
     pub const DOUBLE: u32 = 5;
     pub const STRING: u32 = 6;
-    pub const JSON: u32 = 9;
     pub const KEY: u32 = 10;
     pub const MEMBER: u32 = 11;
     pub const ELEMENT: u32 = 12;

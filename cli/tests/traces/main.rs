@@ -1,0 +1,9 @@
+//! The subcommands that read traces, run as a user runs them.
+
+mod check;
+mod input;
+mod merge;
+mod report;
+mod rewrite;
+mod support;
+mod viewers;

@@ -43,7 +43,7 @@ impl Format {
 #[allow(missing_docs)]
 pub enum Encoder {
     Json(json::Encoder),
-    Pftrace(pftrace::Encoder),
+    Pftrace(Box<pftrace::Encoder>),
 }
 
 impl Encoder {
@@ -51,7 +51,7 @@ impl Encoder {
     pub fn new(format: Format, pid: u32) -> Self {
         match format {
             Format::Json => Self::Json(json::Encoder::new(pid)),
-            Format::Pftrace => Self::Pftrace(pftrace::Encoder::new(pid)),
+            Format::Pftrace => Self::Pftrace(Box::new(pftrace::Encoder::new(pid))),
         }
     }
 

@@ -121,7 +121,11 @@ impl Visitor for Scan<'_> {
             }
         }
         // The merged trace has another `ts` 0, which its own metadata gives.
-        if self.anchor_unit.is_some() { Ok(()) } else { self.survey.members.add(member) }
+        if self.anchor_unit.is_some() {
+            Ok(())
+        } else {
+            self.survey.members.add(member)
+        }
     }
 }
 

@@ -32,7 +32,10 @@ fn read(bytes: &[u8], live: bool) -> anyhow::Result<(Vec<Json>, Flaws)> {
         assert!(!line.contains(&b'\n'));
         match serde_json::from_slice(&line) {
             Ok(event) => events.push(event),
-            Err(error) => assert!(error.to_string().starts_with("number out of range"), "{error}"),
+            Err(error) => assert!(
+                error.to_string().starts_with("number out of range"),
+                "{error}"
+            ),
         }
         Ok(())
     })?;
@@ -45,7 +48,9 @@ fn is_malformed(flaws: &Flaws) -> bool {
 
 fn text(rng: &mut Rng) -> String {
     let alphabet: Vec<char> = "abcdefgh {}[],:\"\\/\n\t\0\u{1b}é漢😀".chars().collect();
-    (0..rng.usize(..14)).map(|_| alphabet[rng.usize(..alphabet.len())]).collect()
+    (0..rng.usize(..14))
+        .map(|_| alphabet[rng.usize(..alphabet.len())])
+        .collect()
 }
 
 fn value(rng: &mut Rng, depth: u32) -> Json {
@@ -56,7 +61,9 @@ fn value(rng: &mut Rng, depth: u32) -> Json {
         3 => (f64::from(rng.i16(..)) / 8.0).into(),
         4 => text(rng).into(),
         5 => (0..rng.u8(..3)).map(|_| value(rng, depth - 1)).collect(),
-        _ => (0..rng.u8(..3)).map(|_| (text(rng), value(rng, depth - 1))).collect(),
+        _ => (0..rng.u8(..3))
+            .map(|_| (text(rng), value(rng, depth - 1)))
+            .collect(),
     }
 }
 
@@ -124,14 +131,21 @@ fn a_trace_reads_the_same_however_it_was_saved() {
 fn a_cut_at_any_offset_leaves_exactly_the_whole_events() {
     for seed in 0..6 {
         let events = events(&mut Rng::with_seed(seed), 4);
-        let (open, close) = [("[\n", "\n]"), (r#"{"v":[1],"traceEvents":["#, r#"],"z":"q"}"#)]
-            [seed as usize % 2];
+        let (open, close) = [
+            ("[\n", "\n]"),
+            (r#"{"v":[1],"traceEvents":["#, r#"],"z":"q"}"#),
+        ][seed as usize % 2];
         let text = format!("{open}{}{close}", lines(&events));
         for cut in 1..text.len() {
-            let whole = (1..=4).filter(|&n| open.len() + lines(&events[..n]).len() <= cut).count();
+            let whole = (1..=4)
+                .filter(|&n| open.len() + lines(&events[..n]).len() <= cut)
+                .count();
             let (found, flaws) = read(&text.as_bytes()[..cut], false).unwrap();
             assert_eq!(found, events[..whole], "seed {seed}, cut at {cut}");
-            assert!(flaws.has(Flaw::Cut) || flaws.has(Flaw::Unclosed), "seed {seed}, cut at {cut}");
+            assert!(
+                flaws.has(Flaw::Cut) || flaws.has(Flaw::Unclosed),
+                "seed {seed}, cut at {cut}"
+            );
         }
     }
 }
@@ -158,7 +172,12 @@ fn a_torn_line_costs_only_itself_and_ends_a_live_file() {
     let events = [0.0, 1.0, 2.0].map(event);
     let torn = event(9.0).to_string();
     for cut in (1..torn.len()).filter(|&cut| !torn[..cut].ends_with(['[', ':'])) {
-        let text = format!("[{},\n{}\n{}]", events[0], &torn[..cut], lines(&events[1..]));
+        let text = format!(
+            "[{},\n{}\n{}]",
+            events[0],
+            &torn[..cut],
+            lines(&events[1..])
+        );
         let (found, flaws) = read(text.as_bytes(), false).unwrap();
         assert_eq!(found, events, "{text}");
         assert!(flaws.has(Flaw::Damage));
@@ -184,22 +203,32 @@ fn what_passes_as_sound_is_json_and_nothing_panics() {
             }
         }
         match read(&bytes, false) {
-            Ok((found, flaws)) if !is_malformed(&flaws) => match serde_json::from_slice::<Vec<Json>>(&bytes) {
-                Ok(events) => {
-                    assert_eq!(found.len(), events.len(), "seed {seed}");
-                    sound += 1;
+            Ok((found, flaws)) if !is_malformed(&flaws) => {
+                match serde_json::from_slice::<Vec<Json>>(&bytes) {
+                    Ok(events) => {
+                        assert_eq!(found.len(), events.len(), "seed {seed}");
+                        sound += 1;
+                    }
+                    Err(error) => {
+                        assert!(error.to_string().contains("out of range"), "seed {seed}")
+                    }
                 }
-                Err(error) => assert!(error.to_string().contains("out of range"), "seed {seed}"),
-            },
+            }
             _ => malformed += 1,
         }
     }
-    assert!(sound > 300 && malformed > 300, "{sound} sound, {malformed} malformed");
+    assert!(
+        sound > 300 && malformed > 300,
+        "{sound} sound, {malformed} malformed"
+    );
 }
 
 #[test]
 fn an_endless_event_is_refused_at_the_limit() {
     let mut endless = (&br#"[{"ph":"i","ts":1,"name":""#[..]).chain(io::repeat(b'a'));
     let error = frame::read("test", &mut endless, false, &mut |_: &Event<'_>| Ok(())).unwrap_err();
-    assert_eq!(error.to_string(), "test: the value at byte 1 is longer than the limit of 64 MiB");
+    assert_eq!(
+        error.to_string(),
+        "test: the value at byte 1 is longer than the limit of 64 MiB"
+    );
 }

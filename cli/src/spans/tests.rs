@@ -20,11 +20,17 @@ fn grow(rng: &mut Rng, tid: u8, now: &mut u64, depth: u8, out: &mut (Vec<String>
     *now += rng.u64(1..9);
     let (dur, common) = (*now - start, format!(r#""pid":1,"tid":{tid}"#));
     if rng.bool() {
-        out.0.push(format!(r#"{{"ph":"X","name":"{name}",{common},"ts":{start},"dur":{dur}}}"#));
+        out.0.push(format!(
+            r#"{{"ph":"X","name":"{name}",{common},"ts":{start},"dur":{dur}}}"#
+        ));
     } else {
         let key = if rng.bool() { "name" } else { "unknown" };
-        out.0.push(format!(r#"{{"ph":"B","name":"{name}",{common},"ts":{start}}}"#));
-        out.0.push(format!(r#"{{"ph":"E","{key}":"{name}",{common},"ts":"{now}e0"}}"#));
+        out.0.push(format!(
+            r#"{{"ph":"B","name":"{name}",{common},"ts":{start}}}"#
+        ));
+        out.0.push(format!(
+            r#"{{"ph":"E","{key}":"{name}",{common},"ts":"{now}e0"}}"#
+        ));
     }
     let sum = out.1.entry(name).or_default();
     *sum = (sum.0 + 1, sum.1 + (dur - inner) * 1000);
@@ -40,11 +46,15 @@ fn shuffled_events_give_the_calls_and_self_times_of_their_tree() {
         rng.shuffle(&mut lines);
         let (mut spans, mut sums) = (Spans::default(), Sums::new());
         for (place, line) in (0..).zip(&lines) {
-            spans.add(&Event::parse(line.as_bytes()).unwrap(), place).unwrap();
+            spans
+                .add(&Event::parse(line.as_bytes()).unwrap(), place)
+                .unwrap();
         }
         let walked = spans.walk(|step, index| {
             if let Step::Leave(span, own) = step {
-                let sum = sums.entry(index.names.text(span.name).to_owned()).or_default();
+                let sum = sums
+                    .entry(index.names.text(span.name).to_owned())
+                    .or_default();
                 *sum = (sum.0 + 1, sum.1 + own);
             }
             Ok(())

@@ -4,9 +4,15 @@ use crate::support::*;
 
 #[test]
 fn drops_and_open_spans_are_named_by_thread_and_pass() {
-    let events = [thread_name("main"), event("B", "wait", 1.0), on(2, dropped(4.0, 7))];
+    let events = [
+        thread_name("main"),
+        event("B", "wait", 1.0),
+        on(2, dropped(4.0, 7)),
+    ];
     assert_eq!(
-        Folder::with(&events).succeed("check --strict in.json").stdout,
+        Folder::with(&events)
+            .succeed("check --strict in.json")
+            .stdout,
         "in.json: 3 events, 1 span, 3.00µs long
 thread main (1:1): 1 span never ended
   wait, since ts 1.000, for 3.00µs
@@ -34,13 +40,23 @@ fn a_malformed_file_fails_with_the_cause() {
         (second(r#""ph":"X","ts":5,"dur":9"#), "outlasts"),
         (second(r#""ph":"E","ts":5"#), "ends no span"),
         (second(r#""ph":"C","ts":5,"args":{"v":NaN}"#), "NaN"),
-        (second(r#""ph":"i","ts":5,"name":"C:\data""#), "unknown escape"),
+        (
+            second(r#""ph":"i","ts":5,"name":"C:\data""#),
+            "unknown escape",
+        ),
     ] {
         folder.write("in.json", &text);
         let outcome = folder.run("check in.json");
         assert_eq!(outcome.code, 1, "{text}");
-        let mut errors = outcome.stdout.lines().filter(|line| line.starts_with("error: "));
-        assert!(errors.any(|line| line.contains(cause)), "{text}: {}", outcome.stdout);
+        let mut errors = outcome
+            .stdout
+            .lines()
+            .filter(|line| line.starts_with("error: "));
+        assert!(
+            errors.any(|line| line.contains(cause)),
+            "{text}: {}",
+            outcome.stdout
+        );
     }
 }
 
@@ -48,8 +64,8 @@ fn a_malformed_file_fails_with_the_cause() {
 fn each_viewer_rule_is_a_warning() {
     let changed = |keys| vec![with(span("a", 0.0, 9.0), keys)];
     let counter = |args| with(event("C", "c", 1.0), json!({ "args": args }));
-    let interleaved =
-        [("B", 1, 0.0), ("B", 2, 1.0), ("E", 1, 2.0)].map(|(ph, tid, ts)| on(tid, event(ph, "a", ts)));
+    let interleaved = [("B", 1, 0.0), ("B", 2, 1.0), ("E", 1, 2.0)]
+        .map(|(ph, tid, ts)| on(tid, event(ph, "a", ts)));
     for (events, rule) in [
         (vec![], "no events"),
         (changed(json!({ "name": "dir\\" })), "a string ends in"),
@@ -58,13 +74,28 @@ fn each_viewer_rule_is_a_warning() {
         (changed(json!({ "pid": null })), "is missing"),
         (changed(json!({ "tid": 0 })), "threads may merge"),
         (changed(json!({ "args": { "n": u64::MAX } })), "above 2^63"),
-        (changed(json!({ "args": { "n": 0.1 + 0.2 } })), "long decimal"),
+        (
+            changed(json!({ "args": { "n": 0.1 + 0.2 } })),
+            "long decimal",
+        ),
         (changed(json!({ "cname": "x" })), "`cname`"),
-        (vec![span("a", 0.0, 9.0), span("b", 0.0, 1.0)], "at the same time"),
-        (vec![event("B", "a", 0.0), with(event("E", "", 1.0), json!({ "name": null }))], "without a name"),
+        (
+            vec![span("a", 0.0, 9.0), span("b", 0.0, 1.0)],
+            "at the same time",
+        ),
+        (
+            vec![
+                event("B", "a", 0.0),
+                with(event("E", "", 1.0), json!({ "name": null })),
+            ],
+            "without a name",
+        ),
         (interleaved.into(), "lies between"),
         (vec![event("i", "a", 0.0)], "without `s`"),
-        (vec![counter(json!({ "x": 1 })), counter(json!({ "y": 1 }))], "series change"),
+        (
+            vec![counter(json!({ "x": 1 })), counter(json!({ "y": 1 }))],
+            "series change",
+        ),
         (vec![arrow("s", 0.0, 1)], "lies in no span"),
     ] {
         let folder = Folder::with(&events);

@@ -5,23 +5,44 @@ use serde_json::json;
 
 use crate::support::*;
 
-const COMMANDS: [&str; 5] =
-    ["report", "check", "repair -o out.json", "merge -o out.json", "convert -o out.json"];
+const COMMANDS: [&str; 5] = [
+    "report",
+    "check",
+    "repair -o out.json",
+    "merge -o out.json",
+    "convert -o out.json",
+];
 
 #[test]
 fn what_is_no_trace_is_refused_with_an_offset_and_leaves_no_output() {
     let folder = Folder::new();
-    let deep = format!(r#"[{},{{"args":{}"#, span("a", 0.0, 1.0), "[".repeat(100_000));
+    let deep = format!(
+        r#"[{},{{"args":{}"#,
+        span("a", 0.0, 1.0),
+        "[".repeat(100_000)
+    );
     for (bytes, cause) in [
         (b"".as_slice(), "it is empty"),
-        (b"  name,ts\n", "expected `[` or `{` at byte 2, found `name,ts"),
+        (
+            b"  name,ts\n",
+            "expected `[` or `{` at byte 2, found `name,ts",
+        ),
         (b"[1,2,3]", "expected an event's `{` at byte 1"),
         (br#"[{"a":1}]"#, "the object at byte 1 has no `ph`"),
-        (br#"{"name":"x"}"#, "the object at byte 0 has no `traceEvents`"),
-        (br#"{"traceEvents":7}"#, "expected an array of events at byte 15"),
+        (
+            br#"{"name":"x"}"#,
+            "the object at byte 0 has no `traceEvents`",
+        ),
+        (
+            br#"{"traceEvents":7}"#,
+            "expected an array of events at byte 15",
+        ),
         (b"[{'ph':'X'}]", "expected a key in double quotes at byte 2"),
         (b"PK\x03\x04", "byte 0 starts a zip archive"),
-        (b"\x0a\x04\x40\x01\x50\x01", "a Perfetto protobuf trace that ringtrace did not write"),
+        (
+            b"\x0a\x04\x40\x01\x50\x01",
+            "a Perfetto protobuf trace that ringtrace did not write",
+        ),
         (deep.as_bytes(), "deeper than the limit of 512 levels"),
     ] {
         folder.write("in.json", bytes);
@@ -46,21 +67,42 @@ fn unix_times_keep_their_nanoseconds_and_ids_may_be_strings() {
             {"ph":"E","pid":"web","tid":7.0,"ts":1.766638564123456794e15}]"#,
     );
     let expected = json!([["a", 4], ["b", 1]]);
-    assert_eq!(rows(&folder.report("in.json"), &["name", "self_ns"]), expected);
+    assert_eq!(
+        rows(&folder.report("in.json"), &["name", "self_ns"]),
+        expected
+    );
     for output in ["out.pftrace", "out.json"] {
         folder.succeed(&format!("repair in.json -o {output}"));
         assert_eq!(rows(&folder.report(output), &["name", "self_ns"]), expected);
     }
-    assert_has(&folder.text("out.json"), r#""pid":"web","tid":7,"ts":1766638564123456.790,"#);
+    assert_has(
+        &folder.text("out.json"),
+        r#""pid":"web","tid":7,"ts":1766638564123456.790,"#,
+    );
 }
 
 #[test]
 fn standard_input_reads_like_a_file() {
     let folder = Folder::with(&[span("a", 0.0, 1.0)]);
-    for command in ["report --json", "repair -o -", "merge -o -", "convert --to 1s -o -"] {
+    for command in [
+        "report --json",
+        "repair -o -",
+        "merge -o -",
+        "convert --to 1s -o -",
+    ] {
         let input = File::open(folder.path("in.json")).unwrap();
-        let piped = folder.command(&format!("{command} -")).stdin(input).output().unwrap();
-        assert_eq!(piped.stdout, folder.succeed(&format!("{command} in.json")).stdout.as_bytes());
+        let piped = folder
+            .command(&format!("{command} -"))
+            .stdin(input)
+            .output()
+            .unwrap();
+        assert_eq!(
+            piped.stdout,
+            folder
+                .succeed(&format!("{command} in.json"))
+                .stdout
+                .as_bytes()
+        );
     }
 }
 
@@ -71,7 +113,10 @@ fn a_closed_pipe_is_no_error() {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
         let mut command = folder.command(&format!("{command} in.json"));
-        command.stdout(writer.try_clone().unwrap()).stderr(writer).stdin(Stdio::null());
+        command
+            .stdout(writer.try_clone().unwrap())
+            .stderr(writer)
+            .stdin(Stdio::null());
         assert_eq!(command.status().unwrap().code(), Some(0));
     }
 }
@@ -83,7 +128,10 @@ fn an_input_is_never_changed() {
     fs::hard_link(folder.path("in.json"), folder.path("link.json")).unwrap();
     for command in ["repair", "merge", "convert"] {
         for output in ["./in.json", "link.json"] {
-            assert_has(&folder.fail(&format!("{command} in.json -o {output}")), "is an input");
+            assert_has(
+                &folder.fail(&format!("{command} in.json -o {output}")),
+                "is an input",
+            );
         }
     }
     assert_eq!(folder.text("in.json"), before);
@@ -92,6 +140,9 @@ fn an_input_is_never_changed() {
 #[test]
 fn help_has_examples() {
     for command in ["", "report ", "check ", "repair ", "merge ", "convert "] {
-        assert_has(&Folder::new().succeed(&format!("{command}--help")).stdout, "Examples:\n");
+        assert_has(
+            &Folder::new().succeed(&format!("{command}--help")).stdout,
+            "Examples:\n",
+        );
     }
 }

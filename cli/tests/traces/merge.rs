@@ -14,14 +14,20 @@ fn anchors_align_the_files_and_a_taken_pid_moves() {
     let folder = Folder::new();
     folder.save("late.json", &[anchor(NOON + 5001), span("late", 1.0, 1.0)]);
     folder.save("early.json", &[anchor(NOON), span("early", 1.0, 1.0)]);
-    folder.write("epoch.json", r#"[{"ph":"X","name":"epoch","pid":2,"ts":1766664000000009.009,"dur":1}]"#);
+    folder.write(
+        "epoch.json",
+        r#"[{"ph":"X","name":"epoch","pid":2,"ts":1766664000000009.009,"dur":1}]"#,
+    );
     let merged = folder.events("merge late.json early.json epoch.json");
     assert_eq!(
         columns(&phase(&merged, "X"), &["name", "pid", "ts"]),
         json!([["late", 1, 6.001], ["early", 3, 1.0], ["epoch", 2, 9.009]])
     );
     let common = json!({ "unix_ns": NOON.to_string() });
-    assert_eq!(columns(&phase(&merged, "M"), &["pid", "args"]), json!([[1, common], [3, common]]));
+    assert_eq!(
+        columns(&phase(&merged, "M"), &["pid", "args"]),
+        json!([[1, common], [3, common]])
+    );
 }
 
 #[test]
@@ -32,10 +38,15 @@ fn clangs_anchor_counts_and_a_missing_one_is_said() {
         let trace = json!({ "traceEvents": events, "beginningOfTime": NOON / 1000 + micros });
         folder.write(name, trace.to_string());
     }
-    let notes = folder.succeed("merge a.json b.json in.json -o all.json").stderr;
+    let notes = folder
+        .succeed("merge a.json b.json in.json -o all.json")
+        .stderr;
     assert_has(&notes, "in.json: no wall-clock anchor");
     assert_eq!(
-        columns(&phase(&folder.events("merge all.json"), "X"), &["name", "pid", "ts"]),
+        columns(
+            &phase(&folder.events("merge all.json"), "X"),
+            &["name", "pid", "ts"]
+        ),
         json!([["a.json", 1, 8.0], ["b.json", 2, 1.0], ["bare", 3, 1.0]])
     );
 }
@@ -44,12 +55,21 @@ fn clangs_anchor_counts_and_a_missing_one_is_said() {
 fn an_id_that_both_files_start_is_kept_apart_and_one_between_them_stays() {
     let folder = Folder::new();
     let own = [arrow("s", 1.0, 1), arrow("f", 2.0, 1)];
-    folder.save("a.json", &[&own[..], &[anchor(NOON), arrow("s", 3.0, 2)]].concat());
-    folder.save("b.json", &[&own[..], &[anchor(NOON + 1), arrow("f", 4.0, 2)]].concat());
+    folder.save(
+        "a.json",
+        &[&own[..], &[anchor(NOON), arrow("s", 3.0, 2)]].concat(),
+    );
+    folder.save(
+        "b.json",
+        &[&own[..], &[anchor(NOON + 1), arrow("f", 4.0, 2)]].concat(),
+    );
     let arrows = phase(&folder.events("merge a.json b.json"), "sf");
     let new = arrows[3]["id"].as_u64().unwrap();
     assert!(new > 2);
-    assert_eq!(columns(&arrows, &["id"]), json!([[1], [1], [2], [new], [new], [2]]));
+    assert_eq!(
+        columns(&arrows, &["id"]),
+        json!([[1], [1], [2], [new], [new], [2]])
+    );
 }
 
 #[test]
@@ -58,21 +78,37 @@ fn segments_join_in_any_order() {
     let segments = [
         [&[span("a", 3.0, 1.0)], &open[..]].concat(),
         [&[span("b", 5.0, 1.0)], &open[..]].concat(),
-        vec![task("b", 2.0), task("e", 7.0), span("main", 1.0, 8.0), event("B", "exit", 10.0)],
+        vec![
+            task("b", 2.0),
+            task("e", 7.0),
+            span("main", 1.0, 8.0),
+            event("B", "exit", 10.0),
+        ],
     ];
     for head in [vec![anchor(NOON), thread_name("t")], vec![thread_name("t")]] {
         let folder = Folder::new();
         for (number, events) in (1..).zip(&segments) {
-            folder.save(&format!("t.00000{number}.json"), &[&head[..], events].concat());
+            folder.save(
+                &format!("t.00000{number}.json"),
+                &[&head[..], events].concat(),
+            );
         }
         for order in [[1, 2, 3], [3, 1, 2]] {
-            let files = order.map(|number| format!("t.00000{number}.json")).join(" ");
+            let files = order
+                .map(|number| format!("t.00000{number}.json"))
+                .join(" ");
             let expected = [&head, &segments[0][..1], &segments[1][..1], &segments[2]].concat();
             assert_eq!(folder.events(&format!("merge {files}")), expected);
             assert_eq!(
-                rows(&folder.report(&files), &["name", "calls", "self_ns", "open"]),
+                rows(
+                    &folder.report(&files),
+                    &["name", "calls", "self_ns", "open"]
+                ),
                 json!([
-                    ["main", 1, 6000, 0], ["a", 1, 1000, 0], ["b", 1, 1000, 0], ["exit", 1, 0, 1],
+                    ["main", 1, 6000, 0],
+                    ["a", 1, 1000, 0],
+                    ["b", 1, 1000, 0],
+                    ["exit", 1, 0, 1],
                     ["task", 1, 5000, 0]
                 ])
             );
@@ -83,7 +119,13 @@ fn segments_join_in_any_order() {
 #[test]
 fn a_restart_or_a_copy_is_another_process() {
     let folder = Folder::new();
-    let run = |start| [anchor(start), span("step", 2.0, 1.0), event("B", "main", 1.0)];
+    let run = |start| {
+        [
+            anchor(start),
+            span("step", 2.0, 1.0),
+            event("B", "main", 1.0),
+        ]
+    };
     folder.save("t.000001.json", &run(NOON));
     folder.save("t.000002.json", &run(NOON + 1_000_000));
     folder.save("copy.json", &run(NOON));
@@ -92,6 +134,9 @@ fn a_restart_or_a_copy_is_another_process() {
         let merged = folder.events(&format!("merge {files}"));
         assert_eq!(columns(&phase(&merged, "B"), &["pid"]), json!([[1], [2]]));
         let report = folder.report(&files);
-        assert_eq!(rows(&report, &["calls", "total_ns"]), json!([[2, 4000], [2, 2000]]));
+        assert_eq!(
+            rows(&report, &["calls", "total_ns"]),
+            json!([[2, 4000], [2, 2000]])
+        );
     }
 }

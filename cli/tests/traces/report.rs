@@ -11,14 +11,23 @@ fn self_time_leaves_out_children_and_total_counts_recursion_once() {
         event("E", "main", 100.001),
     ]);
     assert_eq!(
-        rows(&folder.report("in.json"), &["name", "calls", "self_ns", "total_ns"]),
+        rows(
+            &folder.report("in.json"),
+            &["name", "calls", "self_ns", "total_ns"]
+        ),
         json!([["main", 1, 50_001, 100_001], ["fib", 2, 50_000, 50_000]])
     );
     let text = folder.succeed("report in.json --top 1").stdout;
     let words: Vec<_> = text.lines().nth(1).unwrap().split_whitespace().collect();
-    assert_eq!(words.join(" "), "50.0% 50.0µs 100µs 1 50.0µs 100µs 100µs 100µs 100µs main");
+    assert_eq!(
+        words.join(" "),
+        "50.0% 50.0µs 100µs 1 50.0µs 100µs 100µs 100µs 100µs main"
+    );
     assert_has(&text, "1 more row");
-    assert_eq!(rows(&folder.report("in.json --top 1"), &["name"]), json!([["main"], ["fib"]]));
+    assert_eq!(
+        rows(&folder.report("in.json --top 1"), &["name"]),
+        json!([["main"], ["fib"]])
+    );
 }
 
 #[test]
@@ -33,18 +42,32 @@ fn percentiles_are_by_nearest_rank() {
 
 #[test]
 fn a_span_that_never_ended_lasts_to_the_last_time_and_is_marked() {
-    let events = [event("B", "hung", 5.0), span("step", 6.0, 1.0), on(2, event("i", "last", 25.0))];
+    let events = [
+        event("B", "hung", 5.0),
+        span("step", 6.0, 1.0),
+        on(2, event("i", "last", 25.0)),
+    ];
     let folder = Folder::with(&events);
     assert_eq!(
-        rows(&folder.report("in.json"), &["name", "self_ns", "total_ns", "open"]),
+        rows(
+            &folder.report("in.json"),
+            &["name", "self_ns", "total_ns", "open"]
+        ),
         json!([["hung", 19_000, 20_000, 1], ["step", 1000, 1000, 0]])
     );
-    assert_has(&folder.succeed("report in.json").stdout, "hung [1 never ended]");
+    assert_has(
+        &folder.succeed("report in.json").stdout,
+        "hung [1 never ended]",
+    );
 }
 
 #[test]
 fn async_spans_have_rows_of_their_own() {
-    let folder = Folder::with(&[span("task", 1.0, 2.0), task("b", 0.0), on(2, task("e", 9.0))]);
+    let folder = Folder::with(&[
+        span("task", 1.0, 2.0),
+        task("b", 0.0),
+        on(2, task("e", 9.0)),
+    ]);
     assert_eq!(
         rows(&folder.report("in.json"), &["name", "self_ns", "async"]),
         json!([["task", 2000, false], ["task", 9000, true]])
@@ -61,19 +84,35 @@ fn a_thread_is_chosen_by_name_or_number_with_its_drops() {
         on(2, thread_name("worker")),
     ]);
     assert_eq!(folder.report("in.json")["dropped"], 43);
-    assert_has(&folder.succeed("report in.json").stdout, "40 on thread worker (1:2)");
+    assert_has(
+        &folder.succeed("report in.json").stdout,
+        "40 on thread worker (1:2)",
+    );
     for thread in ["worker", "2", "1:2"] {
         let report = folder.report(&format!("in.json --thread {thread}"));
-        assert_eq!((rows(&report, &["name"]), &report["dropped"]), (json!([["b"]]), &json!(40)));
+        assert_eq!(
+            (rows(&report, &["name"]), &report["dropped"]),
+            (json!([["b"]]), &json!(40))
+        );
     }
-    assert_has(&folder.fail("report in.json --thread main"), "there are: 1:1, worker (1:2)");
+    assert_has(
+        &folder.fail("report in.json --thread main"),
+        "there are: 1:1, worker (1:2)",
+    );
 }
 
 #[test]
 fn spans_that_do_not_nest_are_named_on_stderr() {
-    let events = [span("a", 0.0, 10.0), span("b", 5.0, 10.0), event("E", "c", 20.0)];
+    let events = [
+        span("a", 0.0, 10.0),
+        span("b", 5.0, 10.0),
+        event("E", "c", 20.0),
+    ];
     let folder = Folder::with(&events);
-    assert_eq!(rows(&folder.report("in.json"), &["name", "self_ns"]), json!([["a", 10_000]]));
+    assert_eq!(
+        rows(&folder.report("in.json"), &["name", "self_ns"]),
+        json!([["a", 10_000]])
+    );
     let notes = folder.succeed("report in.json").stderr;
     assert_has(&notes, r#""b" on thread 1:1 at ts 5.000"#);
     assert_has(&notes, "an `E` event ends no span");
@@ -86,19 +125,30 @@ fn the_flame_graph_keeps_names_as_text() {
     let svg = folder.text("flame.svg");
     assert_has(&svg, "&lt;T as A&gt;::f");
     assert_has(&svg, "inner");
-    assert_has(&folder.fail("report in.json --flame in.json"), "is an input");
+    assert_has(
+        &folder.fail("report in.json --flame in.json"),
+        "is an input",
+    );
 }
 
 #[test]
 fn control_characters_never_reach_the_terminal() {
     let name = "\u{1b}[2J\u{9b}\u{7f}\r\u{202e}";
-    let events = [thread_name(name), event("B", name, 0.0), dropped(1.0, 1), on(2, event("E", name, 2.0))];
+    let events = [
+        thread_name(name),
+        event("B", name, 0.0),
+        dropped(1.0, 1),
+        on(2, event("E", name, 2.0)),
+    ];
     let folder = Folder::with(&events);
     for command in ["report", "report --json", "report --thread x", "check"] {
         let outcome = folder.run(&format!("{command} in.json"));
         let printed = outcome.stdout + &outcome.stderr;
         assert_has(&printed, "[2J");
-        assert!(!printed.contains(['\u{1b}', '\u{9b}', '\u{7f}', '\r', '\u{202e}']), "{printed:?}");
+        assert!(
+            !printed.contains(['\u{1b}', '\u{9b}', '\u{7f}', '\r', '\u{202e}']),
+            "{printed:?}"
+        );
     }
     assert_eq!(rows(&folder.report("in.json"), &["name"]), json!([[name]]));
 }

@@ -102,7 +102,10 @@ pub fn span(name: &str, ts: f64, dur: f64) -> Value {
 }
 
 pub fn with(mut event: Value, keys: Value) -> Value {
-    event.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+    event
+        .as_object_mut()
+        .unwrap()
+        .extend(keys.as_object().unwrap().clone());
     event
 }
 
@@ -111,15 +114,24 @@ pub fn on(tid: u32, event: Value) -> Value {
 }
 
 pub fn thread_name(name: &str) -> Value {
-    with(event("M", "thread_name", 0.0), json!({ "args": { "name": name } }))
+    with(
+        event("M", "thread_name", 0.0),
+        json!({ "args": { "name": name } }),
+    )
 }
 
 pub fn anchor(unix_ns: u64) -> Value {
-    with(event("M", "ringtrace.clock", 0.0), json!({ "args": { "unix_ns": unix_ns.to_string() } }))
+    with(
+        event("M", "ringtrace.clock", 0.0),
+        json!({ "args": { "unix_ns": unix_ns.to_string() } }),
+    )
 }
 
 pub fn dropped(ts: f64, count: u64) -> Value {
-    with(event("i", "ringtrace.dropped", ts), json!({ "s": "t", "args": { "count": count } }))
+    with(
+        event("i", "ringtrace.dropped", ts),
+        json!({ "s": "t", "args": { "count": count } }),
+    )
 }
 
 pub fn arrow(ph: &str, ts: f64, id: u64) -> Value {
@@ -132,7 +144,11 @@ pub fn task(ph: &str, ts: f64) -> Value {
 
 /// These keys of each object, as rows of JSON.
 pub fn columns(objects: &[Value], keys: &[&str]) -> Value {
-    let row = |object: &Value| keys.iter().map(|key| object[key].clone()).collect::<Value>();
+    let row = |object: &Value| {
+        keys.iter()
+            .map(|key| object[key].clone())
+            .collect::<Value>()
+    };
     objects.iter().map(row).collect()
 }
 

@@ -18,6 +18,8 @@ mod packet;
 mod raw;
 mod schema;
 mod sequence;
+#[cfg(test)]
+mod tests;
 mod wire;
 
 pub use decode::Decoder;

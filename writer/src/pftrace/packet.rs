@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use super::schema::{PACKET, clock, owner, packet, private, track};
 use super::wire;
 use crate::Buffer;
+use crate::parse::Value;
 
 /// The sequence of the packets that need no state.
 pub const STATELESS: u32 = 1;
@@ -14,8 +15,8 @@ pub const STATELESS: u32 = 1;
 pub struct Owner {
     pub pid: u32,
     pub tid: u32,
-    /// If those two are stand-ins: the real ones, as `,"pid":…,"tid":…`.
-    pub real: Option<Vec<u8>>,
+    /// If those two are stand-ins: the real ones, as JSON.
+    pub real: Option<Box<[Vec<u8>; 2]>>,
 }
 
 /// The same number for the same key, so that a track's id needs no state. Never 0.
@@ -73,9 +74,20 @@ pub fn describe_process(out: &mut Buffer, process: &Owner, name: Option<&str>) {
 }
 
 pub fn describe_thread(out: &mut Buffer, thread: &Owner, name: Option<&str>) {
+    // Perfetto takes a string id in JSON for a name.
+    let label = |index: usize| {
+        let id = Value(&thread.real.as_deref()?[index]);
+        id.is_string().then(|| id.text())
+    };
+    if let Some(process) = label(0) {
+        describe_process(out, thread, Some(&process));
+    }
+    let label = label(1);
+    let name = name.or(label.as_deref());
     stateless(out, |out| {
-        if let Some(real) = &thread.real {
-            wire::bytes(out, private::IDS, real);
+        if let Some([pid, tid]) = thread.real.as_deref() {
+            let keys: [&[u8]; 4] = [br#","pid":"#, pid, br#","tid":"#, tid];
+            wire::bytes(out, private::IDS, keys.concat());
         }
         wire::message(out, packet::TRACK, |out| {
             wire::number(out, track::UUID, thread.thread_track());

@@ -111,27 +111,20 @@ fn owner(event: &Event<'_>) -> Owner {
     if let (Id::Number(pid @ 0..=0x7fff_ffff), Id::Number(tid @ 0..=0xffff_ffff)) = (pid, tid) {
         return Owner::new(pid as u32, tid as u32);
     }
-    let [(pid, real_pid), (tid, real_tid)] = [pid, tid].map(|id| {
-        let text = match id {
-            Id::Number(number) => number.to_string().into_bytes(),
-            Id::Label(label) => label.0.to_vec(),
-            Id::Absent => Vec::new(),
-        };
-        match id {
-            Id::Number(number @ 0..=0x7fff_ffff) => (number as u32, text),
-            _ => ((packet::hash(&text) >> 26) as u32 | 1 << 30, text),
-        }
+    let real = [pid, tid].map(|id| match id {
+        Id::Number(number) => number.to_string().into_bytes(),
+        Id::Label(label) => label.0.to_vec(),
+        Id::Absent => Vec::new(),
     });
-    let real = Some(
-        [
-            br#","pid":"#.as_slice(),
-            &real_pid,
-            br#","tid":"#,
-            &real_tid,
-        ]
-        .concat(),
-    );
-    Owner { pid, tid, real }
+    let [pid, tid] = [(pid, &real[0]), (tid, &real[1])].map(|(id, text)| match id {
+        Id::Number(number @ 0..=0x7fff_ffff) => number as u32,
+        _ => (packet::hash(text) >> 26) as u32 | 1 << 30,
+    });
+    Owner {
+        pid,
+        tid,
+        real: Some(Box::new(real)),
+    }
 }
 
 fn metadata(out: &mut Buffer, event: &Event<'_>, owner: &Owner) {

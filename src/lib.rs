@@ -1,24 +1,86 @@
 //! A trace recorder and profiler.
-#![allow(dead_code)]
+//!
+//! Each thread pushes fixed-size records into a lock-free ring of its own. A writer thread appends them
+//! to a file that [Perfetto](https://ui.perfetto.dev) opens, and that stays whole if the program crashes.
+//! A full ring refuses the event and counts it, and the file shows where.
+//!
+//! ```
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("trace.json");
+//! let stream = ringtrace::Stream::builder(path).start()?;
+//! for frame in 0..3_u64 {
+//!     let _frame = ringtrace::span!("frame", cat = "game", number = frame);
+//!     ringtrace::counter("entities", 100 + frame);
+//! }
+//! ringtrace::stop_streaming()?;
+//! assert_eq!((stream.written(), stream.dropped()), (6, 0));
+//! # Ok::<(), std::io::Error>(())
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Record | [`span()`], [`span!`], [`instant()`], [`instant!`], [`counter`], [`gauge`] |
+//! | Record across threads and `.await` | [`FutureExt::traced`], [`async_span`], [`flow`] |
+//! | Record any Chrome event | [`trace_event!`], [`build_event`] |
+//! | Turn recording on | [`Stream`], [`init_from_env`], [`set_enabled`] |
+//! | Take events in the program | [`drain`], [`snapshot_default_buffer`], [`save_trace`] |
+//! | See where the time went | [`profile`] |
+//!
+//! The features are `macros` (`#[instrument]`) and `signals` (`finalize_on_signals`), both on by default,
+//! and `tracing` (`layer`). Building with `--cfg ringtrace_off` compiles recording out.
 
+mod black_box;
 mod clock;
+mod collect;
 mod env;
 mod exit;
 mod gate;
 mod os;
 pub mod profile;
+mod raw;
+mod record;
 mod site;
+mod stream;
+mod sync;
 
 pub use clock::clock_nanos;
+pub use collect::snapshot::{Record, RecordKind, Snapshot, ThreadTrace, ThreadTrack};
 #[cfg(feature = "signals")]
 pub use exit::finalize_on_signals;
 pub use gate::{is_enabled, set_enabled};
+pub use raw::record::record_trace;
+pub use raw::{Event, build_event};
+pub use record::args::ArgValue;
+pub use record::future::{FutureExt, Traced};
+pub use record::handoff::{AsyncSpan, Flow, async_span, flow};
+pub use record::local::register_thread;
+pub use record::point::{counter, gauge, instant};
+pub use record::span::{Span, span};
+pub use record::{DEFAULT_BUFFER_LIMIT, MAX_TRACKS};
+pub use stream::builder::{DEFAULT_STREAM_FLUSH_INTERVAL, StreamBuilder, WhenFull};
+pub use stream::control::{clear_trace, flush_trace, set_capacity, stop_streaming};
+pub use stream::env::init_from_env;
+pub use stream::handle::{Stream, stream_trace};
+pub use stream::take::{drain, save_trace, snapshot_default_buffer};
 
+/// For the macros and the `ringtrace` command. Not a supported interface.
 #[doc(hidden)]
 pub mod __private {
+    pub use serde_json;
+    pub use std::borrow::ToOwned;
+    pub use std::string::ToString;
+
+    pub use crate::black_box::{Recovered, recover};
     pub use crate::profile::model::{FunctionId, PathId, ProfileBuilder};
     pub use crate::profile::report::start_injected;
     pub use crate::profile::table::{TERMINAL_ROWS, table_top};
     pub use crate::profile::text::format_nanos;
+    pub use crate::raw::record::{begin_block, untimed_event};
+    pub use crate::raw::{Leaf, NotAFloat, SomeFloat, leaf_value};
+    pub use crate::record::args::{key, value};
+    pub use crate::record::entry::{Arg, Text, Value};
+    pub use crate::record::future::traced_at;
+    pub use crate::record::span::{Gate, enter};
     pub use crate::site::Site;
+    pub use crate::stream::units::parse_duration;
 }

@@ -40,6 +40,22 @@ pub(crate) fn spawn<T: Send + 'static>(
     })
 }
 
+/// Runs `work`, which writes files, on such a thread, and waits for it.
+pub(crate) fn aside<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+    std::thread::scope(|scope| {
+        let thread = {
+            #[cfg(unix)]
+            let _blocked = Blocked::all_but_faults();
+            Builder::new()
+                .name("ringtrace-save".to_owned())
+                .spawn_scoped(scope, || never_waiting(work))?
+        };
+        thread
+            .join()
+            .unwrap_or_else(|_| Err(io::Error::other("the saving thread panicked")))
+    })
+}
+
 /// The calling thread's signal mask as it was, put back on drop.
 #[cfg(unix)]
 struct Blocked(libc::sigset_t);

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::{Buffer, Event, Kind, Process, Series, Status, TraceFile};
+use crate::{Buffer, Event, Kind, Process, Series, Status, TraceFile, json};
 
 /// Where an event, or a pair, lies in a chunk.
 #[derive(Clone, Copy, Debug)]
@@ -137,11 +137,6 @@ impl Dump {
     }
 }
 
-/// The events in the encoder's output, where each follows a separator.
-fn raw_events(lines: &[u8]) -> impl Iterator<Item = Event<'_>> {
-    let lines = str::from_utf8(lines)
-        .unwrap_or_default()
-        .split('\n')
-        .skip(1);
-    lines.map(|line| Event::new(Kind::Raw(line.trim_end_matches(',')), 0, 0))
+fn raw_events(encoded: &[u8]) -> impl Iterator<Item = Event<'_>> {
+    json::lines(encoded).map(|line| Event::new(Kind::Raw(line), 0, 0))
 }

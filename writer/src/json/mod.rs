@@ -172,6 +172,15 @@ pub fn open_object(out: &mut Buffer, name: &str, cat: &str, ph: &str, pid: u32) 
     out.put(br#","tid":"#);
 }
 
+/// The events in what [`Encoder::event`] wrote, each without its separator.
+pub fn lines(encoded: &[u8]) -> impl Iterator<Item = &str> {
+    let lines = str::from_utf8(encoded)
+        .unwrap_or_default()
+        .split('\n')
+        .skip(1);
+    lines.map(|line| line.trim_end_matches(','))
+}
+
 /// Perfetto reads an integer above `i64::MAX` as a negative one, and a counter cannot be a string.
 pub(crate) fn counter_value(value: u64) -> Value {
     i64::try_from(value).map_or(Value::Float(value as f64), Value::Int)

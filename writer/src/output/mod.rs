@@ -34,7 +34,7 @@ pub fn path_error(doing: impl Display, path: &Path, error: &io::Error) -> io::Er
 pub enum Destination {
     File(Appender),
     Pipe(Pipe),
-    Rotation(Rotation),
+    Rotation(Box<Rotation>),
     Flight(FlightRecorder),
 }
 

@@ -1,0 +1,235 @@
+//! The side file while its process lives.
+
+use std::fs::{self, File};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use ringtrace_writer::{Mark, Status, black_box_path, path_error};
+
+use super::mapping::{Mapping, PAGE, allocate};
+use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, checkpoint, hash, word};
+use crate::collect::collector::Collector;
+use crate::collect::live::ThisProcess;
+use crate::os::{self, lock};
+use crate::record::ring::{Region, RegionSupply};
+
+const MAX_REGIONS: usize = HEADER_WORDS - word::REGIONS;
+/// What is set aside for a checkpoint at first.
+const CHECKPOINT_BYTES: u64 = 64 << 10;
+
+type FreeRegions = Arc<Mutex<Vec<Mapping>>>;
+
+pub(crate) struct BlackBox {
+    /// Where it is made, so that a side file at `path` always has a checkpoint.
+    draft: PathBuf,
+    path: PathBuf,
+    published: AtomicBool,
+    removed: AtomicBool,
+    capacity: usize,
+    header: Mapping,
+    /// The writer never allocates under this lock or the next (rule 8).
+    disk: Mutex<Disk>,
+    free: FreeRegions,
+    /// The current checkpoint's bytes. Only the writer looks.
+    latest: Mutex<Vec<u8>>,
+    status: Arc<Status>,
+}
+
+struct Disk {
+    file: File,
+    len: u64,
+    /// The offset and size of the space for each checkpoint.
+    areas: [(u64, u64); 2],
+}
+
+impl Disk {
+    /// Adds at least `bytes`, and returns their offset and size.
+    fn grow(&mut self, bytes: u64) -> io::Result<(u64, u64)> {
+        let (offset, size) = (self.len, bytes.next_multiple_of(PAGE));
+        allocate(&self.file, offset, size).inspect_err(|_| drop(self.file.set_len(offset)))?;
+        self.len += size;
+        Ok((offset, size))
+    }
+}
+
+/// A region in use. It is free again when both ends of its ring are gone.
+struct Lease {
+    mapping: Option<Mapping>,
+    home: FreeRegions,
+}
+
+impl AsRef<[AtomicU64]> for Lease {
+    fn as_ref(&self) -> &[AtomicU64] {
+        self.mapping.as_ref().map_or(&[], Mapping::words)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        lock(&self.home).extend(self.mapping.take());
+    }
+}
+
+impl BlackBox {
+    /// Makes the side file of `trace`, with room for one ring, under a name that is not yet its own.
+    pub fn create(trace: &Path, capacity: usize, status: &Arc<Status>) -> io::Result<Arc<Self>> {
+        let path = black_box_path(&std::path::absolute(trace)?);
+        let draft = path.with_added_extension("part");
+        let create = || {
+            let file = File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(true)
+                .open(&draft)?;
+            let mut disk = Disk {
+                file,
+                len: 0,
+                areas: [(0, 0); 2],
+            };
+            disk.grow(8 * HEADER_WORDS as u64)?;
+            disk.areas = [disk.grow(CHECKPOINT_BYTES)?, disk.grow(CHECKPOINT_BYTES)?];
+            let black_box = Self {
+                draft: draft.clone(),
+                path: path.clone(),
+                published: AtomicBool::new(false),
+                removed: AtomicBool::new(false),
+                capacity,
+                header: Mapping::new(&disk.file, 0, HEADER_WORDS)?,
+                disk: Mutex::new(disk),
+                free: Arc::new(Mutex::new(Vec::with_capacity(MAX_REGIONS))),
+                latest: Mutex::default(),
+                status: Arc::clone(status),
+            };
+            black_box.set(word::MAGIC, MAGIC);
+            black_box.set(word::VERSION, FORMAT_VERSION);
+            black_box.set(word::CAPACITY, capacity as u64);
+            let first = black_box.add_region()?;
+            lock(&black_box.free).push(first);
+            Ok(Arc::new(black_box))
+        };
+        create().map_err(|error| {
+            let _ = fs::remove_file(&draft);
+            path_error("create the black box", &path, &error)
+        })
+    }
+
+    fn get(&self, word: usize) -> u64 {
+        self.header.words()[word].load(Ordering::Relaxed)
+    }
+
+    /// Release: a kill may fall anywhere, so what a word vouches for must be stored before it.
+    fn set(&self, word: usize, value: u64) {
+        self.header.words()[word].store(value, Ordering::Release);
+    }
+
+    fn add_region(&self) -> io::Result<Mapping> {
+        let mut disk = lock(&self.disk);
+        let count = self.get(word::REGION_COUNT) as usize;
+        if count == MAX_REGIONS {
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
+        let words = Region::words_for(self.capacity);
+        let (offset, _) = disk.grow(8 * words as u64)?;
+        let mapping = Mapping::new(&disk.file, offset, words)?;
+        self.set(word::REGIONS + count, offset);
+        self.set(word::REGION_COUNT, count as u64 + 1);
+        Ok(mapping)
+    }
+
+    /// Gives the side file its name, once the trace and a checkpoint are there.
+    pub fn publish(&self) -> io::Result<()> {
+        if let Some(error) = self.status.error() {
+            return Err(error);
+        }
+        fs::rename(&self.draft, &self.path)
+            .map_err(|error| path_error("create the black box", &self.path, &error))?;
+        self.published.store(true, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// Records where the trace and the rings stand, atomically. False, with the error in the status, if it cannot.
+    pub fn checkpoint(&self, collector: &Collector<ThisProcess>, mark: Mark) -> bool {
+        let bytes = checkpoint::encode(collector, mark);
+        let mut latest = lock(&self.latest);
+        if bytes != *latest {
+            if let Err(error) = self.store(&bytes) {
+                self.status
+                    .fail(&path_error("write the black box", &self.path, &error));
+                return false;
+            }
+            *latest = bytes;
+        }
+        true
+    }
+
+    /// Writes over the checkpoint that is not current, and then makes that one current.
+    fn store(&self, bytes: &[u8]) -> io::Result<()> {
+        let next = 1 - self.get(word::CURRENT) as usize % 2;
+        let mut disk = lock(&self.disk);
+        if disk.areas[next].1 < bytes.len() as u64 {
+            disk.areas[next] = disk.grow(2 * bytes.len() as u64)?;
+        }
+        let offset = disk.areas[next].0;
+        disk.file.seek(SeekFrom::Start(offset))?;
+        disk.file.write_all(bytes)?;
+        for (index, value) in [offset, bytes.len() as u64, hash(bytes)]
+            .into_iter()
+            .enumerate()
+        {
+            self.set(word::CHECKPOINTS + 3 * next + index, value);
+        }
+        self.set(word::CURRENT, next as u64);
+        Ok(())
+    }
+
+    /// Deletes the side file. Rings that are still in it go on working.
+    pub fn remove(&self) {
+        // Relaxed: both flags are stored by the writer thread, and a stale one costs a thread a needless region.
+        if !self.removed.swap(true, Ordering::Relaxed) {
+            let path = if self.published.load(Ordering::Relaxed) {
+                &self.path
+            } else {
+                &self.draft
+            };
+            if let Err(error) = fs::remove_file(path) {
+                os::say(path_error("delete", path, &error));
+            }
+        }
+    }
+}
+
+impl RegionSupply for BlackBox {
+    fn region(&self, tid: u32) -> Option<Region> {
+        static SERIALS: AtomicU64 = AtomicU64::new(0);
+        if self.removed.load(Ordering::Relaxed) {
+            return None;
+        }
+        let reused = lock(&self.free).pop();
+        let failed = |error: &io::Error| {
+            self.status.fail(&path_error(
+                "add a thread's ring to the black box",
+                &self.path,
+                error,
+            ))
+        };
+        let mapping = reused
+            .map_or_else(|| self.add_region(), Ok)
+            .inspect_err(failed)
+            .ok()?;
+        let region = Region::new(Arc::new(Lease {
+            mapping: Some(mapping),
+            home: Arc::clone(&self.free),
+        }))?;
+        region.assign(SERIALS.fetch_add(1, Ordering::Relaxed) + 1, tid);
+        Some(region)
+    }
+}
+
+impl Drop for BlackBox {
+    fn drop(&mut self) {
+        self.remove();
+    }
+}

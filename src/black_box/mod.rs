@@ -1,0 +1,47 @@
+//! The black box: rings in a mapped file beside the trace, which the kernel keeps if the process is killed.
+//!
+//! The side file starts with a header of 64-bit words, in the machine's byte order:
+//!
+//! | Word | Holds |
+//! |---|---|
+//! | 0 | The bytes `RINGBBOX` |
+//! | 1 | The format's version: 1 |
+//! | 2 | The capacity of each ring |
+//! | 3 | Which checkpoint is current: 0 or 1 |
+//! | 4 to 9 | The offset, length and hash of each of two checkpoints |
+//! | 10 | The number of regions |
+//! | 16 to 2047 | Their offsets |
+//!
+//! Regions (see `record::ring::mapped`) and checkpoints (see [`checkpoint`]) follow in any order. A
+//! checkpoint says how much of the trace is good and where each ring stood then. Records are released
+//! only behind it, so recovery cuts the trace there and reads on.
+
+mod checkpoint;
+mod file;
+mod mapping;
+mod recover;
+
+pub(crate) use file::BlackBox;
+pub use recover::{Recovered, recover};
+
+const MAGIC: u64 = u64::from_ne_bytes(*b"RINGBBOX");
+const FORMAT_VERSION: u64 = 1;
+const HEADER_WORDS: usize = 2048;
+
+/// Places in the header.
+mod word {
+    pub const MAGIC: usize = 0;
+    pub const VERSION: usize = 1;
+    pub const CAPACITY: usize = 2;
+    pub const CURRENT: usize = 3;
+    pub const CHECKPOINTS: usize = 4;
+    pub const REGION_COUNT: usize = 10;
+    pub const REGIONS: usize = 16;
+}
+
+/// FNV-1a.
+fn hash(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| {
+        (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+    })
+}

@@ -1,0 +1,270 @@
+//! Completes a trace from the black box that its process left.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use ringtrace_writer::{
+    Claim, Event, Format, Kind, TraceFile, UNTRACKED, WholeFile, black_box_path, path_error,
+};
+
+use super::checkpoint::{self, Checkpoint};
+use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, hash, word};
+use crate::clock::Segment;
+use crate::collect::collector::Collector;
+use crate::collect::context::Context;
+use crate::record::registry::Registry;
+use crate::record::ring::words::{self, Memory};
+use crate::record::ring::{Consumer, Plan, Region};
+use crate::record::slot::Address;
+use crate::record::track::Track;
+
+/// What [`recover`] added to a trace.
+#[derive(Clone, Copy, Debug)]
+pub struct Recovered {
+    /// Events that were in the rings.
+    pub events: usize,
+    /// Spans that were open at the end.
+    pub open_spans: usize,
+}
+
+/// The process that is gone.
+struct Remains {
+    texts: HashMap<Address, &'static str>,
+    clock: Segment,
+    pid: u32,
+    damaged: Cell<bool>,
+}
+
+impl Context for Remains {
+    fn text(&self, address: Address) -> &'static str {
+        let found = if address.len == 0 {
+            Some("")
+        } else {
+            self.texts.get(&address).copied()
+        };
+        self.damaged.set(self.damaged.get() || found.is_none());
+        found.unwrap_or("")
+    }
+
+    /// The last known piece, carried on in both directions.
+    fn segment_at(&self, ticks: u64) -> Segment {
+        let start = ticks.min(self.clock.start);
+        let back = Segment {
+            start,
+            nanos: 0,
+            ..self.clock
+        }
+        .nanos_at(self.clock.start);
+        Segment {
+            start,
+            nanos: self.clock.nanos.saturating_sub(back),
+            ..self.clock
+        }
+    }
+
+    fn now(&self) -> u64 {
+        self.clock.nanos
+    }
+
+    fn pid(&self) -> u32 {
+        self.pid
+    }
+
+    fn malformed(&self) {
+        self.damaged.set(true);
+    }
+}
+
+fn damaged(what: &str) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, format!("it is damaged: {what}"))
+}
+
+/// Completes the trace at `path` in place, atomically, and removes its black box. `None` if it has none.
+/// On any error, both files stay as they were. It leaks memory, so it is for the command alone.
+pub fn recover(path: &Path) -> io::Result<Option<Recovered>> {
+    let claim = Claim::existing(path)?;
+    let side_path = black_box_path(path);
+    let about_side = |error| path_error("recover from", &side_path, &error);
+    let mut side = match File::open(&side_path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        opened => opened.map_err(about_side)?,
+    };
+    let (checkpoint, regions) = read_side_file(&mut side).map_err(about_side)?;
+    let Checkpoint {
+        pid, mark, origin, ..
+    } = checkpoint;
+    let mut collector = resume(checkpoint, regions).map_err(about_side)?;
+
+    let mut out = WholeFile::replace(claim)?;
+    copy_good_part(path, mark.len, origin, &mut out)?;
+    let mut trace = TraceFile::continuing(out, Format::Json, pid);
+    if mark.unexplained > 0 {
+        trace.push(&Event::new(
+            Kind::Dropped(mark.unexplained),
+            UNTRACKED,
+            collector.decoder.now,
+        ))?;
+    }
+    trace.pull(|batch| collector.pull(batch))?;
+    let mut open_spans = 0;
+    collector.open_spans(&mut |event| {
+        open_spans += usize::from(!matches!(event.kind, Kind::ThreadName));
+        trace.push_open(event);
+    });
+    if collector.decoder.context.damaged.get() {
+        return Err(about_side(damaged(
+            "a ring holds records that make no sense",
+        )));
+    }
+    let events = trace.commit()?;
+    // If this is never reached, a second run cuts the trace at the same place and adds the same events.
+    fs::remove_file(&side_path).map_err(|error| path_error("delete", &side_path, &error))?;
+    Ok(Some(Recovered { events, open_spans }))
+}
+
+fn copy_good_part(path: &Path, len: u64, origin: u64, out: &mut WholeFile) -> io::Result<()> {
+    let unreadable = |error| path_error("read", path, &error);
+    let mut trace = File::open(path).map_err(unreadable)?.take(len);
+    let mut start = Vec::new();
+    (&mut trace)
+        .take(4096)
+        .read_to_end(&mut start)
+        .map_err(unreadable)?;
+    let is_the_one = String::from_utf8_lossy(&start).contains(&format!(r#""unix_ns":"{origin}""#));
+    if is_the_one
+        && io::copy(
+            &mut io::BufReader::with_capacity(1 << 18, start.chain(trace)),
+            out,
+        )? == len
+    {
+        return Ok(());
+    }
+    let cause = io::Error::new(
+        ErrorKind::InvalidData,
+        "it has been replaced or cut since its black box was written",
+    );
+    Err(path_error("recover", path, &cause))
+}
+
+fn read_side_file(side: &mut File) -> io::Result<(Checkpoint, Vec<Region>)> {
+    let size = side.metadata()?.len();
+    let mut read = |offset: u64, len: u64| {
+        if offset.checked_add(len).is_none_or(|end| end > size) {
+            return Err(damaged("it is cut short"));
+        }
+        let mut bytes = vec![0; len as usize];
+        side.seek(SeekFrom::Start(offset))?;
+        side.read_exact(&mut bytes).map(|()| bytes)
+    };
+    let words_of = |bytes: Vec<u8>| {
+        bytes
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| u64::from_ne_bytes(*word))
+            .collect::<Vec<_>>()
+    };
+
+    let start = words_of(read(0, 16)?);
+    if start[word::MAGIC] != MAGIC {
+        return Err(damaged("it does not start as a black box does"));
+    }
+    if start[word::VERSION] != FORMAT_VERSION {
+        let cause = format!(
+            "it has format version {}, and this ringtrace reads version {FORMAT_VERSION}: use a newer one",
+            start[word::VERSION]
+        );
+        return Err(io::Error::new(ErrorKind::InvalidData, cause));
+    }
+    let header = words_of(read(0, 8 * HEADER_WORDS as u64)?);
+    let (capacity, current) = (header[word::CAPACITY], header[word::CURRENT]);
+    let offsets = header[word::REGIONS..].get(..header[word::REGION_COUNT] as usize);
+    let Some(offsets) = offsets
+        .filter(|offsets| !offsets.is_empty() && (2..size).contains(&capacity) && current < 2)
+    else {
+        return Err(damaged("its header makes no sense"));
+    };
+    let place = &header[word::CHECKPOINTS + 3 * current as usize..];
+    let bytes = read(place[0], place[1])?;
+    let checkpoint = (hash(&bytes) == place[2])
+        .then(|| checkpoint::decode(&bytes))
+        .flatten();
+    let checkpoint = checkpoint.ok_or_else(|| damaged("its checkpoint does not match its hash"))?;
+
+    let region = |&offset: &u64| {
+        let words = words_of(read(
+            offset,
+            8 * Region::words_for(capacity as usize) as u64,
+        )?);
+        let words: Vec<_> = words.into_iter().map(AtomicU64::new).collect();
+        Region::new(Arc::new(words)).ok_or_else(|| damaged("a ring is cut short"))
+    };
+    Ok((
+        checkpoint,
+        offsets.iter().map(region).collect::<io::Result<_>>()?,
+    ))
+}
+
+/// A collector at the start of a pass, which stands where the dead process's stood at its checkpoint.
+fn resume(checkpoint: Checkpoint, mut regions: Vec<Region>) -> io::Result<Collector<Remains>> {
+    let registry: &Registry = Box::leak(Box::new(Registry::new(Plan::on_heap(2), usize::MAX)));
+    let mut texts = HashMap::new();
+    let mut tracks = HashMap::new();
+    regions.sort_by_key(Region::serial);
+    for region in regions.into_iter().filter(|region| region.serial() != 0) {
+        let [head, tail] =
+            [region.head(), region.tail()].map(|index| index.load(Ordering::Relaxed));
+        let listed = checkpoint.rings.get(&region.serial()).copied();
+        if listed.is_none() && head != 0 {
+            // Its thread ended, and all of it is in the trace.
+            continue;
+        }
+        let read = listed.unwrap_or(0);
+        if head > read
+            || tail
+                .checked_sub(read)
+                .is_none_or(|left| left > region.records().len() as u64)
+        {
+            return Err(damaged("a ring's position makes no sense"));
+        }
+        let log = region
+            .texts()
+            .ok_or_else(|| damaged("a ring's names are unreadable"))?;
+        texts.extend(
+            log.into_iter()
+                .map(|(address, text)| (address, &*text.leak())),
+        );
+        let track = tracks.entry(region.tid()).or_insert_with(|| {
+            let track = Arc::new(Track::new(region.tid()));
+            registry.add(&track);
+            track
+        });
+        track.count_drops(region.drops().saturating_sub(track.dropped()));
+        region
+            .thread_name()
+            .into_iter()
+            .for_each(|name| track.rename(name.into()));
+        track.hand_over(Consumer::Mapped(words::Consumer::resume(region, read)));
+    }
+    let remains = Remains {
+        texts,
+        clock: checkpoint.clock,
+        pid: checkpoint.pid,
+        damaged: Cell::new(false),
+    };
+    let mut collector = Collector::new(registry, remains);
+    collector.begin_pass();
+    checkpoint
+        .lanes
+        .into_iter()
+        .for_each(|lane| collector.resume(lane));
+    for (ticket, half) in checkpoint.halves {
+        collector.decoder.pairs.add(ticket, half, &mut ());
+    }
+    Ok(collector)
+}

@@ -1,0 +1,210 @@
+//! An event's name, category and arguments, read out of its records and kept while it is open.
+
+use std::borrow::Cow;
+
+use ringtrace_writer::{Arg, Event, Kind, Text, Value};
+
+use super::context::Context;
+use crate::record::slot::{BYTES_IN_PART, Slot, part, part_slots};
+
+/// The argument of a span that lost some of its own.
+const ARGS_DROPPED: &str = "ringtrace.args_dropped";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Frame {
+    pub name: &'static str,
+    pub cat: &'static str,
+    pub ts: u64,
+    /// A minimum duration must keep it: it anchors an arrow, or an earlier file shows it open.
+    pub pinned: bool,
+    /// It began before a `clear_trace`, so its end is discarded.
+    pub cleared: bool,
+    pub detail: Option<Box<Detail>>,
+}
+
+/// What an event's parts say.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Detail {
+    /// Takes the place of the frame's, unless it is empty.
+    pub name: String,
+    /// Likewise.
+    pub cat: String,
+    pub args: Vec<Arg>,
+    pub ticket: u64,
+    pub is_block: bool,
+    /// The rest is for raw events: `pid` and `tid`, `ph`, optional keys, and the caller's `ts`.
+    pub owner: Option<[u32; 2]>,
+    pub phase: Option<String>,
+    pub fields: String,
+    pub stamp: Option<f64>,
+}
+
+impl Frame {
+    #[inline(always)]
+    pub fn new(
+        name: &'static str,
+        cat: &'static str,
+        ts: u64,
+        detail: Option<Box<Detail>>,
+    ) -> Self {
+        Self {
+            name,
+            cat,
+            ts,
+            pinned: false,
+            cleared: false,
+            detail,
+        }
+    }
+
+    #[inline(always)]
+    pub fn event<'a>(&'a self, kind: Kind<'a>, tid: u32) -> Event<'a> {
+        let (name, cat) = (Text::Static(self.name), Text::Static(self.cat));
+        let mut event = Event {
+            kind,
+            name,
+            cat,
+            tid,
+            ts: self.ts,
+            args: &[],
+            pinned: self.pinned,
+        };
+        if let Some(detail) = &self.detail {
+            event.args = &detail.args;
+            if !detail.name.is_empty() {
+                event.name = Text::Runtime(&detail.name);
+            }
+            if !detail.cat.is_empty() {
+                event.cat = Text::Runtime(&detail.cat);
+            }
+        }
+        event
+    }
+
+    pub fn owned_name(&self) -> Cow<'static, str> {
+        let runtime = self
+            .detail
+            .as_ref()
+            .map(|detail| &detail.name)
+            .filter(|name| !name.is_empty());
+        runtime.map_or(Cow::Borrowed(self.name), |name| Cow::Owned(name.clone()))
+    }
+
+    pub fn is_block(&self) -> bool {
+        self.detail.as_ref().is_some_and(|detail| detail.is_block)
+    }
+
+    pub fn add_args(&mut self, args: impl IntoIterator<Item = Arg>) {
+        for arg in args {
+            self.detail.get_or_insert_default().set(arg);
+        }
+    }
+
+    pub fn note_lost_args(&mut self) {
+        self.add_args([Arg {
+            key: ARGS_DROPPED,
+            value: Value::Bool(true),
+        }]);
+    }
+}
+
+/// How many records the event at the start of `slots` takes. `None` if it may go on past their end,
+/// which `complete` rules out.
+#[inline]
+pub(super) fn extent(slots: &[Slot], complete: bool) -> Option<usize> {
+    let mut len = 1;
+    if slots[0].has_parts() {
+        while let Some(part) = slots.get(len).filter(|slot| slot.is_part()) {
+            len += part_slots(part.text_len());
+        }
+        if len >= slots.len() && !complete {
+            return None;
+        }
+    }
+    Some(len.min(slots.len()))
+}
+
+impl Detail {
+    /// Empties it for another event, keeping its allocations.
+    pub fn clear(&mut self) {
+        self.name.clear();
+        self.cat.clear();
+        self.args.clear();
+        self.fields.clear();
+        (self.is_block, self.owner, self.phase, self.stamp) = (false, None, None, None);
+    }
+
+    /// Roughly the memory that it holds.
+    pub fn size(&self) -> usize {
+        let text = |arg: &Arg| {
+            if let Value::Str(text) = &arg.value {
+                text.len()
+            } else {
+                0
+            }
+        };
+        self.name.len()
+            + self.cat.len()
+            + size_of_val(&*self.args)
+            + self.args.iter().map(text).sum::<usize>()
+    }
+
+    #[inline]
+    fn set(&mut self, arg: Arg) {
+        match self.args.iter_mut().find(|known| known.key == arg.key) {
+            Some(known) => *known = arg,
+            None => self.args.push(arg),
+        }
+    }
+
+    /// Takes in the records that follow a head.
+    pub fn read(&mut self, mut parts: &[Slot], context: &impl Context) {
+        while let Some(first) = parts.first() {
+            let Some((this, rest)) = parts.split_at_checked(part_slots(first.text_len())) else {
+                return context.malformed();
+            };
+            parts = rest;
+            let [low, high] = first.part_value();
+            let wide = u128::from(high) << 64 | u128::from(low);
+            let mut argument = |value| {
+                self.set(Arg {
+                    key: context.text(first.key()),
+                    value,
+                })
+            };
+            match first.tag() {
+                part::BOOL => argument(Value::Bool(low != 0)),
+                part::INT => argument(integer(wide as i128)),
+                part::UINT => argument(integer(wide)),
+                part::FLOAT => argument(Value::Float(f64::from_bits(low))),
+                part::STR => argument(Value::Str(text(this))),
+                part::NAME => self.name = text(this),
+                part::CAT => self.cat = text(this),
+                part::TICKET => self.ticket = low,
+                part::OWNER => self.owner = Some([low as u32, high as u32]),
+                part::PHASE => self.phase = Some(text(this)),
+                part::FIELDS => self.fields = text(this),
+                part::STAMP => self.stamp = Some(f64::from_bits(low)),
+                _ => context.malformed(),
+            }
+        }
+    }
+}
+
+#[inline]
+fn integer<T: TryInto<i64> + ToString + Copy>(wide: T) -> Value {
+    wide.try_into()
+        .map_or_else(|_| Value::Str(wide.to_string()), Value::Int)
+}
+
+/// The text of the part that `slots` are.
+fn text(slots: &[Slot]) -> String {
+    let mut bytes = Vec::with_capacity(size_of_val(slots));
+    bytes.extend_from_slice(&slots[0].to_bytes()[BYTES_IN_PART..]);
+    slots[1..]
+        .iter()
+        .for_each(|slot| bytes.extend_from_slice(&slot.to_bytes()));
+    bytes.truncate(slots[0].text_len());
+    String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+}

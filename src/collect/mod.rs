@@ -1,0 +1,13 @@
+//! The reading side: records back into events.
+
+pub(crate) mod collector;
+pub(crate) mod context;
+pub(crate) mod decoder;
+pub(crate) mod frame;
+pub(crate) mod live;
+pub(crate) mod pairs;
+mod raw;
+pub(crate) mod reader;
+pub(crate) mod snapshot;
+pub(crate) mod tap;
+pub(crate) mod visitor;

@@ -1,0 +1,146 @@
+//! Joins the halves of async spans and arrows, which come from any two tracks in either order.
+
+use std::collections::BTreeMap;
+
+use ringtrace_writer::{Event, Kind};
+
+use super::frame::Frame;
+use super::visitor::Visitor;
+use crate::record::slot::head;
+use crate::record::tickets::Ticket;
+
+/// Arguments kept for halves that are waiting. Beyond it a half loses its own, and says so.
+const MAX_DETAIL_BYTES: usize = 64 << 20;
+
+/// A begin or an end.
+#[derive(Clone, Debug)]
+pub(crate) struct Half {
+    /// The tag of its head.
+    pub tag: u8,
+    pub tid: u32,
+    pub frame: Frame,
+    /// For an arrow: it lies in a slice of the file that is being written.
+    pub anchored: bool,
+}
+
+impl Half {
+    pub fn is_begin(&self) -> bool {
+        matches!(self.tag, head::ASYNC_BEGIN | head::FLOW_START)
+    }
+
+    fn size(&self) -> usize {
+        self.frame.detail.as_ref().map_or(0, |detail| detail.size())
+    }
+}
+
+/// The halves that wait for their other one: at most one for each ticket.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Pairs {
+    waiting: BTreeMap<Ticket, Half>,
+    bytes: usize,
+    /// Tickets that are done with, and go back when the records do.
+    pub done: Vec<Ticket>,
+}
+
+impl Pairs {
+    pub fn add(&mut self, ticket: Ticket, mut half: Half, visitor: &mut impl Visitor) {
+        let Some(other) = self.remove(ticket) else {
+            if let Some(detail) = half
+                .frame
+                .detail
+                .as_mut()
+                .filter(|detail| self.bytes + detail.size() > MAX_DETAIL_BYTES)
+            {
+                detail.args = Vec::new();
+                half.frame.note_lost_args();
+            }
+            self.bytes += half.size();
+            self.waiting.insert(ticket, half);
+            return;
+        };
+        let (
+            Half {
+                mut frame,
+                tag,
+                tid,
+                anchored,
+            },
+            end,
+        ) = if half.is_begin() {
+            (half, other)
+        } else {
+            (other, half)
+        };
+        if frame.cleared || end.frame.cleared {
+            return;
+        }
+        // The two tracks' times were put in order separately.
+        let (id, to_ts) = (ticket.serial(), end.frame.ts.max(frame.ts + 1));
+        if tag == head::ASYNC_BEGIN {
+            frame.add_args(end.frame.detail.into_iter().flat_map(|detail| detail.args));
+            visitor.event(&frame.event(
+                Kind::Async {
+                    id,
+                    dur: to_ts - frame.ts,
+                    end_tid: end.tid,
+                },
+                tid,
+            ));
+        } else if anchored && end.anchored {
+            visitor.event(&frame.event(
+                Kind::Arrow {
+                    id,
+                    to_tid: end.tid,
+                    to_ts,
+                },
+                tid,
+            ));
+        } else {
+            visitor.filter(2);
+        }
+    }
+
+    /// Takes out the half that waits under `ticket`, which is then done with.
+    pub fn remove(&mut self, ticket: Ticket) -> Option<Half> {
+        let half = self.waiting.remove(&ticket)?;
+        self.bytes -= half.size();
+        self.done.push(ticket);
+        Some(half)
+    }
+
+    /// In the order of their begins.
+    pub fn waiting(&self) -> impl Iterator<Item = (Ticket, &Half)> {
+        self.waiting.iter().map(|(ticket, half)| (*ticket, half))
+    }
+
+    /// The first begin above `ticket` for which `find` has something.
+    pub fn find_begin_after<T>(
+        &self,
+        ticket: Ticket,
+        find: impl Fn(Ticket) -> Option<T>,
+    ) -> Option<(Ticket, &Half, T)> {
+        let mut begins = self
+            .waiting
+            .range(Ticket(ticket.0 + 1)..)
+            .filter(|(_, half)| half.is_begin());
+        begins.find_map(|(ticket, half)| Some((*ticket, half, find(*ticket)?)))
+    }
+
+    pub fn halves_mut(&mut self) -> impl Iterator<Item = &mut Half> {
+        self.waiting.values_mut()
+    }
+
+    pub fn open_spans(&self, visit: &mut dyn FnMut(&Event<'_>)) {
+        for (ticket, half) in self
+            .waiting()
+            .filter(|(_, half)| half.tag == head::ASYNC_BEGIN && !half.frame.cleared)
+        {
+            visit(&half.frame.event(
+                Kind::AsyncOpen {
+                    id: ticket.serial(),
+                },
+                half.tid,
+            ));
+        }
+    }
+}

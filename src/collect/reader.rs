@@ -1,0 +1,211 @@
+//! Empties one track's rings, a turn in each pass.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::context::Context;
+use super::decoder::{Decoder, Lane};
+use super::visitor::Visitor;
+use crate::record::ring::Consumer;
+use crate::record::room::Room;
+use crate::record::slot::Slot;
+use crate::record::track::Track;
+
+/// Records copied out of a ring at a time. A reader that stays close behind the producer takes its
+/// cache lines away; a bulk copy does not.
+const CHUNK: usize = 512;
+
+struct Ring {
+    consumer: Consumer,
+    /// Records that are decoded and not yet released.
+    read: usize,
+    /// Records that this turn has still to decode.
+    left: usize,
+}
+
+/// What a turn found at its start, before it looked at the rings (rules 3 and 5).
+#[derive(Clone, Copy)]
+struct Turn {
+    closed: bool,
+    dropped: u64,
+    hole_ticks: u64,
+}
+
+/// What a turn works with.
+pub(super) struct Bench<'a, C> {
+    pub decoder: &'a mut Decoder<C>,
+    pub scratch: &'a mut Vec<Slot>,
+    /// Where to announce records released on the way. `None` if they are to be held.
+    pub releasing: Option<&'a Room>,
+}
+
+pub(crate) struct Reader {
+    pub track: Arc<Track>,
+    pub lane: Lane,
+    /// The thread has ended, and all of its records are decoded.
+    pub finished: bool,
+    /// The share of a ring that the latest turn took.
+    pub taken: f64,
+    /// Oldest first.
+    rings: VecDeque<Ring>,
+    turn: Option<Turn>,
+}
+
+impl Reader {
+    pub fn new(track: Arc<Track>) -> Self {
+        Self {
+            lane: Lane::new(track.id),
+            track,
+            finished: false,
+            taken: 0.0,
+            rings: VecDeque::new(),
+            turn: None,
+        }
+    }
+
+    fn begin_turn(&mut self) -> Turn {
+        let turn = Turn {
+            closed: self.track.is_closed(),
+            dropped: self.track.dropped(),
+            hole_ticks: self.track.hole_ticks(),
+        };
+        // Before any ring's length: one that has a successor is then seen with all its records (rule 4).
+        if let Some(news) = self.track.take_news() {
+            self.rings
+                .extend(news.rings.into_iter().map(|consumer| Ring {
+                    consumer,
+                    read: 0,
+                    left: 0,
+                }));
+            if news.name.is_some() {
+                (self.lane.name, self.lane.announced) = (news.name, false);
+            }
+        }
+        self.taken = 0.0;
+        for ring in &mut self.rings {
+            ring.left = ring.consumer.len() - ring.read;
+            self.taken = ring.left as f64 / ring.consumer.capacity() as f64;
+        }
+        turn
+    }
+
+    /// Goes on with the turn, or begins one. False if the visitor filled up before its end.
+    pub(super) fn take_turn<C: Context>(
+        &mut self,
+        mut bench: Bench<'_, C>,
+        visitor: &mut impl Visitor,
+    ) -> bool {
+        let turn = self.turn.unwrap_or_else(|| self.begin_turn());
+        self.turn = Some(turn);
+        let has_hole = turn.dropped > self.lane.reported && visitor.reports_drops();
+        if has_hole || self.rings.iter().any(|ring| ring.left > 0) {
+            if visitor.is_full() {
+                return false;
+            }
+            let lane = &mut self.lane;
+            visitor.track(lane.tid, lane.name.as_ref());
+            if !std::mem::replace(&mut lane.announced, true) {
+                lane.announce(|name| visitor.event(name));
+            }
+            if !self
+                .rings
+                .iter_mut()
+                .all(|ring| ring.read_on(lane, &mut bench, visitor))
+            {
+                return false;
+            }
+            // A hole that no record has followed yet.
+            if has_hole && turn.dropped > lane.reported {
+                if visitor.is_full() {
+                    return false;
+                }
+                let began = lane.nanos_at(turn.hole_ticks, &bench.decoder.context);
+                lane.report_drops(turn.dropped - lane.reported, began, visitor);
+            }
+        }
+        self.finished = turn.closed && turn.dropped <= self.lane.reported;
+        self.turn = None;
+        true
+    }
+
+    /// Gives back the records that are decoded, and frees the rings that the thread has left.
+    pub fn release(&mut self) {
+        self.rings.iter_mut().for_each(Ring::release);
+        while self.rings.len() > 1
+            && self
+                .rings
+                .pop_front_if(|ring| ring.consumer.len() == 0)
+                .is_some()
+        {
+            self.track.ring_freed();
+        }
+    }
+
+    /// Forgets that the unreleased records were decoded.
+    pub fn rewind(&mut self) {
+        self.rings.iter_mut().for_each(|ring| ring.read = 0);
+        (self.turn, self.finished) = (None, false);
+    }
+
+    /// The share of the current ring that is yet to be read.
+    pub fn waiting(&self) -> f64 {
+        self.rings.back().map_or(0.0, |ring| {
+            (ring.consumer.len() - ring.read) as f64 / ring.consumer.capacity() as f64
+        })
+    }
+
+    /// For each ring in a black box: its serial number, and the records ever decoded from it.
+    pub fn positions(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.rings.iter().filter_map(|ring| {
+            ring.consumer
+                .position()
+                .map(|(serial, released)| (serial, released + ring.read as u64))
+        })
+    }
+}
+
+impl Ring {
+    fn release(&mut self) {
+        if self.read > 0 {
+            self.consumer.release(std::mem::take(&mut self.read));
+        }
+    }
+
+    /// Decodes what is left of the turn. False if the visitor filled up first.
+    fn read_on<C: Context>(
+        &mut self,
+        lane: &mut Lane,
+        bench: &mut Bench<'_, C>,
+        visitor: &mut impl Visitor,
+    ) -> bool {
+        let half = self.consumer.capacity().div_ceil(2);
+        let mut wanted = CHUNK;
+        while self.left > 0 {
+            if visitor.is_full() {
+                return false;
+            }
+            let count = wanted.min(self.left);
+            if bench.scratch.len() < count {
+                bench.scratch.resize(count, Slot::default());
+            }
+            let slots = &mut bench.scratch[..count];
+            self.consumer.peek(self.read, slots);
+            let taken = bench
+                .decoder
+                .decode(lane, slots, count == self.left, visitor);
+            // Nothing taken: one event is longer than the chunk.
+            wanted = if taken == 0 { 2 * wanted } else { CHUNK };
+            let passed_half = self.left > half && self.left - taken <= half;
+            self.read += taken;
+            self.left -= taken;
+            if let Some(room) = bench.releasing {
+                self.release();
+                // Waking a thread costs more than a chunk does, so it gets half a ring at a time.
+                if (passed_half || self.left == 0) && room.is_open() {
+                    room.notify();
+                }
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,170 @@
+//! Puts an [`Event`] into the ring, as plain records: nothing that it owns stays behind.
+
+use std::borrow::Cow;
+
+use ringtrace_writer::Buffer;
+use ringtrace_writer::json::spell;
+use serde_json::Value as Json;
+
+use super::Event;
+use crate::os;
+use crate::record::categories;
+use crate::record::entry::{Arg, Entry, Text, Value};
+use crate::record::local::{self, Admitted};
+use crate::record::slot::{head, part};
+use crate::record::span::Span;
+
+/// Records a raw event on this thread's ring, if the gate is on.
+///
+/// ```
+/// ringtrace::record_trace(ringtrace::build_event("deploy").s("g"));
+/// ```
+pub fn record_trace(mut event: Event) {
+    if !categories::traces(&event.cat) {
+        return;
+    }
+    if !can_be_shown(&mut event) {
+        // The reading side counts it as filtered.
+        event = event.ts(f64::NAN);
+    }
+    if event.untimed {
+        push(&event, head::RAW, None, None);
+    } else {
+        push(&event, head::RAW_AT, Some(event.ts.to_bits()), None);
+    }
+}
+
+/// The event that `trace_event!` starts from.
+pub fn untimed_event(name: Cow<'static, str>) -> Event {
+    Event::untimed(name)
+}
+
+/// Begins the `B`/`E` pair of a `trace_event!` block.
+pub fn begin_block(event: Event) -> Span {
+    if !categories::traces(&event.cat) {
+        return Span::none();
+    }
+    let own_ts = (!event.untimed && event.ts.is_finite()).then_some(event.ts);
+    let event = Event {
+        ph: "B".into(),
+        dur: event.dur.filter(|dur| dur.is_finite()),
+        ..event
+    };
+    Span::begun(
+        push(&event, head::BLOCK, None, own_ts),
+        None::<fn(u64) -> bool>,
+    )
+}
+
+/// Whether viewers can take it. A counter's samples must be numbers, so one beyond `i64` becomes a float.
+fn can_be_shown(event: &mut Event) -> bool {
+    let mut shown = event.dur.is_none_or(f64::is_finite);
+    if event.ph == "C" {
+        for sample in event
+            .args
+            .iter_mut()
+            .filter_map(Json::as_object_mut)
+            .flat_map(|args| args.values_mut())
+        {
+            if sample.is_u64() && !sample.is_i64() {
+                *sample = sample.as_f64().into();
+            }
+            let not_finite =
+                |text: &str| text.parse::<f64>().is_ok_and(|number| !number.is_finite());
+            shown &= !sample.is_null() && !sample.as_str().is_some_and(not_finite);
+        }
+    }
+    shown
+}
+
+fn push(event: &Event, tag: u8, stamp: Option<u64>, own_ts: Option<f64>) -> Option<Admitted> {
+    let fields = optional_fields(event);
+    let elsewhere = (event.pid, event.tid) != (os::pid(), local::track_id());
+    let possible = [
+        elsewhere.then_some(Value::Words(
+            part::OWNER,
+            [event.pid.into(), event.tid.into()],
+        )),
+        (event.ph != "i" && tag != head::BLOCK)
+            .then_some(Value::Bytes(part::PHASE, event.ph.as_bytes())),
+        (!fields.is_empty()).then_some(Value::Bytes(part::FIELDS, &fields)),
+        own_ts.map(|ts| Value::Words(part::STAMP, [ts.to_bits(), 0])),
+    ];
+    let parts: Vec<_> = possible
+        .into_iter()
+        .flatten()
+        .map(|value| Arg("", value))
+        .collect();
+    local::record(&Entry {
+        stamp,
+        parts: &parts,
+        ..Entry::new(tag, text(&event.name), text(&event.cat))
+    })
+}
+
+#[allow(clippy::ptr_arg, reason = "a borrowed text is static")]
+fn text<'a>(text: &'a Cow<'static, str>) -> Text<'a> {
+    match text {
+        Cow::Borrowed(text) => Text::Static(text),
+        Cow::Owned(text) => Text::Runtime(text),
+    }
+}
+
+/// Each optional key with its value, after a comma.
+fn optional_fields(event: &Event) -> Buffer {
+    let mut out = Buffer::default();
+    let key = |out: &mut Buffer, key: &str| {
+        out.put(b",");
+        spell::string(out, key);
+        out.put(b":");
+    };
+    if let Some(dur) = event.dur {
+        key(&mut out, "dur");
+        spell::float_micros(&mut out, dur);
+    }
+    let texts = [
+        ("scope", &event.scope),
+        ("cname", &event.cname),
+        ("s", &event.s),
+        ("bp", &event.bp),
+    ];
+    for (name, text) in texts
+        .iter()
+        .filter_map(|(name, text)| Some((name, text.as_ref()?)))
+    {
+        key(&mut out, name);
+        spell::string(&mut out, text);
+    }
+    let values = [
+        ("id", &event.id),
+        ("metadata", &event.metadata),
+        ("args", &event.args),
+    ];
+    let is_written = |name: &str| {
+        ["name", "cat", "ph", "ts", "pid", "tid"].contains(&name)
+            || (name == "dur" && event.dur.is_some())
+            || texts
+                .iter()
+                .any(|field| field.0 == name && field.1.is_some())
+            || values
+                .iter()
+                .any(|field| field.0 == name && field.1.is_some())
+    };
+    let given = values
+        .iter()
+        .filter_map(|(name, value)| Some((*name, value.as_ref()?)));
+    let extra = event
+        .extra
+        .iter()
+        .map(|(name, value)| (name.as_str(), value));
+    for (name, value) in given.chain(extra.filter(|(name, _)| !is_written(name))) {
+        key(&mut out, name);
+        spell::value(&mut out, value);
+    }
+    // With no fields at all, the reading side adds this one.
+    let is_instant = event.ph == "i" || event.ph == "I";
+    if is_instant && !out.is_empty() && event.s.is_none() && !event.extra.contains_key("s") {
+        out.put(br#","s":"t""#);
+    }
+    out
+}

@@ -1,0 +1,237 @@
+//! A thread's side of its track: what is admitted, and what is refused and counted.
+//!
+//! The ring always has a free record for each end that the thread owes (rule 2).
+
+use std::sync::Arc;
+
+use super::entry::Entry;
+use super::registry::Registry;
+use super::ring::{Plan, Producer};
+use super::slot::Slot;
+use super::track::Track;
+use crate::clock;
+
+/// Rings that one track may have unread. At this many, a change of capacity waits for a reader.
+const MAX_RINGS: usize = 8;
+
+pub(crate) struct Recorder {
+    ring: Producer,
+    /// Records known to be free, beyond the reserved ones. 0 sends the next event the careful way.
+    room: usize,
+    /// Open spans.
+    owed: usize,
+    /// The last event was refused.
+    in_hole: bool,
+    registry: &'static Registry,
+    track: Arc<Track>,
+    plan: Plan,
+    plan_version: u32,
+    /// A newer plan, which has to wait.
+    next_plan: Option<Plan>,
+    name: Option<Arc<str>>,
+    /// Each new ring is to be touched.
+    touches: bool,
+}
+
+impl Recorder {
+    /// A new track, or `None` if there is no place or memory for it. `identity` gives its number and name.
+    pub fn new(
+        registry: &'static Registry,
+        may_wait: bool,
+        identity: impl FnOnce() -> (u32, Option<Arc<str>>),
+    ) -> Option<Self> {
+        let mut placed = registry.take_place();
+        if !placed && may_wait && registry.room.is_open() {
+            // Only a closed track's place is worth waiting for: a live thread may keep its own for ever.
+            registry.room.wait(u64::MAX, || {
+                let hopeless = !registry.has_closed_track();
+                placed = registry.take_place();
+                placed || hopeless
+            });
+        }
+        if !placed {
+            return None;
+        }
+        let (id, name) = identity();
+        let (plan, plan_version) = registry.plan();
+        let Some((ring, consumer)) = plan.make(id) else {
+            registry.free_place();
+            return None;
+        };
+        let track = Arc::new(Track::new(id));
+        track.begin_hole(clock::ticks());
+        track.hand_over(consumer);
+        let mut recorder = Self {
+            ring,
+            room: 0,
+            owed: 0,
+            in_hole: false,
+            registry,
+            track,
+            plan,
+            plan_version,
+            next_plan: None,
+            name: None,
+            touches: false,
+        };
+        if let Some(name) = name {
+            recorder.rename(name);
+        }
+        registry.add(&recorder.track);
+        Some(recorder)
+    }
+
+    pub fn track(&self) -> &Arc<Track> {
+        &self.track
+    }
+
+    pub fn rename(&mut self, name: Arc<str>) {
+        if self.name.as_ref() != Some(&name) {
+            self.ring.note_name(&name);
+            self.track.rename(Arc::clone(&name));
+            self.name = Some(name);
+        }
+    }
+
+    /// Takes the page faults of this ring now, and of each later one when it is made.
+    pub fn touch(&mut self) {
+        self.touches = true;
+        self.ring.touch();
+    }
+
+    /// Moves to a new ring if the plan has changed. Returns false while that move has to wait.
+    #[inline]
+    pub fn follow_plan(&mut self) -> bool {
+        (self.next_plan.is_none() && self.plan_version == self.registry.plan_version())
+            || self.change_ring()
+    }
+
+    #[cold]
+    fn change_ring(&mut self) -> bool {
+        if self.plan_version != self.registry.plan_version() {
+            let (plan, version) = self.registry.plan();
+            self.plan_version = version;
+            self.next_plan = Some(plan).filter(|plan| *plan != self.plan);
+        }
+        let possible =
+            |plan: &mut Plan| self.owed <= plan.capacity && self.track.rings() < MAX_RINGS;
+        if let Some(plan) = self.next_plan.take_if(possible)
+            && let Some((ring, consumer)) = plan.make(self.track.id)
+        {
+            (self.ring, self.plan, self.room) = (ring, plan, 0);
+            if let Some(name) = &self.name {
+                self.ring.note_name(name);
+            }
+            if self.touches {
+                self.ring.touch();
+            }
+            self.track.hand_over(consumer);
+        }
+        self.next_plan.is_none()
+    }
+
+    /// The spans that are open: the depth of the next one.
+    #[inline(always)]
+    pub fn depth(&self) -> usize {
+        self.owed
+    }
+
+    /// The quick way in, for an event without text. False, with nothing done, if the careful way is needed.
+    #[inline(always)]
+    pub fn try_push<const PARTS: usize>(
+        &mut self,
+        opens: bool,
+        texts: [&'static str; 2],
+        keys: [&'static str; PARTS],
+        head: Slot,
+        parts: [Slot; PARTS],
+    ) -> bool {
+        let Some(room) = self.room.checked_sub(1 + PARTS + usize::from(opens)) else {
+            return false;
+        };
+        let ring = &mut self.ring;
+        if !(ring.introduce(texts[0])
+            && ring.introduce(texts[1])
+            && keys.iter().all(|key| ring.introduce(key)))
+        {
+            return false;
+        }
+        self.room = room;
+        self.owed += usize::from(opens);
+        if PARTS == 0 {
+            ring.push(head);
+        } else {
+            ring.push_all(1 + PARTS, |emit| {
+                emit(head.with_parts(true));
+                parts.into_iter().for_each(emit);
+            });
+        }
+        true
+    }
+
+    /// The careful way in. Returns the event's ticks, or `None` if it was refused and counted.
+    #[inline]
+    pub fn push(&mut self, entry: &Entry<'_>, may_wait: impl FnOnce() -> bool) -> Option<u64> {
+        let slots = entry.slots();
+        let need = slots + usize::from(entry.opens());
+        let admitted = (self.room >= need || self.find_room(need, may_wait))
+            && (self.ring.shares_our_memory()
+                || entry.all_static_texts(|text| self.ring.introduce(text)));
+        if !admitted {
+            self.refuse(entry.weight());
+            return None;
+        }
+        self.room -= need;
+        self.owed += usize::from(entry.opens());
+        let ticks = clock::ticks();
+        let mut head = entry.head(ticks).with_parts(slots > 1);
+        if std::mem::take(&mut self.in_hole) {
+            head = head.after_hole(self.track.dropped());
+        }
+        self.ring.push_all(slots, |emit| {
+            emit(head);
+            entry.write_parts(emit);
+        });
+        Some(ticks)
+    }
+
+    fn find_room(&mut self, need: usize, may_wait: impl FnOnce() -> bool) -> bool {
+        let (ring, owed, room) = (&mut self.ring, self.owed, &mut self.room);
+        let mut has_room = || {
+            *room = ring.free().saturating_sub(owed);
+            *room >= need
+        };
+        let waiting_room = &self.registry.room;
+        has_room()
+            || (waiting_room.is_open()
+                && need + owed <= self.plan.capacity
+                && may_wait()
+                && waiting_room.wait(u64::MAX, has_room))
+    }
+
+    /// Counts events that were not admitted.
+    pub fn refuse(&mut self, count: u64) {
+        if count > 0 && !std::mem::replace(&mut self.in_hole, true) {
+            self.track.begin_hole(clock::ticks());
+        }
+        self.room = 0;
+        let total = self.track.count_drops(count);
+        self.ring.note_drops(total);
+    }
+
+    /// Ends the innermost span, in the record that its begin reserved.
+    #[inline(always)]
+    pub fn end(&mut self, ticks: u64, lost_args: bool) {
+        // Nothing is owed for a span that began before a fork.
+        if let Some(owed) = self.owed.checked_sub(1) {
+            self.owed = owed;
+            self.ring.push(Slot::end(ticks, lost_args));
+        }
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        self.track.close();
+    }
+}

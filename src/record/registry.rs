@@ -1,0 +1,150 @@
+//! All that recording threads and the reading side have in common.
+
+use std::sync::Arc;
+
+use super::ring::Plan;
+use super::room::Room;
+use super::tickets::Tickets;
+use super::track::Track;
+use crate::sync::{AtomicU32, AtomicU64, AtomicUsize, Mutex, Ordering, lock};
+
+/// The tracks of one process. The counters are Relaxed: each stands alone.
+pub(crate) struct Registry {
+    /// The reading side never allocates or frees under this lock (rule 8).
+    state: Mutex<State>,
+    /// Moves when the plan does, so that a thread need not lock to see that it has not.
+    plan_version: AtomicU32,
+    max_tracks: usize,
+    places_taken: AtomicUsize,
+    /// Events of threads that had no track, ever.
+    untracked_drops: AtomicU64,
+    /// Threads turned away, ever. One that goes on being turned away counts again after each report.
+    refusals: AtomicU64,
+    /// How many of `refusals` a snapshot has told of.
+    refusals_reported: AtomicU64,
+    pub room: Room,
+    pub tickets: Tickets,
+}
+
+struct State {
+    plan: Plan,
+    tracks: Vec<Arc<Track>>,
+    /// Those of `tracks` that the reader has not met.
+    newcomers: Vec<Arc<Track>>,
+    /// The drops of tracks that are gone.
+    retired_drops: u64,
+}
+
+impl Registry {
+    pub fn new(plan: Plan, max_tracks: usize) -> Self {
+        Self {
+            state: Mutex::new(State {
+                plan,
+                tracks: Vec::new(),
+                newcomers: Vec::new(),
+                retired_drops: 0,
+            }),
+            plan_version: AtomicU32::new(0),
+            max_tracks,
+            places_taken: AtomicUsize::new(0),
+            untracked_drops: AtomicU64::new(0),
+            refusals: AtomicU64::new(0),
+            refusals_reported: AtomicU64::new(0),
+            room: Room::new(),
+            tickets: Tickets::new(),
+        }
+    }
+
+    pub fn set_plan(&self, plan: Plan) {
+        let mut state = lock(&self.state);
+        let old = std::mem::replace(&mut state.plan, plan);
+        if old != state.plan {
+            self.plan_version.fetch_add(1, Ordering::Relaxed);
+        }
+        drop(state);
+    }
+
+    #[inline]
+    pub fn plan_version(&self) -> u32 {
+        self.plan_version.load(Ordering::Relaxed)
+    }
+
+    pub fn plan(&self) -> (Plan, u32) {
+        let state = lock(&self.state);
+        (state.plan.clone(), self.plan_version())
+    }
+
+    /// Takes one of the places for a track, if any is free.
+    pub fn take_place(&self) -> bool {
+        let one_more = |taken| (taken < self.max_tracks).then_some(taken + 1);
+        self.places_taken
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more)
+            .is_ok()
+    }
+
+    pub fn free_place(&self) {
+        self.places_taken.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    /// The share of the places that `tracks` are.
+    pub fn share_of_places(&self, tracks: usize) -> f64 {
+        tracks as f64 / self.max_tracks as f64
+    }
+
+    /// Adds a track, for which a place has been taken.
+    pub fn add(&self, track: &Arc<Track>) {
+        let mut state = lock(&self.state);
+        state.tracks.push(Arc::clone(track));
+        state.newcomers.push(Arc::clone(track));
+    }
+
+    pub fn take_newcomers(&self) -> Vec<Arc<Track>> {
+        std::mem::take(&mut lock(&self.state).newcomers)
+    }
+
+    /// Whether a pass would free a place.
+    pub fn has_closed_track(&self) -> bool {
+        lock(&self.state)
+            .tracks
+            .iter()
+            .any(|track| track.is_closed())
+    }
+
+    /// Removes a closed track, and frees its place.
+    pub fn retire(&self, track: &Arc<Track>) {
+        let mut state = lock(&self.state);
+        state.tracks.retain(|other| !Arc::ptr_eq(other, track));
+        state.retired_drops += track.dropped();
+        self.free_place();
+    }
+
+    pub fn count_untracked_drops(&self, count: u64) {
+        self.untracked_drops.fetch_add(count, Ordering::Relaxed);
+    }
+
+    pub fn untracked_drops(&self) -> u64 {
+        self.untracked_drops.load(Ordering::Relaxed)
+    }
+
+    /// Counts a thread that was turned away, unless its `last` refusal is still to be reported.
+    /// Returns what to pass as `last` next time; 0 the first time.
+    pub fn count_refusal(&self, last: u64) -> u64 {
+        if last > self.refusals_reported.load(Ordering::Relaxed) {
+            return last;
+        }
+        self.refusals.fetch_add(1, Ordering::Relaxed) + 1
+    }
+
+    /// The threads turned away since the last call.
+    pub fn take_refusals(&self) -> u64 {
+        let refusals = self.refusals.load(Ordering::Relaxed);
+        refusals - self.refusals_reported.swap(refusals, Ordering::Relaxed)
+    }
+
+    /// Every event that was ever refused. It only grows.
+    pub fn total_drops(&self) -> u64 {
+        let state = lock(&self.state);
+        let live: u64 = state.tracks.iter().map(|track| track.dropped()).sum();
+        live + state.retired_drops + self.untracked_drops()
+    }
+}

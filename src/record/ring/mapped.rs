@@ -1,0 +1,244 @@
+//! A ring in a region of the black box, with all that a reader needs once the process is gone.
+//!
+//! A region is 64-bit words in the machine's byte order:
+//!
+//! | Word | Holds |
+//! |---|---|
+//! | 0 | A serial number, stored last; 0 while the region is unused |
+//! | 1 | The track's number |
+//! | 2 | The track's drop count |
+//! | 3 | The words of the text log that are in use |
+//! | 4 | Where the thread's name is in the log, plus 1; or 0 |
+//! | 16 | Records pushed |
+//! | 32 | Records released |
+//! | 48 on | The records, four words each, and then the text log |
+//!
+//! An entry of the log is a text's address, its length, and its bytes, padded to whole records.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::words::{self, Memory};
+use crate::record::slot::{Address, SLOT_BYTES, Slot};
+
+const SERIAL: usize = 0;
+const TID: usize = 1;
+const DROPS: usize = 2;
+const LOG_LEN: usize = 3;
+const NAME: usize = 4;
+const TAIL: usize = 16;
+const HEAD: usize = 32;
+const RECORDS: usize = 48;
+const LOG_WORDS: usize = (512 << 10) / 8;
+/// Places in the table of known texts. The log fills before the table does: an entry is 6 words or more.
+const KNOWN: usize = 1 << 14;
+
+/// Hands out regions: the black box.
+pub(crate) trait RegionSupply: Send + Sync {
+    /// An empty region for the track `tid`, or `None` if the file cannot grow.
+    fn region(&self, tid: u32) -> Option<Region>;
+}
+
+/// A shared handle to one region's words.
+#[derive(Clone)]
+pub(crate) struct Region {
+    /// A copy of what `_owner` lends, so that the hot path makes no virtual call.
+    header: NonNull<[AtomicU64; RECORDS]>,
+    records: NonNull<[[AtomicU64; 4]]>,
+    log: NonNull<[AtomicU64]>,
+    _owner: Arc<dyn AsRef<[AtomicU64]> + Send + Sync>,
+}
+
+// SAFETY: the pointers stand for shared references to atomics, which `_owner` keeps alive.
+unsafe impl Send for Region {}
+
+impl Region {
+    /// The size of a region for `capacity` records.
+    pub fn words_for(capacity: usize) -> usize {
+        RECORDS + 4 * capacity + LOG_WORDS
+    }
+
+    /// A view of the words that `owner` lends, which are as many as [`Region::words_for`] says.
+    pub fn new(owner: Arc<dyn AsRef<[AtomicU64]> + Send + Sync>) -> Option<Self> {
+        let (header, rest) = (*owner).as_ref().split_first_chunk()?;
+        let (records, log) = rest.split_at(rest.len().checked_sub(LOG_WORDS)?);
+        let (header, records, log) = (header.into(), records.as_chunks().0.into(), log.into());
+        Some(Self {
+            header,
+            records,
+            log,
+            _owner: owner,
+        })
+    }
+
+    #[inline(always)]
+    fn header(&self) -> &[AtomicU64; RECORDS] {
+        // SAFETY: borrowed from `_owner`, which is alive, never moves and is never borrowed mutably.
+        unsafe { self.header.as_ref() }
+    }
+
+    fn log(&self) -> &[AtomicU64] {
+        // SAFETY: as in `header`.
+        unsafe { self.log.as_ref() }
+    }
+
+    fn get(&self, word: usize) -> u64 {
+        self.header()[word].load(Ordering::Relaxed)
+    }
+
+    /// Release: a kill may fall anywhere, so what a word vouches for must be stored before it.
+    fn set(&self, word: usize, value: u64) {
+        self.header()[word].store(value, Ordering::Release);
+    }
+
+    /// Empties the region, and gives it to the track `tid`.
+    pub fn assign(&self, serial: u64, tid: u32) {
+        for word in [SERIAL, DROPS, NAME, LOG_LEN, TAIL, HEAD] {
+            self.set(word, 0);
+        }
+        self.set(TID, tid.into());
+        self.set(SERIAL, serial);
+    }
+
+    pub fn serial(&self) -> u64 {
+        self.get(SERIAL)
+    }
+
+    pub fn tid(&self) -> u32 {
+        self.get(TID) as u32
+    }
+
+    pub fn drops(&self) -> u64 {
+        self.get(DROPS)
+    }
+
+    /// The thread's name, if the log has it.
+    pub fn thread_name(&self) -> Option<String> {
+        Some(
+            self.text_at(usize::try_from(self.get(NAME)).ok()?.checked_sub(1)?)?
+                .1,
+        )
+    }
+
+    /// Every text in the log, or `None` if it is damaged.
+    pub fn texts(&self) -> Option<Vec<(Address, String)>> {
+        let (mut texts, mut at) = (Vec::new(), 0);
+        while (at as u64) < self.get(LOG_LEN) {
+            let (address, text) = self.text_at(at)?;
+            at += entry_words(address.len);
+            texts.push((address, text));
+        }
+        Some(texts)
+    }
+
+    fn text_at(&self, at: usize) -> Option<(Address, String)> {
+        let mut words = self
+            .log()
+            .get(at..)?
+            .iter()
+            .map(|word| word.load(Ordering::Relaxed));
+        let address = Address {
+            at: words.next()?,
+            len: usize::try_from(words.next()?).ok()?,
+        };
+        let bytes: Vec<u8> = words.flat_map(u64::to_le_bytes).take(address.len).collect();
+        (bytes.len() == address.len).then_some((address, String::from_utf8(bytes).ok()?))
+    }
+
+    /// Appends to the log, and returns where. `None` if it is full.
+    fn append(&self, address: u64, text: &str) -> Option<usize> {
+        let at = self.get(LOG_LEN) as usize;
+        let entry = self.log().get(at..)?.get(..entry_words(text.len()))?;
+        let bytes = text
+            .as_bytes()
+            .chunks(SLOT_BYTES)
+            .flat_map(|chunk| Slot::from_bytes(chunk).0);
+        for (to, word) in entry
+            .iter()
+            .zip([address, text.len() as u64].into_iter().chain(bytes))
+        {
+            to.store(word, Ordering::Relaxed);
+        }
+        self.set(LOG_LEN, (at + entry.len()) as u64);
+        Some(at)
+    }
+}
+
+fn entry_words(text_len: usize) -> usize {
+    2 + 4 * text_len.div_ceil(SLOT_BYTES)
+}
+
+impl Memory for Region {
+    fn head(&self) -> &AtomicU64 {
+        &self.header()[HEAD]
+    }
+
+    #[inline(always)]
+    fn tail(&self) -> &AtomicU64 {
+        &self.header()[TAIL]
+    }
+
+    #[inline(always)]
+    fn records(&self) -> &[[AtomicU64; 4]] {
+        // SAFETY: as in `header`.
+        unsafe { self.records.as_ref() }
+    }
+}
+
+pub(crate) type Consumer = words::Consumer<Region>;
+
+pub(crate) struct Producer {
+    pub(super) ring: words::Producer<Region>,
+    /// The addresses and lengths of the texts in the log, by open addressing. Length 0 is a free place.
+    known: Box<[[u64; 2]]>,
+}
+
+pub(super) fn new(region: Region) -> (Producer, Consumer) {
+    let (ring, consumer) = words::new(region);
+    (
+        Producer {
+            ring,
+            known: vec![[0; 2]; KNOWN].into(),
+        },
+        consumer,
+    )
+}
+
+impl Producer {
+    /// Puts a text that is not empty in the log, unless it is there.
+    #[inline(always)]
+    pub(super) fn introduce(&mut self, text: &'static str) -> bool {
+        let key = [Address::of(text).at, text.len() as u64];
+        let place = (key[0].wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % KNOWN;
+        let [at, len] = self.known[place];
+        (at == key[0] && len == key[1]) || self.probe(place, text)
+    }
+
+    #[cold]
+    fn probe(&mut self, mut place: usize, text: &'static str) -> bool {
+        let key = [Address::of(text).at, text.len() as u64];
+        while self.known[place][1] != 0 {
+            if self.known[place] == key {
+                return true;
+            }
+            place = (place + 1) % KNOWN;
+        }
+        let added = self.ring.memory().append(key[0], text).is_some();
+        if added {
+            self.known[place] = key;
+        }
+        added
+    }
+
+    pub(super) fn note_drops(&self, total: u64) {
+        self.ring.memory().set(DROPS, total);
+    }
+
+    pub(super) fn note_name(&self, name: &str) {
+        let region = self.ring.memory();
+        if let Some(at) = region.append(0, name) {
+            region.set(NAME, at as u64 + 1);
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! A stream's settings, and which of them make sense together.
+
+use std::fmt;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ringtrace_writer::Format;
+
+use crate::record::DEFAULT_BUFFER_LIMIT;
+use crate::record::categories::Filter;
+
+/// The longest time between a stream's passes, unless one is given.
+pub const DEFAULT_STREAM_FLUSH_INTERVAL: Duration = Duration::from_millis(10);
+
+/// A span needs two records.
+const MIN_CAPACITY: usize = 2;
+/// 1 GiB a thread.
+const MAX_CAPACITY: usize = 1 << 25;
+/// Less than this would hold little besides a file's header.
+const MIN_BYTES: u64 = 1024;
+
+/// What a thread does when its ring is full.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// Refuse the event and count it.
+    #[default]
+    Drop,
+    /// Ask the writer for a pass and wait, so that nothing is lost. The thread gives up, and counts the
+    /// event as dropped, if the stream stops or fails.
+    Wait,
+}
+
+pub(super) enum Target {
+    Path(PathBuf),
+    Writer(Box<dyn Write + Send>),
+    Flight { window: Duration, max_bytes: usize },
+}
+
+/// The settings of a stream that is yet to start. See [`Stream`](crate::Stream) for the ways to get one.
+///
+/// Settings are checked by [`start`](Self::start), which names any that makes no sense.
+#[must_use = "nothing happens until `start` is called"]
+pub struct StreamBuilder {
+    pub(super) target: Target,
+    pub(super) options: Options,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Options {
+    pub capacity: usize,
+    pub flush_interval: Duration,
+    pub when_full: WhenFull,
+    pub min_duration: Duration,
+    pub categories: String,
+    pub rotate: Option<(u64, usize)>,
+    pub gzip: bool,
+    pub black_box: bool,
+    pub slow_spans: Vec<(String, Duration, PathBuf)>,
+    pub on_crash: Option<PathBuf>,
+    pub on_signals: Vec<(i32, PathBuf)>,
+}
+
+impl fmt::Debug for StreamBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("StreamBuilder")
+            .field(&self.options)
+            .finish_non_exhaustive()
+    }
+}
+
+impl StreamBuilder {
+    pub(super) fn new(target: Target) -> Self {
+        let options = Options {
+            capacity: DEFAULT_BUFFER_LIMIT,
+            flush_interval: DEFAULT_STREAM_FLUSH_INTERVAL,
+            when_full: WhenFull::Drop,
+            min_duration: Duration::ZERO,
+            categories: String::new(),
+            rotate: None,
+            gzip: false,
+            black_box: false,
+            slow_spans: Vec::new(),
+            on_crash: None,
+            on_signals: Vec::new(),
+        };
+        Self { target, options }
+    }
+
+    /// The records in each thread's ring, from 2 to 33,554,432. A record is 32 bytes; a span takes two,
+    /// and an argument one more. The default is [`DEFAULT_BUFFER_LIMIT`].
+    pub fn capacity(mut self, records: usize) -> Self {
+        self.options.capacity = records;
+        self
+    }
+
+    /// The longest time between passes of the writer, which goes sooner while rings are filling.
+    /// `Duration::MAX` means only on request. The default is [`DEFAULT_STREAM_FLUSH_INTERVAL`].
+    pub fn flush_interval(mut self, interval: Duration) -> Self {
+        self.options.flush_interval = interval;
+        self
+    }
+
+    /// What a thread does when its ring is full. The default is [`WhenFull::Drop`].
+    pub fn when_full(mut self, policy: WhenFull) -> Self {
+        self.options.when_full = policy;
+        self
+    }
+
+    /// Leaves out spans that are shorter than this, and counts them as filtered. An open span stays, and
+    /// so does one that anchors an arrow or that an earlier segment shows open.
+    pub fn min_duration(mut self, shortest: Duration) -> Self {
+        self.options.min_duration = shortest;
+        self
+    }
+
+    /// Chooses events by category, at the call site: `"io,db,-db.pool"`.
+    ///
+    /// A name covers its children after `.` or `::`, and the longest match decides. A list of only
+    /// exclusions keeps the rest. Events with no category always pass. An event that is turned away is
+    /// like one with the gate off: not attempted and not counted.
+    /// [`Stream::set_categories`](crate::Stream::set_categories) changes the list later.
+    pub fn categories(mut self, list: impl Into<String>) -> Self {
+        self.options.categories = list.into();
+        self
+    }
+
+    /// Writes `trace.000001.json`, `trace.000002.json` and so on for the path `trace.json`, and keeps the
+    /// newest `keep`, an earlier run's included. Nothing else is ever deleted.
+    ///
+    /// A segment passes `max_bytes` (1024 or more) by at most one event and its tail. Each opens alone,
+    /// with thread names and the spans that are open across its edges.
+    pub fn rotate(mut self, max_bytes: u64, keep: usize) -> Self {
+        self.options.rotate = Some((max_bytes, keep));
+        self
+    }
+
+    /// Compresses each closed segment of a rotating stream, on another thread. Stopping waits for that.
+    pub fn gzip(mut self, on: bool) -> Self {
+        self.options.gzip = on;
+        self
+    }
+
+    /// Keeps the rings in a mapped file beside the trace, so that after a `kill -9`,
+    /// `ringtrace recover TRACE` gets back every admitted event. It survives the process, not a power cut.
+    ///
+    /// It needs a plain JSON file. A clean stop removes the side file; while one is unrecovered, its
+    /// trace's path is refused.
+    pub fn black_box(mut self, on: bool) -> Self {
+        self.options.black_box = on;
+        self
+    }
+
+    /// Has a flight recorder dump when a span called `name` runs longer than `limit`, also one that never
+    /// ends. Call it once for each name to watch.
+    ///
+    /// Automatic dumps are numbered, as `slow.000001.json` for the path `slow.json`, and never overwrite
+    /// one another. Those for one name are half a window apart, within 1 to 60 seconds.
+    pub fn dump_when_slower_than(
+        mut self,
+        name: impl Into<String>,
+        limit: Duration,
+        path: impl AsRef<Path>,
+    ) -> Self {
+        self.options
+            .slow_spans
+            .push((name.into(), limit, expand(path.as_ref())));
+        self
+    }
+
+    /// Has a flight recorder dump on a panic, at most once a second, and on a fatal signal after
+    /// `finalize_on_signals()`. It adds a panic hook, which calls the one before it.
+    pub fn dump_on_crash(mut self, path: impl AsRef<Path>) -> Self {
+        self.options.on_crash = Some(expand(path.as_ref()));
+        self
+    }
+
+    /// Has a flight recorder dump, at most once a second, when the process gets `signal`, such as
+    /// `SIGUSR1`. The process goes on. It needs Unix, the `signals` feature, and a signal that the
+    /// application does not use.
+    pub fn dump_on_signal(mut self, signal: i32, path: impl AsRef<Path>) -> Self {
+        self.options
+            .on_signals
+            .push((signal, expand(path.as_ref())));
+        self
+    }
+
+    /// Checks the settings, and returns the category filter.
+    pub(super) fn check(&self) -> io::Result<Filter> {
+        let options = &self.options;
+        check_capacity(options.capacity)?;
+        let path = if let Target::Path(path) = &self.target {
+            Some(path)
+        } else {
+            None
+        };
+        let flight = if let Target::Flight { window, max_bytes } = self.target {
+            Some((window, max_bytes))
+        } else {
+            None
+        };
+        let plain_json =
+            path.is_some_and(|path| Format::of(path) == Format::Json) && options.rotate.is_none();
+        let dumps = !options.slow_spans.is_empty()
+            || options.on_crash.is_some()
+            || !options.on_signals.is_empty();
+        let faults = [
+            (
+                options.flush_interval.is_zero(),
+                "the flush interval must be more than zero",
+            ),
+            (
+                path.and_then(|path| path.extension())
+                    .is_some_and(|extension| extension.eq_ignore_ascii_case("gz")),
+                "a live file cannot be a .gz, since a cut one does not open: use rotate() with gzip(true)",
+            ),
+            (
+                options.rotate.is_some() && path.is_none(),
+                "rotate() needs a stream to a path",
+            ),
+            (
+                options.rotate.is_some_and(|(_, keep)| keep == 0),
+                "rotate() must keep at least 1 segment",
+            ),
+            (
+                options.rotate.is_some_and(|(bytes, _)| bytes < MIN_BYTES),
+                "rotate() needs a max_bytes of at least 1024",
+            ),
+            (
+                options.gzip && options.rotate.is_none(),
+                "gzip() compresses closed segments, so it needs rotate()",
+            ),
+            (options.black_box && !plain_json, NEEDS_PLAIN_FILE),
+            (
+                flight.is_some_and(|(window, _)| window.is_zero()),
+                "a flight recorder's window must be more than zero",
+            ),
+            (
+                flight.is_some_and(|(_, bytes)| (bytes as u64) < MIN_BYTES),
+                "a flight recorder needs a max_bytes of at least 1024",
+            ),
+            (
+                dumps && flight.is_none(),
+                "only a flight recorder can dump: start from Stream::flight_recorder()",
+            ),
+            (
+                options
+                    .slow_spans
+                    .iter()
+                    .any(|(name, limit, _)| name.is_empty() || limit.is_zero()),
+                "dump_when_slower_than() needs a span's name and a limit of more than zero",
+            ),
+            (
+                options
+                    .slow_spans
+                    .iter()
+                    .any(|(_, limit, _)| *limit < options.min_duration),
+                "dump_when_slower_than() has a limit below min_duration(), which leaves such spans out",
+            ),
+            (
+                !options.slow_spans.is_empty() && options.flush_interval == Duration::MAX,
+                "dump_when_slower_than() needs a flush interval: the writer looks for slow spans in its passes",
+            ),
+        ];
+        match faults.into_iter().find(|(found, _)| *found) {
+            Some((_, fault)) => Err(invalid(fault)),
+            None => Filter::parse(&options.categories).map_err(invalid),
+        }
+    }
+}
+
+pub(super) const NEEDS_PLAIN_FILE: &str = "the black box needs a plain JSON file: not rotation, .pftrace, a flight recorder, a writer or a pipe";
+
+pub(super) fn invalid(message: impl Into<String>) -> io::Error {
+    io::Error::new(ErrorKind::InvalidInput, message.into())
+}
+
+pub(super) fn check_capacity(records: usize) -> io::Result<()> {
+    if (MIN_CAPACITY..=MAX_CAPACITY).contains(&records) {
+        return Ok(());
+    }
+    Err(invalid(format!(
+        "the capacity must be from {MIN_CAPACITY} to {MAX_CAPACITY} records, not {records}"
+    )))
+}
+
+/// `path`, with the process id for each `{pid}`.
+pub(super) fn expand(path: &Path) -> PathBuf {
+    if !path.to_string_lossy().contains("{pid}") {
+        return path.to_owned();
+    }
+    let pid = crate::os::pid().to_string();
+    path.iter()
+        .map(|part| {
+            part.to_str()
+                .map_or(part.to_owned(), |text| text.replace("{pid}", &pid).into())
+        })
+        .collect()
+}

@@ -1,0 +1,178 @@
+//! Starting, flushing and stopping the one stream.
+
+use std::io::{self, ErrorKind};
+use std::sync::{Arc, Mutex};
+
+use ringtrace_writer::Pump;
+
+use super::builder::{StreamBuilder, Target, check_capacity};
+use super::dumps::Triggers;
+use super::ending;
+use super::feed::Feed;
+use super::open::{identity, open};
+use super::running::{self, Running};
+use crate::collect::live;
+use crate::gate;
+use crate::os::{self, PerProcess, lock};
+use crate::record::DEFAULT_BUFFER_LIMIT;
+use crate::record::local::registry;
+use crate::record::ring::Plan;
+
+/// Held while a stream starts or stops, and while the rings are read without one. Its value is the
+/// capacity that applies when there is no stream.
+static CONTROL: PerProcess<Mutex<usize>> = PerProcess::new(|| Mutex::new(DEFAULT_BUFFER_LIMIT));
+
+/// Runs `work` with no start or stop under way. It gets the capacity that applies without a stream.
+pub(super) fn exclusively<T>(work: impl FnOnce(&mut usize) -> T) -> io::Result<T> {
+    // The writer would wait for itself; a global allocator, for the call that it interrupted.
+    if !os::may_wait() {
+        return Err(io::Error::new(
+            ErrorKind::Deadlock,
+            "a stream cannot be controlled from inside ringtrace, as from its sink",
+        ));
+    }
+    Ok(os::never_waiting(|| work(&mut lock(CONTROL.get()))))
+}
+
+/// Has the writer run `job`, and waits for its answer. With no stream, runs `otherwise` instead.
+/// `None` if the process is exiting and the writer has gone.
+pub(super) fn on_writer<T: Send + 'static>(
+    job: impl FnOnce(&mut Pump<Feed>, usize) -> T + Send + 'static,
+    otherwise: impl FnOnce() -> T,
+) -> io::Result<Option<T>> {
+    // Sent under the lock, so it comes before any stop; awaited outside it, so it delays nobody else.
+    let asked = exclusively(|_| match running::current() {
+        Some(running) => Ok(running.ask({
+            let capacity = running.capacity;
+            move |pump| job(pump, capacity)
+        })),
+        None => Err(otherwise()),
+    })?;
+    Ok(asked.map_or_else(Some, |answer| os::never_waiting(|| answer.recv().ok())))
+}
+
+pub(super) fn start(builder: StreamBuilder) -> io::Result<Arc<Running>> {
+    if cfg!(all(target_family = "wasm", target_os = "unknown")) {
+        return Err(io::Error::new(
+            ErrorKind::Unsupported,
+            "this target has no threads or files to stream with",
+        ));
+    }
+    let filter = builder.check()?;
+    let StreamBuilder { target, options } = builder;
+    exclusively(|idle_capacity| {
+        let triggers = Triggers::new(&options)?;
+        let old = running::current();
+        let path = if let Target::Path(path) = &target {
+            identity(path)
+        } else {
+            None
+        };
+        // A bad path must leave a running stream alone, so it is opened first; but that stream's own
+        // path is free only once it has stopped. The gate stays on in between.
+        let opened = if path.is_some() && old.as_ref().is_some_and(|old| old.path == path) {
+            let _ = finish();
+            open(target, &options)
+        } else {
+            let opened = open(target, &options)?;
+            let _ = finish();
+            Ok(opened)
+        };
+        let running = opened.and_then(|opened| Running::start(opened, &options));
+        let running = Arc::new(running.inspect_err(|_| go_idle(*idle_capacity))?);
+        running::set_current(Some(Arc::clone(&running)));
+        triggers.install();
+        ending::watch(&running.status);
+        filter.install();
+        gate::set_enabled(true);
+        Ok(running)
+    })?
+}
+
+/// Finalizes the stream, if there is one. Its error stays readable through its handles.
+fn finish() -> io::Result<()> {
+    let Some(running) = running::current() else {
+        return Ok(());
+    };
+    running.ask_to_stop();
+    let outcome = running.join();
+    ending::unwatch();
+    running::set_current(None);
+    outcome
+}
+
+fn go_idle(capacity: usize) {
+    ending::restore_gate();
+    registry().set_plan(Plan::on_heap(capacity));
+    gate::next_epoch();
+}
+
+fn stop(idle_capacity: usize) -> io::Result<()> {
+    if running::current().is_none() {
+        return Ok(());
+    }
+    // The gate first, so that the last pass leaves as little as possible behind.
+    ending::restore_gate();
+    let outcome = finish();
+    go_idle(idle_capacity);
+    outcome
+}
+
+/// Writes all that was recorded before the call, and leaves the file complete. The stream goes on.
+///
+/// Returns the events that this call wrote: 0 with no stream, and for a flight recorder. It waits for as
+/// long as the sink takes.
+///
+/// # Errors
+///
+/// If this write failed, or if one since the last flush lost events.
+pub fn flush_trace() -> io::Result<usize> {
+    on_writer(|pump, _| pump.flush(), || Ok(0))?.unwrap_or(Ok(0))
+}
+
+/// Writes what is left, closes the file, and puts the gate back as it was before the stream. Spans that
+/// are still open stay in the file as `B` events.
+///
+/// With no stream it does nothing. A normal exit of the process does the same by itself.
+///
+/// # Errors
+///
+/// If the last write failed, or if events were lost and no flush or later write has followed.
+pub fn stop_streaming() -> io::Result<()> {
+    exclusively(|idle_capacity| stop(*idle_capacity))?
+}
+
+/// Stops and finalizes any stream, then discards all that is buffered, drop counts included. A span that
+/// is open now will leave no end behind.
+///
+/// # Errors
+///
+/// Those of [`stop_streaming`]. The buffers are cleared all the same.
+pub fn clear_trace() -> io::Result<()> {
+    exclusively(|idle_capacity| {
+        let stopped = stop(*idle_capacity);
+        live::collector().clear();
+        stopped
+    })?
+}
+
+/// Sets the records in each thread's ring for when there is no stream; a stream has its own capacity.
+/// A thread moves to a ring of the new size at its next event, and what it has buffered stays.
+///
+/// # Errors
+///
+/// If `records` is under 2 or over 33,554,432.
+///
+/// ```
+/// ringtrace::set_capacity(1 << 20)?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub fn set_capacity(records: usize) -> io::Result<()> {
+    check_capacity(records)?;
+    exclusively(|idle_capacity| {
+        *idle_capacity = records;
+        if running::current().is_none() {
+            go_idle(records);
+        }
+    })
+}

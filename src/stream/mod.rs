@@ -1,0 +1,13 @@
+//! Taking events out: streams, with their start, flush and stop, and drains and saves.
+
+pub(crate) mod builder;
+pub(crate) mod control;
+mod dumps;
+mod ending;
+pub(crate) mod env;
+mod feed;
+pub(crate) mod handle;
+mod open;
+mod running;
+pub(crate) mod take;
+pub(crate) mod units;

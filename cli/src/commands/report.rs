@@ -111,6 +111,7 @@ pub fn run(args: &Args) -> Result<()> {
 /// The spans of all files, and what messages call those.
 fn gather(files: &[PathBuf]) -> Result<(Spans, String)> {
     let (mut spans, mut place) = (Spans::default(), 0);
+    spans.index.names.keep_all = true;
     let mut add = |event: Option<&Event<'_>>| {
         place += 1;
         match event {

@@ -92,7 +92,7 @@ pub fn read(
         (None, Some(error)) if error.kind() != io::ErrorKind::UnexpectedEof && !live => {
             flaws.add(Flaw::Damage, || format!("all after byte {end}: {error}"));
         }
-        (None, Some(_)) if !flaws.has(Flaw::Cut) => flaws.at(Flaw::Cut, end),
+        (None, Some(error)) if !flaws.has(Flaw::Cut) => flaws.add(Flaw::Cut, || error.to_string()),
         (None, _) => {}
     }
     if !reader.has_events {
@@ -178,10 +178,10 @@ impl<V: Visitor> Reader<'_, V> {
             return Ok(Err((Stop::Expected("an event's `{`"), 0)));
         }
         let mut scanner = Scanner::new(rest);
-        let mut event = match Event::scan(&mut scanner) {
-            Ok(event) => event,
-            Err(stop) => return Ok(Err((stop, scanner.at))),
-        };
+        let mut event = Event::default();
+        if let Err(stop) = event.scan(&mut scanner) {
+            return Ok(Err((stop, scanner.at)));
+        }
         let length = scanner.at;
         if length > MAX_EVENT_BYTES {
             return Err(self.too_long());
@@ -361,7 +361,7 @@ impl<V: Visitor> Reader<'_, V> {
     fn at_event(&mut self) -> io::Result<bool> {
         loop {
             let rest = self.window.rest();
-            match Event::scan(&mut Scanner::new(rest)) {
+            match Event::take(&mut Scanner::new(rest)) {
                 Ok(event) => {
                     return Ok(event.phase != 0 && !event.text.get("traceEvents").is_given());
                 }
@@ -417,7 +417,7 @@ impl<V: Visitor> Reader<'_, V> {
             let scanned = if rest.is_empty() {
                 Err(Stop::More)
             } else {
-                Event::scan(&mut scanner)
+                Event::take(&mut scanner)
             };
             match scanned {
                 Ok(event) if event.phase == b'M' || event.extent().is_some() => break true,

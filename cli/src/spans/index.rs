@@ -1,8 +1,10 @@
 //! Numbers for a trace's names and threads.
 
 use std::fmt;
+use std::hash::BuildHasher;
 
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 use ringtrace_writer::json::DROPPED;
 
 use crate::read::{Event, Id, Value};
@@ -10,11 +12,20 @@ use crate::read::{Event, Id, Value};
 /// The number of the missing name.
 pub const NO_NAME: u32 = 0;
 
+/// Set in the number of a name whose text was not kept.
+const HASHED: u32 = 1 << 31;
+
+/// How many names are kept unless all are asked for. Begins get as many again, since those that
+/// never end are listed.
+const FEW_NAMES: usize = 20_000;
+
 /// Span names, numbered in the order of their first use.
 pub struct Names {
     /// By every spelling met, and by the decoded text in quotes.
     by_spelling: HashMap<Box<[u8]>, u32>,
     texts: Vec<Box<str>>,
+    /// Whether every name is kept. If not, memory stays flat, and a hash still pairs the later ones.
+    pub keep_all: bool,
 }
 
 impl Default for Names {
@@ -23,26 +34,36 @@ impl Default for Names {
         Self {
             by_spelling: HashMap::default(),
             texts: vec!["[No name]".into()],
+            keep_all: false,
         }
     }
 }
 
 impl Names {
     #[inline]
-    pub fn number(&mut self, name: Value<'_>) -> u32 {
+    pub fn number(&mut self, event: &Event<'_>) -> u32 {
         self.by_spelling
-            .get(name.0)
+            .get(event.name.0)
             .copied()
-            .unwrap_or_else(|| self.add(name))
+            .unwrap_or_else(|| self.add(event.name, event.phase))
     }
 
     #[cold]
-    fn add(&mut self, name: Value<'_>) -> u32 {
+    fn add(&mut self, name: Value<'_>, phase: u8) -> u32 {
         let text = name.text();
         let number = if text.is_empty() || !name.is_given() {
             NO_NAME
         } else {
             let plain = serde_json::Value::from(&*text).to_string().into_bytes();
+            let room = if phase == b'X' {
+                FEW_NAMES
+            } else {
+                2 * FEW_NAMES
+            };
+            if !self.keep_all && self.texts.len() >= room && !self.by_spelling.contains_key(&*plain)
+            {
+                return FixedState::default().hash_one(plain) as u32 | HASHED;
+            }
             *self.by_spelling.entry(plain.into()).or_insert_with(|| {
                 self.texts.push(text.into());
                 self.texts.len() as u32 - 1
@@ -53,7 +74,9 @@ impl Names {
     }
 
     pub fn text(&self, number: u32) -> &str {
-        &self.texts[number as usize]
+        self.texts
+            .get(number as usize)
+            .map_or("[One of too many names]", |text| text)
     }
 }
 
@@ -148,7 +171,8 @@ impl Threads {
         match event.phase {
             b'M' if event.is_named("thread_name") => {
                 let name = event.args.get("name");
-                thread.name = name.is_given().then(|| name.text().into_owned());
+                thread.name = Some(name.text().into_owned())
+                    .filter(|text| name.is_given() && !text.is_empty());
             }
             b'i' | b'I' if event.is_named(DROPPED) => {
                 let count = event.args.get("count").integer().unwrap_or(0);

@@ -1,7 +1,7 @@
 //! Events, in any order, to spans that nest.
 //!
 //! Two sorts do it in flat memory: one brings each begin and its end together, the other puts
-//! every span after the one that holds it. Memory grows only with the number of names, of threads,
+//! every span after the one that holds it. Memory grows only with the number of threads,
 //! and of spans open at one time.
 
 mod index;
@@ -149,7 +149,7 @@ impl Spans {
             },
             _ => return Ok(false),
         };
-        let name = self.index.names.number(event.name);
+        let name = self.index.names.number(event);
         if event.phase == b'X' {
             self.spans.push(Span {
                 lane,

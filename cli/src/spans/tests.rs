@@ -63,3 +63,21 @@ fn shuffled_events_give_the_calls_and_self_times_of_their_tree() {
         assert_eq!(sums, expected, "seed {seed}");
     }
 }
+
+#[test]
+fn names_past_those_that_are_kept_still_pair() {
+    let mut spans = Spans::default();
+    for place in 0..90_000 {
+        let (phase, name) = (["B", "E"][place as usize % 2], place / 2);
+        let line = format!(r#"{{"ph":"{phase}","name":"{name}","ts":{place}}}"#);
+        spans
+            .add(&Event::parse(line.as_bytes()).unwrap(), place)
+            .unwrap();
+    }
+    let (open, index) = spans.into_open().unwrap();
+    assert_eq!(open.len(), 0);
+    assert_eq!(
+        [39_999, 40_000].map(|number| index.names.text(number)),
+        ["39998", "[One of too many names]"]
+    );
+}

@@ -16,6 +16,14 @@ pub enum Id<'a> {
 }
 
 impl<'a> Id<'a> {
+    #[inline(always)]
+    fn scan(scanner: &mut Scanner<'a>) -> Result<Self, Stop> {
+        match scanner.take_scaled::<0>() {
+            Some(number) => Ok(Self::Number(number)),
+            None => scanner.value(1).map(Self::new),
+        }
+    }
+
     #[inline]
     fn new(value: Value<'a>) -> Self {
         let text = value.unquoted();
@@ -33,6 +41,23 @@ impl<'a> Id<'a> {
         } else {
             self
         }
+    }
+}
+
+#[inline(always)]
+fn time(scanner: &mut Scanner<'_>) -> Result<Option<i64>, Stop> {
+    match scanner.take_scaled::<3>() {
+        Some(nanos) => Ok(Some(nanos)),
+        None => scanner.value(1).map(Value::nanos),
+    }
+}
+
+#[inline(always)]
+fn phase(value: Value<'_>) -> u8 {
+    if let &[b'"', letter, b'"'] = value.0 {
+        letter
+    } else {
+        b'?'
     }
 }
 
@@ -70,42 +95,64 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
-    /// Takes the object at which `scanner` stands.
+    /// Fills in an empty event from the object at which `scanner` stands.
     #[inline(always)]
-    pub fn scan(scanner: &mut Scanner<'a>) -> Result<Self, Stop> {
+    pub fn scan(&mut self, scanner: &mut Scanner<'a>) -> Result<(), Stop> {
         let start = scanner.at;
+        let mut more = scanner.open(0, b'}')?;
+        while more {
+            // The usual keys, spelled the usual way, are told by one comparison each.
+            if scanner.take(br#""name":"#) {
+                self.name = scanner.value(1)?;
+            } else if scanner.take(br#""cat":"#) {
+                self.cat = scanner.value(1)?;
+            } else if scanner.take(br#""ph":"#) {
+                self.phase = phase(scanner.value(1)?);
+            } else if scanner.take(br#""pid":"#) {
+                self.pid = Id::scan(scanner)?;
+            } else if scanner.take(br#""tid":"#) {
+                self.tid = Id::scan(scanner)?;
+            } else if scanner.take(br#""ts":"#) {
+                self.ts = time(scanner)?;
+            } else if scanner.take(br#""dur":"#) {
+                self.dur = time(scanner)?;
+            } else {
+                let key = scanner.key()?;
+                self.set(key, scanner.value(1)?);
+            }
+            more = scanner.separator(b'}', "`,` or `}`")?;
+        }
+        self.text = scanner.since(start);
+        Ok(())
+    }
+
+    fn set(&mut self, key: Value<'a>, value: Value<'a>) {
+        match key.unquoted() {
+            b"name" => self.name = value,
+            b"cat" => self.cat = value,
+            b"ph" => self.phase = phase(value),
+            b"ts" => self.ts = value.nanos(),
+            b"dur" => self.dur = value.nanos(),
+            b"pid" => self.pid = Id::new(value),
+            b"tid" => self.tid = Id::new(value),
+            b"args" => self.args = value,
+            b"id" => self.id = value,
+            b"id2" => self.id2 = value,
+            b"bind_id" => self.bind_id = value,
+            _ => {}
+        }
+    }
+
+    /// The event at which `scanner` stands. Slower than [`Self::scan`], and not inlined.
+    pub fn take(scanner: &mut Scanner<'a>) -> Result<Self, Stop> {
         let mut event = Self::default();
-        scanner.object(
-            0,
-            #[inline(always)]
-            |key, value| match key.unquoted() {
-                b"name" => event.name = value,
-                b"cat" => event.cat = value,
-                b"ph" => {
-                    event.phase = match value.0 {
-                        &[b'"', letter, b'"'] => letter,
-                        _ => b'?',
-                    }
-                }
-                b"ts" => event.ts = value.nanos(),
-                b"dur" => event.dur = value.nanos(),
-                b"pid" => event.pid = Id::new(value),
-                b"tid" => event.tid = Id::new(value),
-                b"args" => event.args = value,
-                b"id" => event.id = value,
-                b"id2" => event.id2 = value,
-                b"bind_id" => event.bind_id = value,
-                _ => {}
-            },
-        )?;
-        event.text = scanner.since(start);
-        Ok(event)
+        event.scan(scanner).map(|()| event)
     }
 
     /// The event in `text`, if that starts with a whole object.
     pub fn parse(text: &'a [u8]) -> Option<Self> {
         text.starts_with(b"{")
-            .then(|| Self::scan(&mut Scanner::new(text)).ok())?
+            .then(|| Self::take(&mut Scanner::new(text)).ok())?
     }
 
     /// `pid` and `tid` with Perfetto's defaults: process 0, and the process's main thread.

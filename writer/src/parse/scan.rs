@@ -52,6 +52,7 @@ impl Quirks {
 }
 
 /// A position in JSON text.
+#[derive(Clone)]
 pub struct Scanner<'a> {
     bytes: &'a [u8],
     /// The index of the next byte.
@@ -102,9 +103,69 @@ impl<'a> Scanner<'a> {
         match first {
             b'"' => self.string()?,
             b'0'..=b'9' => self.number()?,
-            _ => self.other_value(first, depth)?,
+            _ => self.aside(|copy| copy.other_value(first, depth))?,
         }
         Ok(self.since(start))
+    }
+
+    /// Runs a call that is not inlined on a copy, so that the scanner itself can stay in registers.
+    #[inline(always)]
+    fn aside(&mut self, call: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
+        let mut copy = self.clone();
+        let outcome = call(&mut copy);
+        (self.at, self.quirks) = (copy.at, copy.quirks);
+        outcome
+    }
+
+    /// Takes `text` if it comes next. It may miss it in the slice's last eight bytes.
+    #[inline(always)]
+    pub(super) fn take<const N: usize>(&mut self, text: &[u8; N]) -> bool {
+        let mut wanted = [0; 8];
+        wanted[..N].copy_from_slice(text);
+        let found = self.ahead().is_some_and(|next| {
+            (u64::from_le_bytes(*next) ^ u64::from_le_bytes(wanted)) << (64 - 8 * N) == 0
+        });
+        if found {
+            self.at += N;
+        }
+        found
+    }
+
+    /// Takes a short number, if one with at most `SCALE` decimals comes next and ends a member.
+    /// Returns it times `10^SCALE`.
+    #[inline(always)]
+    pub(super) fn take_scaled<const SCALE: usize>(&mut self) -> Option<i64> {
+        let text: &[u8; 20] = self.ahead()?;
+        let digit = |at: usize| {
+            text[at]
+                .is_ascii_digit()
+                .then(|| i64::from(text[at] - b'0'))
+        };
+        let (mut value, mut at) = (digit(0)?, 1);
+        if value != 0 {
+            while at < 15
+                && let Some(digit) = digit(at)
+            {
+                (value, at) = (value * 10 + digit, at + 1);
+            }
+        }
+        let point = SCALE > 0 && text[at] == b'.' && digit(at + 1).is_some();
+        at += usize::from(point);
+        for _ in 0..SCALE {
+            value *= 10;
+            if point && let Some(digit) = digit(at) {
+                (value, at) = (value + digit, at + 1);
+            }
+        }
+        matches!(text[at], b',' | b'}').then(|| {
+            self.at += at;
+            value
+        })
+    }
+
+    #[inline(always)]
+    fn ahead<const N: usize>(&self) -> Option<&'a [u8; N]> {
+        self.bytes.get(self.at..)?.first_chunk()
     }
 
     #[inline(never)]
@@ -169,7 +230,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes an opening bracket. Returns whether anything precedes `close`.
     #[inline(always)]
-    fn open(&mut self, depth: u32, close: u8) -> Result<bool, Stop> {
+    pub(super) fn open(&mut self, depth: u32, close: u8) -> Result<bool, Stop> {
         if depth >= MAX_NESTING {
             return Err(Stop::TooDeep);
         }
@@ -181,7 +242,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes a comma or `close`. Returns whether another item follows.
     #[inline(always)]
-    fn separator(&mut self, close: u8, expected: &'static str) -> Result<bool, Stop> {
+    pub(super) fn separator(&mut self, close: u8, expected: &'static str) -> Result<bool, Stop> {
         let byte = self.peek()?;
         if byte == b',' {
             self.at += 1;
@@ -201,7 +262,7 @@ impl<'a> Scanner<'a> {
     fn string(&mut self) -> Result<(), Stop> {
         const ONES: u64 = u64::from_ne_bytes([1; 8]);
         self.at += 1;
-        while let Some(chunk) = self.bytes[self.at..].first_chunk() {
+        while let Some(chunk) = self.ahead() {
             let word = u64::from_le_bytes(*chunk);
             // A byte's top bit ends up set if it is a quote, a backslash, a control character or
             // not ASCII. A borrow can mark later bytes too, but only the first mark is used.
@@ -221,7 +282,7 @@ impl<'a> Scanner<'a> {
             }
             self.at += 8;
         }
-        self.unusual_string()
+        self.aside(Self::unusual_string)
     }
 
     #[inline(never)]

@@ -112,6 +112,13 @@ impl Sequence {
         });
     }
 
+    /// The number of a text that was used lately and that this sequence has defined.
+    #[inline(always)]
+    fn known(&self, tables: &Tables, sort: Sort, text: &'static str) -> Option<u16> {
+        let number = tables[sort.index()].recent(text)?;
+        self.defined[sort.index()].has(number).then_some(number)
+    }
+
     /// The fast way to write a span without arguments. Returns false, having changed nothing, if
     /// it needs a name or a clock that the sequence does not have yet.
     #[inline(always)]
@@ -123,17 +130,16 @@ impl Sequence {
         ts: u64,
         end: u64,
     ) -> bool {
-        let known = |sort: Sort, text| {
-            let number = tables[sort.index()].recent(text)?;
-            self.defined[sort.index()].has(number).then_some(number)
-        };
         let cat = if cat.is_empty() {
             Some(0)
         } else {
-            known(Sort::Category, cat)
+            self.known(tables, Sort::Category, cat)
         };
-        let (Some(name), Some(cat), true) = (known(Sort::Name, name), cat, end >= self.latest)
-        else {
+        let (Some(name), Some(cat), true) = (
+            self.known(tables, Sort::Name, name),
+            cat,
+            end >= self.latest,
+        ) else {
             return false;
         };
         let window: &mut Window = out.spare();

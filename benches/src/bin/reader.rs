@@ -1,0 +1,195 @@
+//! The command on large traces, beside Perfetto's trace processor; and the two encoders alone.
+//!
+//! `reader [SPANS]` measures at SPANS (2 million) and at ten times that. It needs 4 GB in the
+//! temporary folder, and `tools/viewers/setup.sh` for the comparison with Perfetto.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use ringtrace_writer::{Event, Kind, Process, Text, TraceFile};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+/// Spans on one thread before the next takes over, as in a stream's pass.
+const TURN: u64 = 10_000;
+
+/// Seconds, and bytes.
+#[derive(Clone, Copy)]
+struct Cost {
+    wall: f64,
+    cpu: f64,
+    memory: u64,
+}
+
+fn cpu_seconds(usage: &libc::rusage) -> f64 {
+    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    seconds(usage.ru_utime) + seconds(usage.ru_stime)
+}
+
+fn own_cpu_seconds() -> f64 {
+    // SAFETY: `rusage` is plain data, and the call only fills it in.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage
+    };
+    cpu_seconds(&usage)
+}
+
+#[expect(clippy::zombie_processes, reason = "wait4 reaps it")]
+fn measure(command: &mut Command) -> Cost {
+    let start = Instant::now();
+    let child = command
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut status = -1;
+    // SAFETY: the child is ours and not yet reaped; `rusage` is plain data.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::wait4(child.id() as libc::pid_t, &mut status, 0, &mut usage);
+        usage
+    };
+    assert_eq!(status, 0, "{command:?} failed");
+    let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
+    let memory = usage.ru_maxrss as u64 * unit;
+    Cost {
+        wall: start.elapsed().as_secs_f64(),
+        cpu: cpu_seconds(&usage),
+        memory,
+    }
+}
+
+/// Writes `count` spans with 50 names on 4 threads: a parent after every four children. Returns
+/// the processor time that it took.
+fn write_trace(path: &Path, pid: u32, count: u64) -> f64 {
+    let names: Vec<&'static str> = (0..50).map(|n| &*format!("function_{n}").leak()).collect();
+    let process = Process {
+        pid,
+        name: "bench".into(),
+        unix_origin: 1 << 60,
+    };
+    let start = own_cpu_seconds();
+    let mut trace = TraceFile::create(path, &process).unwrap();
+    for n in 0..count {
+        let group = 1_000_000_000 + n / 5 * 1000;
+        let (ts, dur, depth) = match n % 5 {
+            4 => (group, 900, 0),
+            child => (group + 50 + child * 200, 60 + n % 97, 1),
+        };
+        let event = Event::new(Kind::Span { dur, depth }, (n / TURN % 4) as u32 + 1, ts);
+        trace
+            .push(&Event {
+                name: Text::Static(names[(n % 50) as usize]),
+                ..event
+            })
+            .unwrap();
+    }
+    assert_eq!(trace.commit().unwrap() as u64, count);
+    own_cpu_seconds() - start
+}
+
+/// How long Perfetto takes to load a trace, without its own start: wall and processor seconds.
+fn perfetto_load(path: &Path, spans: u64) -> Option<(f64, f64)> {
+    let mut node = Command::new("node");
+    node.arg(Path::new(ROOT).join("tools/viewers/tp.mjs"))
+        .arg("--time")
+        .arg(path);
+    let output = node.arg("select count(*) from slice").output().ok()?;
+    let rows = String::from_utf8(output.stdout).ok()?;
+    assert_eq!(rows.lines().last()?, spans.to_string());
+    let times = String::from_utf8(output.stderr).ok()?;
+    let after = |label| {
+        times
+            .split_once(label)?
+            .1
+            .split(' ')
+            .next()?
+            .parse::<f64>()
+            .ok()
+    };
+    Some((after("load ")? / 1000.0, after("cpu ")? / 1000.0))
+}
+
+fn build_command() -> PathBuf {
+    let target = Path::new(ROOT).join("target");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args([
+        "build",
+        "--quiet",
+        "--release",
+        "-p",
+        "ringtrace-cli",
+        "--target-dir",
+    ]);
+    assert!(
+        cargo
+            .arg(&target)
+            .current_dir(ROOT)
+            .status()
+            .unwrap()
+            .success()
+    );
+    target.join("release/ringtrace")
+}
+
+fn main() {
+    let base = std::env::args()
+        .nth(1)
+        .map_or(2_000_000, |n| n.parse().expect("a number of spans"));
+    let (program, folder) = (build_command(), tempfile::tempdir().unwrap());
+    let path = |name: &str| folder.path().join(name);
+    for spans in [base, base * 10] {
+        println!("\n{spans} spans");
+        for name in ["trace.json", "trace.pftrace"] {
+            let runs = [(); 3].map(|()| {
+                let _ = std::fs::remove_file(path(name));
+                write_trace(&path(name), 12_345, spans)
+            });
+            let nanos = runs.into_iter().fold(f64::MAX, f64::min) * 1e9 / spans as f64;
+            let bytes = path(name).metadata().unwrap().len() as f64 / spans as f64;
+            println!("encode and write {name:13} {nanos:5.1} ns CPU and {bytes:.1} bytes a span");
+        }
+        write_trace(&path("small.json"), 12_345, 1000);
+        println!(
+            "{:44} wall s   CPU s  ns/span  peak MiB  bytes/span",
+            "ringtrace"
+        );
+        let costs = [
+            "report trace.json",
+            "report trace.pftrace",
+            "check trace.json",
+            "repair trace.json -o out.json",
+            "merge trace.json small.json -o out.json",
+            "convert trace.json -o out.pftrace",
+        ]
+        .map(|arguments| {
+            let mut command = Command::new(&program);
+            command.args(arguments.split(' ')).current_dir(&folder);
+            let runs = (0..if spans == base { 3 } else { 1 }).map(|_| {
+                let cost = measure(&mut command);
+                _ = ["out.json", "out.pftrace"].map(|name| std::fs::remove_file(path(name)));
+                cost
+            });
+            let cost @ Cost { wall, cpu, memory } =
+                runs.min_by(|a, b| a.wall.total_cmp(&b.wall)).unwrap();
+            let (nanos, mib) = (cpu * 1e9 / spans as f64, memory as f64 / f64::from(1 << 20));
+            let per_span = memory as f64 / spans as f64;
+            println!("{arguments:44}{wall:7.2} {cpu:7.2} {nanos:8.0} {mib:9.1} {per_span:11.1}");
+            cost
+        });
+        if spans == base {
+            match perfetto_load(&path("trace.json"), spans) {
+                Some((wall, cpu)) => println!(
+                    "{:44}{wall:7.2} {cpu:7.2}  report is {:.1} times as fast, {:.1} by CPU",
+                    "Perfetto loads trace.json",
+                    wall / costs[0].wall,
+                    cpu / costs[0].cpu
+                ),
+                None => println!("Perfetto is not set up: run tools/viewers/setup.sh"),
+            }
+        }
+    }
+}

@@ -1,7 +1,6 @@
 //! The `ringtrace` command.
 
 mod commands;
-mod duration;
 mod join;
 mod read;
 mod spans;

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use ringtrace::__private::format_nanos;
+use ringtrace::__private::{format_nanos, parse_duration};
 use ringtrace_writer::json::DROPPED;
 
-use crate::duration;
 use crate::read::{Event, Input};
 use crate::spans::{Span, Spans, Step};
 use crate::terminal::{counted, say};
@@ -29,14 +28,18 @@ pub struct Args {
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// Leave out what ends before this time
-    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    #[arg(long, value_name = "TIME", value_parser = nanos)]
     from: Option<u64>,
     /// Leave out what begins after this time
-    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    #[arg(long, value_name = "TIME", value_parser = nanos)]
     to: Option<u64>,
     /// Leave out shorter spans, unless they never ended or anchor an arrow
-    #[arg(long, value_name = "TIME", value_parser = duration::parse)]
+    #[arg(long, value_name = "TIME", value_parser = nanos)]
     min_duration: Option<u64>,
+}
+
+fn nanos(text: &str) -> Result<u64, String> {
+    parse_duration(text).map(|time| time.as_nanos() as u64)
 }
 
 /// A set of events, by their number in the file.

@@ -2,6 +2,7 @@
 
 mod check;
 mod input;
+mod live;
 mod merge;
 mod report;
 mod rewrite;

@@ -26,7 +26,7 @@ pub fn scaled(text: &[u8], scale: u32) -> Option<i64> {
 
 /// [`scaled`] for any sign, length, exponent and scale.
 #[inline(never)]
-pub fn general(text: &[u8], scale: u32) -> Option<i64> {
+fn general(text: &[u8], scale: u32) -> Option<i64> {
     let text = str::from_utf8(text).ok()?.trim();
     let negative = text.starts_with('-');
     let text = text.strip_prefix(['-', '+']).unwrap_or(text);

@@ -1,7 +1,7 @@
 //! A Chrome event's text, taken apart without copying. The protobuf encoder reads raw events with
 //! it, and the command reads whole traces.
 
-pub mod decimal;
+mod decimal;
 mod event;
 mod scan;
 mod value;

@@ -29,8 +29,6 @@ pub mod private {
     pub const REST: u32 = 2042;
     /// Beside a thread's track: its `pid` and `tid` as JSON, where Perfetto has stand-ins.
     pub const IDS: u32 = 2043;
-    /// The event happened this many nanoseconds before the packet's timestamp.
-    pub const EARLIER: u32 = 2044;
 
     pub const SIGNATURE: &[u8] = b"ringtrace 1";
 }

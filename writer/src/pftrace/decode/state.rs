@@ -75,7 +75,7 @@ fn value(field: Option<Field<'_>>) -> Option<u64> {
 
 impl State {
     pub fn packet(&mut self, message: &[u8], out: &mut Buffer) -> Result<(), Malformed> {
-        let (mut id, mut stamp, mut clock, mut earlier) = (0, 0, None, 0);
+        let (mut id, mut stamp, mut clock) = (0, 0, None);
         let (mut content, mut json, mut rest, mut ids) = (None, None, None, None);
         wire::fields(message, |field| {
             match field.number {
@@ -88,7 +88,6 @@ impl State {
                 private::JSON => json = Some(field.bytes),
                 private::REST => rest = Some(field.bytes),
                 private::IDS => ids = Some(field.bytes),
-                private::EARLIER => earlier = field.bytes.len() as u64,
                 _ => {}
             }
             Ok(())
@@ -113,7 +112,7 @@ impl State {
                 if json.is_some() {
                     return Ok(());
                 }
-                self.event(id, stamp.saturating_sub(earlier), content.bytes, rest, out)
+                self.event(id, stamp, content.bytes, rest, out)
             }
         }
     }

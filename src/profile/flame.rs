@@ -168,7 +168,7 @@ impl Profile {
         };
         let _ = writeln!(
             svg,
-            r#"<g class="box" data-depth="{depth}" data-start="{start}" data-nanos="{nanos}"><title>{}</title><rect x="{x:.2}" y="{y}" width="{width:.2}" height="{}" fill="{fill}"/><text x="{:.2}" y="{}">{}</text></g>"#,
+            r#"<g class="box" data-depth="{depth}" data-start="{start}" data-nanos="{nanos}"><title>{}</title><rect x="{x:.2}" y="{y}" width="{width:.2}" height="{}" rx="2" fill="{fill}"/><text x="{:.2}" y="{}">{}</text></g>"#,
             escape(&tooltip),
             ROW - 1,
             x + PADDING,

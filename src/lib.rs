@@ -24,7 +24,7 @@
 //! | Record any Chrome event | [`trace_event!`], [`build_event`] |
 //! | Turn recording on | [`Stream`], [`init_from_env`], [`set_enabled`] |
 //! | Take events in the program | [`drain`], [`snapshot_default_buffer`], [`save_trace`] |
-//! | See where the time went | [`profile`] |
+//! | See where the time went | [`profile`], `#[instrument]` |
 //!
 //! The features are `macros` (`#[instrument]`) and `signals` (`finalize_on_signals`), both on by default,
 //! and `tracing` (`layer`). Building with `--cfg ringtrace_off` compiles recording out.
@@ -62,6 +62,38 @@ pub use stream::control::{clear_trace, flush_trace, set_capacity, stop_streaming
 pub use stream::env::init_from_env;
 pub use stream::handle::{Stream, stream_trace};
 pub use stream::take::{drain, save_trace, snapshot_default_buffer};
+
+/// Times a function, or each one in an `impl`, a trait or an inline module, for the trace and the profile.
+///
+/// `name = ".."` names a function, or prefixes those of a larger item. `cat = ".."` sets the category.
+/// `skip` leaves out an item inside an instrumented one. An `async fn` counts one call, and is timed
+/// only while it is polled.
+///
+/// ```
+/// struct Level(Vec<u8>);
+///
+/// #[ringtrace::instrument(cat = "world")]
+/// impl Level {
+///     fn load() -> Self {
+///         Self(vec![0; 64])
+///     }
+///
+///     #[ringtrace::instrument(skip)]
+///     fn size(&self) -> usize {
+///         self.0.len()
+///     }
+/// }
+///
+/// ringtrace::profile::start();
+/// assert_eq!(Level::load().size(), 64);
+/// assert_eq!(ringtrace::profile::snapshot().rows()[0].name, "Level::load");
+/// ```
+#[cfg(feature = "macros")]
+pub use ringtrace_macros::instrument;
+
+#[cfg(all(doctest, feature = "macros"))]
+#[doc = include_str!("../tests/instrument_compile.md")]
+struct InstrumentCompiles;
 
 /// For the macros and the `ringtrace` command. Not a supported interface.
 #[doc(hidden)]

@@ -179,6 +179,8 @@ fn a_function_keeps_its_meaning() {
             fn $name() -> u8 {
                 $first
                 let doubled = $sum * 2;
+                let plain = $sum;
+                assert_eq!($sum * 2, plain + 3);
                 doubled + whole()
             }
         };

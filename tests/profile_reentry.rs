@@ -107,10 +107,8 @@ fn calls_after_the_profiler_has_seen_the_thread_end_are_counted() {
     profile::start();
     let mut key = 0;
     // SAFETY: `key` is valid for writes.
-    assert_eq!(
-        unsafe { libc::pthread_key_create(&mut key, Some(last_words)) },
-        0
-    );
+    let status = unsafe { libc::pthread_key_create(&mut key, Some(last_words)) };
+    assert_eq!(status, 0);
     KEY.store(key.into(), Ordering::Relaxed);
     for _ in 0..10 {
         let worker = std::thread::spawn(|| last_words(std::ptr::null_mut()));

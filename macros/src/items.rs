@@ -1,20 +1,19 @@
 //! Finds the functions in the item that has the attribute.
 
-use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
+use proc_macro2::{Span, TokenStream};
 use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::{Attribute, Block, Error, ImplItem, Item, Meta, Signature, TraitItem};
 
 use crate::options::Options;
-use crate::{body, names};
+use crate::{body, fragments, names};
 
 const MISPLACED: &str =
     "#[instrument] goes on a function with a body, an `impl`, a trait or an inline module";
 
 pub fn expand(arguments: TokenStream, tokens: TokenStream) -> syn::Result<TokenStream> {
     let options = Options::parse(arguments)?;
-    let mut item: Item =
-        syn::parse2(tokens.clone()).or_else(|_| syn::parse2(bare_blocks(tokens)))?;
+    let mut item = fragments::parse(tokens)?;
     match &item {
         Item::Fn(function) => {
             if let Some(reason) = obstacle(&function.attrs, &function.sig).filter(|_| !options.skip)
@@ -28,27 +27,6 @@ pub fn expand(arguments: TokenStream, tokens: TokenStream) -> syn::Result<TokenS
     }
     visit(&mut item, &options, None);
     Ok(item.into_token_stream())
-}
-
-/// Takes the invisible brackets off each `$block` of a `macro_rules!`. With them, `syn` does not
-/// accept one as a statement.
-fn bare_blocks(tokens: TokenStream) -> TokenStream {
-    let bare = |token| {
-        let TokenTree::Group(group) = token else {
-            return token;
-        };
-        let inside = bare_blocks(group.stream());
-        if group.delimiter() == Delimiter::None
-            && let [TokenTree::Group(block)] = &Vec::from_iter(inside.clone())[..]
-            && block.delimiter() == Delimiter::Brace
-        {
-            return block.clone().into();
-        }
-        let mut rebuilt = Group::new(group.delimiter(), inside);
-        rebuilt.set_span(group.span());
-        rebuilt.into()
-    };
-    tokens.into_iter().map(bare).collect()
 }
 
 /// Why a function cannot be timed. In an `impl` or a module it is passed over.

@@ -1,6 +1,7 @@
 //! The `#[instrument]` attribute of `ringtrace`. Use it through that crate.
 
 mod body;
+mod fragments;
 mod items;
 mod names;
 mod options;

@@ -163,7 +163,10 @@ fn handle(signal: c_int, handler: Handler) -> usize {
     unsafe {
         let [mut action, mut earlier]: [libc::sigaction; 2] = std::mem::zeroed();
         action.sa_sigaction = handler as usize;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
+        action.sa_flags = libc::SA_SIGINFO | libc::SA_RESTART;
+        if signal == libc::SIGSEGV {
+            action.sa_flags |= libc::SA_ONSTACK;
+        }
         assert_eq!(libc::sigaction(signal, &action, &mut earlier), 0);
         earlier.sa_sigaction
     }

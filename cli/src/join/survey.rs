@@ -49,6 +49,8 @@ pub struct Survey {
 struct Landmark {
     file: usize,
     thread: (Key, Key),
+    /// An open span's name.
+    name: String,
     kind: Kind,
 }
 
@@ -58,6 +60,13 @@ enum Kind {
     Open { place: u64, is_async: bool },
     /// The last `X`, with this `dur`. A copy or an overlapping dump repeats it; no segment does.
     Last(Option<i64>),
+}
+
+/// A landmark of an earlier file that showed up.
+struct Hit {
+    file: usize,
+    kind: Kind,
+    same_name: bool,
 }
 
 /// The reading of one file.
@@ -72,7 +81,7 @@ struct Scan<'a> {
     anchor_unit: Option<i64>,
     ids: Ids,
     last: Option<(u32, i64, Option<i64>)>,
-    hits: Vec<(usize, Kind)>,
+    hits: Vec<Hit>,
 }
 
 impl Visitor for Scan<'_> {
@@ -99,7 +108,12 @@ impl Visitor for Scan<'_> {
                 _ => false,
             };
             if same_kind && (&landmark.thread.0, &landmark.thread.1) == (&thread.pid, &thread.tid) {
-                self.hits.push((landmark.file, landmark.kind));
+                let same_name = event.name.text() == landmark.name;
+                self.hits.push(Hit {
+                    file: landmark.file,
+                    kind: landmark.kind,
+                    same_name,
+                });
             }
         }
         Ok(())
@@ -170,24 +184,26 @@ impl Survey {
         };
 
         let (open, known) = spans.into_open()?;
-        let open = open.iter().map(|span| {
-            (
-                span.thread,
-                span.start,
-                Kind::Open {
-                    place: span.first,
-                    is_async: span.is_async(),
-                },
-            )
-        });
-        for (thread, ts, kind) in open.chain(last.map(|(on, ts, dur)| (on, ts, Kind::Last(dur)))) {
+        let mut add = |thread, ts, name: &str, kind| {
             let thread = known.threads.get(thread);
-            let thread = (thread.pid.clone(), thread.tid.clone());
-            self.landmarks.entry(ts).or_default().push(Landmark {
+            let (thread, name) = ((thread.pid.clone(), thread.tid.clone()), name.to_owned());
+            let landmark = Landmark {
                 file: index,
                 thread,
+                name,
                 kind,
-            });
+            };
+            self.landmarks.entry(ts).or_default().push(landmark);
+        };
+        for span in open {
+            let kind = Kind::Open {
+                place: span.first,
+                is_async: span.is_async(),
+            };
+            add(span.thread, span.start, known.names.text(span.name), kind);
+        }
+        if let Some((thread, ts, dur)) = last {
+            add(thread, ts, "", Kind::Last(dur));
         }
 
         let pids = known
@@ -209,7 +225,12 @@ impl Survey {
             self.ids.len() - 1
         });
         self.ids[file.run].add_all(&ids);
-        for (earlier, kind) in hits {
+        for Hit {
+            file: earlier,
+            kind,
+            ..
+        } in hits
+        {
             if let (Kind::Open { place, .. }, true) = (kind, self.files[earlier].run == file.run) {
                 self.files[earlier].repeated.insert(place);
             }
@@ -219,21 +240,21 @@ impl Survey {
     }
 
     /// The run that the next file goes on with, if any.
-    fn run_of(&mut self, file: &File, inputs: &[Input], hits: &[(usize, Kind)]) -> Option<usize> {
+    fn run_of(&mut self, file: &File, inputs: &[Input], hits: &[Hit]) -> Option<usize> {
         let input = &inputs[self.files.len()];
         let series = |input: &Input| segment(&input.path).map(|(stem, _)| stem.to_owned());
         let (index, earlier) = self.files.iter().enumerate().rfind(|(index, earlier)| {
             earlier.anchor == file.anchor
                 && !earlier.pids.is_disjoint(&file.pids)
                 && (matches!(file.anchor, Anchor::Given(_))
-                    || hits.iter().any(|(hit, _)| hit == index)
+                    || hits.iter().any(|hit| hit.file == *index && hit.same_name)
                     || series(input).is_some_and(|stem| series(&inputs[*index]) == Some(stem)))
         })?;
         let pair = format!("{} and {}", inputs[index].name, input.name);
         let in_run = |hit: usize| self.files[hit].run == earlier.run;
         if hits
             .iter()
-            .any(|(hit, kind)| in_run(*hit) && matches!(kind, Kind::Last(_)))
+            .any(|hit| in_run(hit.file) && matches!(hit.kind, Kind::Last(_)))
         {
             self.notes.push(format!(
                 "{pair} hold some of the same spans; they are kept apart"

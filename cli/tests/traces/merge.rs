@@ -140,3 +140,18 @@ fn a_restart_or_a_copy_is_another_process() {
         );
     }
 }
+
+#[test]
+fn without_anchors_only_a_repeated_span_joins_two_files() {
+    let folder = Folder::with(&[event("B", "main", 0.0)]);
+    for (name, expected) in [
+        ("main", json!([["X", 1]])),
+        ("other", json!([["B", 1], ["X", 2]])),
+    ] {
+        folder.save("next.json", &[span(name, 0.0, 5.0)]);
+        assert_eq!(
+            columns(&folder.events("merge in.json next.json"), &["ph", "pid"]),
+            expected
+        );
+    }
+}

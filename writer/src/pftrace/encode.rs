@@ -164,32 +164,8 @@ impl Encoder {
                     ..named(event::INSTANT, ts)
                 },
             ),
-            Kind::Counter(value) => {
-                let value = json::counter_value(value);
-                self.sample(
-                    out,
-                    &on(tid),
-                    [&name, "value"],
-                    &value,
-                    Item {
-                        cat,
-                        ..Item::bare(0, ts)
-                    },
-                );
-            }
-            Kind::Gauge(value) => {
-                let value = Value::Float(value);
-                self.sample(
-                    out,
-                    &on(tid),
-                    [&name, "value"],
-                    &value,
-                    Item {
-                        cat,
-                        ..Item::bare(0, ts)
-                    },
-                );
-            }
+            Kind::Counter(value) => self.counter(out, &event, &json::counter_value(value)),
+            Kind::Gauge(value) => self.counter(out, &event, &Value::Float(value)),
             Kind::Async { id, .. } | Kind::AsyncOpen { id } => {
                 self.item(
                     out,
@@ -238,6 +214,20 @@ impl Encoder {
                 self.raw(out, end.as_bytes(), Part::Whole);
             }
         }
+    }
+
+    fn counter(&mut self, out: &mut Buffer, event: &Event<'_>, value: &Value) {
+        let item = Item {
+            cat: event.cat,
+            ..Item::bare(0, event.ts)
+        };
+        self.sample(
+            out,
+            &Owner::new(self.pid, event.tid),
+            [&event.name, "value"],
+            value,
+            item,
+        );
     }
 
     /// For rare events, so that one encoder says what they hold.

@@ -7,7 +7,7 @@
 //! as they end, so a parent's begin is older than its children. It goes on the first of the
 //! sequence's further clocks that has not passed it, which keeps its distance short too.
 //!
-//! What Perfetto has no field for goes in [`schema::private`] fields, which Perfetto skips and
+//! What Perfetto has no field for goes in fields of our own, which Perfetto skips and
 //! [`Decoder`] reads.
 
 mod args;

@@ -1,19 +1,19 @@
 //! Finds the events in a trace's text: in an array, under `traceEvents`, or bare; whole, cut or
 //! damaged.
 
+mod stops;
+mod wrapper;
+
 use std::io::{self, Read};
 
 use anyhow::anyhow;
-use ringtrace_writer::parse::{Event, MAX_NESTING, Scanner, Stop, Value};
+use ringtrace_writer::parse::{Event, Scanner, Stop, Value};
 
 use super::flaws::{Flaw, Flaws};
 use super::window::Window;
 
 /// The longest event, and the longest item of a key beside `traceEvents`.
 pub const MAX_EVENT_BYTES: usize = 64 << 20;
-
-/// A list of events that shows none in this many bytes is something else.
-const PATIENCE: u64 = 1 << 20;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -211,87 +211,6 @@ impl<V: Visitor> Reader<'_, V> {
         Ok(Ok(()))
     }
 
-    /// Reads the object around `traceEvents`, after its opening brace.
-    fn object(&mut self) -> Result<(), Halt> {
-        let (start, mut first, mut found) = (self.offset() - 1, true, false);
-        while self.next_item(b'}', std::mem::take(&mut first), true)? {
-            let key = self.scan(|scanner, _| Ok(scanner.key()?.0.to_vec()))?;
-            let key = Value(&key);
-            let bracket = self.peek()?.filter(|byte| matches!(byte, b'[' | b'{'));
-            if key.unquoted() != b"traceEvents" {
-                self.member(key, bracket)?;
-            } else if bracket == Some(b'[') {
-                found = true;
-                self.window.take(1);
-                self.events(true)?;
-            } else if self.window.rest().is_empty() {
-                return Err(self.cut());
-            } else {
-                return Err(Halt::Refused(not_a_trace(
-                    &self.cause(0, "an array of events"),
-                )));
-            }
-        }
-        if !found && !self.has_events {
-            let cause = format!("the object at byte {start} has no `traceEvents`");
-            return Err(Halt::Refused(not_a_trace(&cause)));
-        }
-        Ok(())
-    }
-
-    fn member(&mut self, key: Value<'_>, bracket: Option<u8>) -> Result<(), Halt> {
-        self.visitor
-            .member(Member::Key(key, bracket))
-            .map_err(Halt::Visitor)?;
-        let item = |reader: &mut Self| {
-            let handed = reader.scan(|scanner, visitor| {
-                let key = if bracket == Some(b'{') {
-                    Some(scanner.key()?)
-                } else {
-                    None
-                };
-                Ok(visitor.member(Member::Item(key, scanner.value(1)?)))
-            });
-            handed?.map_err(Halt::Visitor)
-        };
-        let Some(open) = bracket else {
-            return item(self);
-        };
-        self.window.take(1);
-        let (close, mut first) = (if open == b'{' { b'}' } else { b']' }, true);
-        while self.next_item(close, std::mem::take(&mut first), true)? {
-            item(self)?;
-        }
-        Ok(())
-    }
-
-    /// Runs `take` on the text from here, with more of it until that is enough.
-    fn scan<T>(
-        &mut self,
-        mut take: impl FnMut(&mut Scanner<'_>, &mut V) -> Result<T, Stop>,
-    ) -> Result<T, Halt> {
-        loop {
-            let mut scanner = Scanner::new(self.window.rest());
-            let outcome = take(&mut scanner, self.visitor);
-            let (at, quirks) = (scanner.at, scanner.quirks);
-            match outcome {
-                Ok(taken) => {
-                    if quirks.any() {
-                        self.flaws.add_quirks(quirks, self.offset());
-                    }
-                    self.window.take(at);
-                    return Ok(taken);
-                }
-                Err(Stop::Expected(what)) => {
-                    self.resume(at, what)?;
-                    self.events(false)?;
-                    return Err(Halt::End);
-                }
-                Err(stop) => self.extend(stop, at)?,
-            }
-        }
-    }
-
     /// Moves to the next item of a list, or past `close` and returns false. Only a `strict` list
     /// needs its commas and its `close`.
     #[inline(always)]
@@ -372,106 +291,6 @@ impl<V: Visitor> Reader<'_, V> {
                 return Ok(false);
             }
         }
-    }
-
-    /// Reads on after a scan that stopped `at` for want of text, or refuses one past a limit.
-    fn extend(&mut self, stop: Stop, at: usize) -> Result<(), Halt> {
-        if stop == Stop::TooDeep {
-            let offset = self.offset() + at as u64;
-            return Err(Halt::Refused(format!(
-                "the nesting at byte {offset} is deeper than the limit of {MAX_NESTING} levels"
-            )));
-        }
-        if self.window.rest().len() > MAX_EVENT_BYTES {
-            return Err(self.too_long());
-        }
-        if self.window.extend()? {
-            Ok(())
-        } else {
-            Err(self.cut())
-        }
-    }
-
-    /// Skips from the text here, which goes wrong `at` bytes on, to the next whole event.
-    #[cold]
-    fn resume(&mut self, at: usize, expected: &str) -> Result<(), Halt> {
-        if self.live {
-            return Err(self.cut());
-        }
-        let (start, cause) = (self.offset(), self.cause(at, expected));
-        let mut skip = 1;
-        let found = loop {
-            if !self.has_events {
-                self.add_doubt(cause.clone())?;
-            }
-            self.window.take(skip);
-            let rest = self.window.rest();
-            skip = rest
-                .iter()
-                .position(|&byte| byte == b'{')
-                .unwrap_or(rest.len());
-            if skip > 0 {
-                continue;
-            }
-            let mut scanner = Scanner::new(rest);
-            let scanned = if rest.is_empty() {
-                Err(Stop::More)
-            } else {
-                Event::take(&mut scanner)
-            };
-            match scanned {
-                Ok(event) if event.phase == b'M' || event.extent().is_some() => break true,
-                Err(Stop::More) if rest.len() <= MAX_EVENT_BYTES => {
-                    if !self.window.extend()? {
-                        break false;
-                    }
-                }
-                _ => skip = scanner.at.max(1),
-            }
-        };
-        if !found {
-            self.window.take(self.window.rest().len());
-        }
-        let flaw = if found { Flaw::Damage } else { Flaw::Cut };
-        let skipped = self.offset() - start;
-        self.flaws
-            .add(flaw, || format!("{skipped} bytes skipped; {cause}"));
-        if found { Ok(()) } else { Err(Halt::End) }
-    }
-
-    fn add_doubt(&mut self, cause: String) -> Result<(), Halt> {
-        let offset = self.offset();
-        let (since, cause) = self.doubt.get_or_insert((offset, cause));
-        if offset - *since > PATIENCE {
-            Err(Halt::Refused(not_a_trace(cause)))
-        } else {
-            Ok(())
-        }
-    }
-
-    fn cut(&mut self) -> Halt {
-        self.flaws.at(Flaw::Cut, self.offset());
-        Halt::End
-    }
-
-    fn too_long(&self) -> Halt {
-        Halt::Refused(format!(
-            "the value at byte {} is longer than the limit of {} MiB",
-            self.offset(),
-            MAX_EVENT_BYTES >> 20
-        ))
-    }
-
-    fn cause(&self, at: usize, expected: &str) -> String {
-        let offset = self.offset() + at as u64;
-        let found = self.window.rest()[at..]
-            .escape_ascii()
-            .take(16)
-            .map(char::from);
-        format!(
-            "expected {expected} at byte {offset}, found `{}`",
-            found.collect::<String>()
-        )
     }
 
     fn offset(&self) -> u64 {

@@ -7,10 +7,11 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-const ROUNDS: usize = 60;
-const FIB: u32 = 25;
-const FIB_CALLS: u32 = 242_785;
-const FAN_OUT_LOOPS: u32 = 1200;
+/// Many and short, so that on a busy machine some round is undisturbed.
+const ROUNDS: usize = 3000;
+const FIB: u32 = 18;
+const FIB_CALLS: u32 = 8361;
+const FAN_OUT_LOOPS: u32 = 40;
 const FAN_OUT_CALLS: u32 = FAN_OUT_LOOPS * 201;
 
 #[inline(always)]

@@ -35,6 +35,8 @@ mod collect;
 mod env;
 mod exit;
 mod gate;
+#[cfg(ringtrace_injected)]
+pub mod injected;
 mod os;
 pub mod profile;
 mod raw;
@@ -115,4 +117,7 @@ pub mod __private {
     pub use crate::record::span::{Gate, enter};
     pub use crate::site::Site;
     pub use crate::stream::units::parse_duration;
+
+    /// Where the command's build script finds the sources that it embeds.
+    pub const SOURCE_DIR: &str = env!("CARGO_MANIFEST_DIR");
 }

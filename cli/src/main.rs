@@ -3,6 +3,7 @@
 mod commands;
 mod join;
 mod read;
+mod run;
 mod spans;
 mod terminal;
 mod write;
@@ -23,6 +24,7 @@ struct Cli {
 }
 
 const EXAMPLES: &str = "Examples:
+  ringtrace run --flame -- ARGS
   ringtrace report trace.json --flame flame.svg
   ringtrace check trace.json
   ringtrace repair crashed.json -o whole.json
@@ -31,6 +33,8 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Run),
+    Build(run::Build),
     Report(report::Args),
     Check(check::Args),
     Repair(repair::Args),
@@ -39,8 +43,13 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if let Some(code) = run::wrap_compiler() {
+        return code;
+    }
     let done = |()| ExitCode::SUCCESS;
     let outcome = match Cli::parse().command {
+        Command::Run(args) => args.run(),
+        Command::Build(args) => args.run(),
         Command::Report(args) => report::run(&args).map(done),
         Command::Check(args) => check::run(&args),
         Command::Repair(args) => repair::run(&args).map(done),

@@ -41,6 +41,14 @@ pub(super) fn set(part: Part, hook: fn(Ending)) {
     watch_exit();
 }
 
+/// Waits until a part's hook has run. For a signal the hooks run side by side.
+#[cfg(ringtrace_injected)]
+pub(crate) fn wait_for(part: Part) {
+    while !PROGRESS.get().has_finished(part as usize) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
 /// The slots that hold a hook.
 pub(super) fn registered() -> impl DoubleEndedIterator<Item = usize> {
     (0..SLOTS).filter(|&slot| HOOKS[slot].get().is_some())

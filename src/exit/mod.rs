@@ -14,6 +14,8 @@ mod signals;
 
 pub(crate) use console::{Console, block_write_signals, say};
 pub(crate) use hooks::Ending;
+#[cfg(ringtrace_injected)]
+pub(crate) use hooks::wait_for;
 #[cfg(feature = "signals")]
 pub(crate) use signals::on_signal;
 

@@ -45,3 +45,6 @@ fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
 fn nanos(duration: std::time::Duration) -> u64 {
     u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
 }
+
+/// Where the command's build script finds the sources that it embeds.
+pub const SOURCE_DIR: &str = env!("CARGO_MANIFEST_DIR");

@@ -1,0 +1,40 @@
+//! Writing under `target/ringtrace/`.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+/// Writes a file and its folders. An equal file keeps its time, so cargo finds it fresh.
+pub fn write_if_changed(path: &Path, contents: &[u8]) -> Result<()> {
+    if fs::read(path).is_ok_and(|old| old == contents) {
+        return Ok(());
+    }
+    (path.parent().map_or(Ok(()), fs::create_dir_all))
+        .and_then(|()| fs::write(path, contents))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// A short name for `value`, the same in every run of this build of the command.
+pub fn digest(value: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
+}
+
+/// Waits for other `ringtrace` commands to be done with `folder`. The lock ends with the file.
+pub fn lock(folder: &Path) -> Result<fs::File> {
+    let path = folder.join("lock");
+    let file = (fs::create_dir_all(folder).and_then(|()| fs::File::create(&path)))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    // Like cargo, go on where the file system has no locks.
+    if let Err(fs::TryLockError::WouldBlock) = file.try_lock() {
+        eprintln!(
+            "ringtrace: waiting for another build in {}",
+            folder.display()
+        );
+        file.lock()?;
+    }
+    Ok(file)
+}

@@ -1,0 +1,169 @@
+//! `ringtrace run` and `ringtrace build`: cargo, with a timer in every function of the workspace.
+//!
+//! This process builds the [`runtime`], writes the [`plan`] and starts cargo. Cargo starts this
+//! program again as its compiler [`wrapper`], which compiles a [`rewrite`] of each member.
+
+mod cargo_args;
+mod files;
+mod launch;
+mod plan;
+mod project;
+mod rewrite;
+mod runtime;
+mod wrapper;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{self, PathBuf};
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::builder::NonEmptyStringValueParser;
+use ringtrace::__private::parse_duration;
+use serde_json::Value;
+
+use cargo_args::CargoArgs;
+use plan::Plan;
+use project::Project;
+pub use wrapper::wrap_compiler;
+
+/// Inside `target/ringtrace`. No profile or target can have this name.
+const OWN_FOLDER: &str = ".injected";
+
+/// Build a cargo project with every function timed, and print the program's path.
+#[derive(clap::Args)]
+pub struct Build {
+    /// Leave these functions alone: a name as in the table, a file, FILE:LINE, or a pattern with `*`
+    #[arg(long, value_name = "PATTERN", value_parser = NonEmptyStringValueParser::new())]
+    exclude_fn: Vec<String>,
+    #[command(flatten)]
+    cargo: CargoArgs,
+}
+
+/// Run a cargo project with every function timed, and print where the time went.
+#[derive(clap::Args)]
+pub struct Run {
+    /// Also write a flame graph [default: flame.svg]
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "flame.svg")]
+    flame: Option<PathBuf>,
+    /// Show only the N functions with the most self time
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+    /// Also write a timeline of every call, losing none
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Leave shorter calls out of the timeline, as in `10us`
+    #[arg(long, value_name = "TIME", requires = "trace", value_parser = parse_duration)]
+    min_duration: Option<Duration>,
+    #[command(flatten)]
+    build: Build,
+    /// Arguments for the program
+    #[arg(value_name = "ARGS", trailing_var_arg = true)]
+    arguments: Vec<OsString>,
+}
+
+impl Build {
+    /// Builds, and prints the path of each program, the main one last.
+    pub fn run(self) -> Result<ExitCode> {
+        let project = Project::find(&self.cargo)?;
+        let mut cargo = self.command("build", &project)?;
+        let format = self.cargo.values("message-format").last();
+        let format = format.map_or("human".into(), |format| format.to_string_lossy());
+        cargo.arg("--message-format").arg(match &*format {
+            "human" => "json-render-diagnostics",
+            "short" => "json-render-diagnostics,json-diagnostic-short",
+            json => json,
+        });
+        let mut child = (cargo.stdout(Stdio::piped()).spawn()).context("cannot run cargo")?;
+        let messages = BufReader::new(child.stdout.take().context("cargo has no stdout")?);
+
+        let (mut programs, mut stdout) = (Vec::new(), std::io::stdout());
+        for line in messages.split(b'\n') {
+            let line = line?;
+            let message: Value = serde_json::from_slice(&line).unwrap_or_default();
+            if format.starts_with("json") || !message["reason"].is_string() {
+                let _ = stdout.write_all(&[&line[..], b"\n"].concat());
+            }
+            if let Some(path) = message["executable"].as_str() {
+                let name = message["target"]["name"].as_str().unwrap_or("");
+                let is_main = project.is_main_binary(name) && message["profile"]["test"] != true;
+                programs.push((is_main, path.to_owned()));
+            }
+        }
+        let status = child.wait()?;
+        if status.success() {
+            if programs.is_empty() {
+                eprintln!("ringtrace: no program was built; name one with --bin, --example or -p");
+            }
+            programs.sort();
+            for (_, path) in programs {
+                let _ = writeln!(stdout, "{path}");
+            }
+        }
+        Ok(launch::end_like(status))
+    }
+
+    /// `cargo <subcommand>` with the user's options, set up to instrument.
+    fn command(&self, subcommand: &str, project: &Project) -> Result<Command> {
+        let folder = project.target_dir.join(OWN_FOLDER);
+        let _lock = files::lock(&folder)?;
+        let builder = runtime::Builder {
+            toolchain: &project.toolchain,
+            args: &self.cargo,
+            folder: folder.join("runtime"),
+        };
+        let mut runtimes = BTreeMap::new();
+        if project.targets.is_empty() {
+            runtimes.insert(String::new(), builder.runtime(None)?);
+        }
+        for target in &project.targets {
+            runtimes.insert(target.clone(), builder.runtime(Some(target))?);
+        }
+        let plan = Plan {
+            runtimes,
+            excluded: self.exclude_fn.clone(),
+            has_no_std_program: project.has_no_std_program(&self.cargo),
+            mirrors: folder.join("crates"),
+        };
+
+        let mut cargo = Command::new(&project.toolchain.cargo);
+        cargo.arg(subcommand);
+        cargo.args(self.cargo.except(&["target-dir", "message-format"]));
+        if !self.cargo.has("profile") && !self.cargo.has("release") {
+            cargo.arg("--release");
+        }
+        cargo.arg("--target-dir").arg(&project.target_dir);
+        cargo.args(plan::build_setting("build-dir", &project.target_dir)?);
+        plan.install(&folder, &mut cargo)?;
+        Ok(cargo)
+    }
+}
+
+impl Run {
+    /// Builds and runs the program, and ends as it does.
+    pub fn run(self) -> Result<ExitCode> {
+        let project = Project::find(&self.build.cargo)?;
+        let mut cargo = self.build.command("run", &project)?;
+        cargo.args(self.build.cargo.select(&["message-format"]));
+        cargo.arg("--").args(&self.arguments);
+        if let Some(path) = &self.flame {
+            cargo.env("FLAME_GRAPH", path::absolute(path)?);
+        }
+        if let Some(rows) = self.top {
+            cargo.env("RINGTRACE_TOP", rows.to_string());
+        }
+        // `src/injected.rs` in the library describes these variables.
+        if let Some(path) = &self.trace {
+            let ticket = format!("tickets/{}", std::process::id());
+            let ticket = project.target_dir.join(OWN_FOLDER).join(ticket);
+            files::write_if_changed(&ticket, b"")?;
+            let shortest = self.min_duration.unwrap_or_default().as_nanos();
+            cargo.env("RINGTRACE_RUN_TRACE", path::absolute(path)?);
+            cargo.env("RINGTRACE_RUN_MIN_NANOS", shortest.to_string());
+            cargo.env("RINGTRACE_RUN_TICKET", ticket);
+        }
+        launch::replace_with(&mut cargo)
+    }
+}

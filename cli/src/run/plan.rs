@@ -1,0 +1,99 @@
+//! What the command tells the compiler wrapper.
+//!
+//! The plan is a file named after its contents. Its path is in a variable on which each member's
+//! dep-info depends, so cargo rebuilds the workspace when the plan changes, and only then.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::files;
+
+pub const PLAN_VARIABLE: &str = "RINGTRACE_RUN_PLAN";
+/// The names under which the command is a compiler wrapper.
+pub const ALL_CRATES_WRAPPER: &str = "ringtrace-rustc";
+pub const MEMBER_WRAPPER: &str = "ringtrace-member";
+
+/// The private copy of the library, built for one target.
+#[derive(Serialize, Deserialize)]
+pub struct Runtime {
+    pub library: PathBuf,
+    /// Where its dependencies are.
+    pub folders: Vec<PathBuf>,
+    /// Changes with its sources, its compiler, and each time that it is built.
+    pub identity: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    /// By the value of rustc's `--target`, which is empty where there is none.
+    pub runtimes: BTreeMap<String, Runtime>,
+    pub excluded: Vec<String>,
+    /// The workspace makes something without `std`, so its `no_std` crates must not link it.
+    pub has_no_std_program: bool,
+    pub mirrors: PathBuf,
+}
+
+impl Plan {
+    pub fn load() -> Result<Self> {
+        let path = env::var_os(PLAN_VARIABLE).context("only `ringtrace run` uses this wrapper")?;
+        let text = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        serde_json::from_slice(&text).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn runtime_for(&self, target: Option<&str>) -> Option<&Runtime> {
+        self.runtimes.get(target.unwrap_or(""))
+    }
+
+    /// Writes the plan and the wrappers into `folder`, and has `cargo` use them.
+    pub fn install(&self, folder: &Path, cargo: &mut Command) -> Result<()> {
+        let program = env::current_exe().context("cannot find the ringtrace program")?;
+        let text = serde_json::to_vec(self)?;
+        // Another build of the command may rewrite code differently.
+        let name = files::digest((&text, fs::metadata(&program)?.modified().ok()));
+        let path = folder.join("plans").join(name + ".json");
+        files::write_if_changed(&path, &text)?;
+        cargo.env(PLAN_VARIABLE, path);
+
+        // As settings, not variables: a program that runs cargo itself does not inherit them.
+        for (setting, name) in [
+            ("rustc-wrapper", ALL_CRATES_WRAPPER),
+            ("rustc-workspace-wrapper", MEMBER_WRAPPER),
+        ] {
+            let wrapper = folder.join(name).with_extension(env::consts::EXE_EXTENSION);
+            link(&program, &wrapper)
+                .with_context(|| format!("cannot create {}", wrapper.display()))?;
+            cargo.args(build_setting(setting, &wrapper)?);
+            cargo.env_remove(setting.replace('-', "_").to_uppercase());
+        }
+        Ok(())
+    }
+}
+
+/// Cargo's arguments that set `build.<name>` to a path.
+pub fn build_setting(name: &str, path: &Path) -> Result<[String; 2]> {
+    let quoted = serde_json::to_string(path)
+        .with_context(|| format!("cargo cannot be given the path {}", path.display()))?;
+    Ok(["--config".into(), format!("build.{name}={quoted}")])
+}
+
+#[cfg(unix)]
+fn link(program: &Path, wrapper: &Path) -> std::io::Result<()> {
+    if fs::read_link(wrapper).is_ok_and(|target| target == program) {
+        return Ok(());
+    }
+    let _ = fs::remove_file(wrapper);
+    std::os::unix::fs::symlink(program, wrapper).or_else(|_| fs::copy(program, wrapper).map(drop))
+}
+
+#[cfg(not(unix))]
+fn link(program: &Path, wrapper: &Path) -> std::io::Result<()> {
+    if fs::read(wrapper).ok() == Some(fs::read(program)?) {
+        return Ok(());
+    }
+    fs::copy(program, wrapper).map(drop)
+}

@@ -1,0 +1,134 @@
+//! The text that goes into a source file.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use super::body::{Body, Treatment};
+use super::{lex, names};
+
+/// The name under which instrumented crates know their private copy of the library.
+pub const RUNTIME_CRATE: &str = "ringtrace_injected";
+const RUNTIME: &str = "::ringtrace_injected::injected";
+
+/// Text to put around a range of bytes. Ranges nest, and an outer one comes first.
+pub struct Edit {
+    pub bytes: Range<usize>,
+    pub before: String,
+    pub after: String,
+}
+
+pub struct Splicer<'a> {
+    /// The category of the sites.
+    pub crate_name: &'a str,
+    /// The file's name in the table.
+    pub file: &'a str,
+    /// The file is the root of a crate.
+    pub is_root: bool,
+    /// That crate is a program, and so starts the profiler.
+    pub is_program: bool,
+    pub is_2015: bool,
+}
+
+impl Splicer<'_> {
+    /// `text` with a timer in each body that is not skipped, and with the other `edits`.
+    pub fn splice(&self, text: &str, bodies: &[Body], edits: Vec<Edit>) -> String {
+        let timers = bodies.iter().map(|body| self.timer(body));
+        let limit = self.is_root.then(|| raise_recursion_limit(text));
+        let edits: Vec<_> = limit.into_iter().chain(timers).chain(edits).collect();
+        let mut text = apply(text, &edits);
+        if self.is_root && self.is_2015 {
+            // There, `::name` is a path from the crate's root.
+            text += &format!("\nextern crate {RUNTIME_CRATE};");
+        }
+        if self.starts() && !bodies.iter().any(|body| body.main == Some(true)) {
+            text += &format!("\n::{RUNTIME_CRATE}::start_at_first_call!();");
+        }
+        text
+    }
+
+    fn starts(&self) -> bool {
+        self.is_root && self.is_program
+    }
+
+    fn timer(&self, body: &Body) -> Edit {
+        let (name, line) = (name_expression(&body.name), body.line);
+        let site = format!(
+            "{{static __RINGTRACE: {RUNTIME}::Site={RUNTIME}::Site::new({name},{:?},{:?},{line});&__RINGTRACE}}",
+            self.crate_name, self.file
+        );
+        let mut enter = format!("{RUNTIME}::enter({site})");
+        if !body.unless_named.is_empty() {
+            let excluded = format!("{RUNTIME}::is_among({name},&{:?})", body.unless_named);
+            enter = format!("(!const{{{excluded}}}).then(||{enter})");
+        }
+        let (mut before, after) = match &body.treatment {
+            Treatment::Block => (format!("let __ringtrace={enter};"), ""),
+            // In parentheses, `match x {} + 1` does not fall apart into two statements.
+            Treatment::Expression => (format!("{{let __ringtrace={enter};("), ")}"),
+            Treatment::Future { prologue } => (
+                format!("{RUNTIME}::traced({site},async move{{{prologue}"),
+                "}).await",
+            ),
+            Treatment::Skip(_) => (String::new(), ""),
+        };
+        if self.starts() && body.main.is_some() {
+            before.insert_str(0, &format!("{RUNTIME}::start();"));
+        }
+        Edit {
+            bytes: body.bytes.clone(),
+            before,
+            after: after.into(),
+        }
+    }
+}
+
+/// Timed futures nest more deeply than the compiler's limit of 128 may allow.
+fn raise_recursion_limit(root: &str) -> Edit {
+    let tokens: Vec<_> = lex::tokens(root).into_iter().flatten().collect();
+    let own_limit = lex::inner_attributes(&tokens).find_map(|attribute| {
+        let words: Vec<_> = attribute.stream().into_iter().collect();
+        let [name, _, limit] = &words[..] else {
+            return None;
+        };
+        lex::is_word(name, "recursion_limit").then(|| limit.span().byte_range())
+    });
+    let (at, before) = match own_limit {
+        Some(digits_in_quotes) => (digits_in_quotes.end - 1, "0"),
+        None => (lex::code_start(root), "#![recursion_limit=\"1280\"]"),
+    };
+    Edit {
+        bytes: at..at,
+        before: before.into(),
+        after: String::new(),
+    }
+}
+
+fn name_expression(name: &str) -> String {
+    if !name.contains('$') {
+        return format!("{name:?}");
+    }
+    let parts = names::parts(name).into_iter().map(|part| match part {
+        variable if variable.starts_with('$') => format!("stringify!({variable})"),
+        text => format!("{text:?}"),
+    });
+    format!("concat!({})", parts.collect::<Vec<_>>().join(","))
+}
+
+fn apply(text: &str, edits: &[Edit]) -> String {
+    let mut insertions = Vec::new();
+    for (index, edit) in edits.iter().enumerate() {
+        if !edit.before.is_empty() {
+            // At one offset, outer ranges open first and close last.
+            insertions.push((edit.bytes.start, Ok(index), &edit.before));
+            insertions.push((edit.bytes.end, Err(Reverse(index)), &edit.after));
+        }
+    }
+    insertions.sort();
+    let (mut result, mut copied) = (String::new(), 0);
+    for (offset, _, insertion) in insertions {
+        result += &text[copied..offset];
+        result += insertion;
+        copied = offset;
+    }
+    result + &text[copied..]
+}

@@ -1,0 +1,203 @@
+//! Builds the private copy of the library that instrumented crates link, with the project's compiler.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::SystemTime;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::Value;
+
+use super::cargo_args::CargoArgs;
+use super::files::{digest, write_if_changed};
+use super::plan::{Runtime, build_setting};
+use super::project::{Metadata, Toolchain, output_of};
+use super::rewrite::RUNTIME_CRATE;
+
+/// Each file's path and contents. `build.rs` writes the list.
+const SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
+
+/// These replace the project's flags. The metadata keeps our dependencies apart from its copies of
+/// the same crates. With bitcode and unwinding, the result links under any LTO and panic setting.
+const RUSTFLAGS: [&str; 4] = [
+    "--cfg=ringtrace_injected",
+    "--cap-lints=allow",
+    "-Cmetadata=ringtrace-injected",
+    "-Cembed-bitcode=yes",
+];
+const PROFILE: [&str; 8] = [
+    "inherits='release'",
+    "opt-level=3",
+    "panic='unwind'",
+    "lto=false",
+    "debug=false",
+    "debug-assertions=false",
+    "overflow-checks=false",
+    "incremental=false",
+];
+
+pub struct Builder<'a> {
+    pub toolchain: &'a Toolchain,
+    pub args: &'a CargoArgs,
+    pub folder: PathBuf,
+}
+
+/// One way to ask cargo for the runtime's dependencies.
+#[derive(Clone, Copy)]
+struct Route {
+    /// Under the project's configuration, which may name a mirror, or a vendor folder that lacks them.
+    in_project: bool,
+    offline: bool,
+    /// At the versions of our lock file, which `cargo install` does not download without `--locked`.
+    locked: bool,
+}
+
+impl Builder<'_> {
+    /// The runtime for `target`, built now unless it is there already.
+    pub fn runtime(&self, target: Option<&str>) -> Result<Runtime> {
+        let triple = target.unwrap_or(self.toolchain.field("host"));
+        let toolchain = (&self.toolchain.version, &self.toolchain.sysroot);
+        let recipe = digest((SOURCES, RUSTFLAGS, PROFILE, toolchain, &self.folder));
+        let stamp = self.folder.join(format!("{}.json", digest(triple)));
+        let known = fs::read(&stamp).ok();
+        if let Some(runtime) = known.and_then(|text| serde_json::from_slice::<Runtime>(&text).ok())
+            && runtime.identity.starts_with(&recipe)
+            && runtime.library.exists()
+        {
+            return Ok(runtime);
+        }
+
+        self.toolchain.check_std(triple)?;
+        let _ = fs::remove_file(&stamp);
+        if !self.args.has("quiet") {
+            eprintln!("ringtrace: building the timers for {triple}, once for this project");
+        }
+        let route = self.fetch(triple)?;
+        let mut runtime = self.build(route, triple)?;
+        runtime.identity = recipe + &digest(SystemTime::now());
+        write_if_changed(&stamp, &serde_json::to_vec(&runtime)?)?;
+        Ok(runtime)
+    }
+
+    fn cargo(&self, route: Route, subcommand: &str) -> Command {
+        let mut cargo = Command::new(&self.toolchain.cargo);
+        cargo.arg(subcommand).arg("--manifest-path");
+        cargo.arg(self.folder.join("Cargo.toml"));
+        cargo.args(route.offline.then_some("--offline"));
+        if route.in_project {
+            cargo.args(self.args.select(&["config"]));
+        } else {
+            cargo.current_dir(self.folder.ancestors().last().unwrap_or(&self.folder));
+            cargo.env("RUSTUP_TOOLCHAIN", &self.toolchain.sysroot);
+            cargo.env("RUSTC", &self.toolchain.rustc);
+            if let Some(home) = env::var_os("CARGO_HOME").and_then(|h| std::path::absolute(h).ok())
+            {
+                cargo.env("CARGO_HOME", home);
+            }
+        }
+        cargo.env("RUSTC_WORKSPACE_WRAPPER", "");
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"));
+        cargo
+    }
+
+    /// Writes the sources and gets their dependencies, from cargo's cache if it has them.
+    fn fetch(&self, triple: &str) -> Result<Route> {
+        for folder in ["src", "writer"] {
+            let _ = fs::remove_dir_all(self.folder.join(folder));
+        }
+        let is_offline = self.args.has("offline") || self.args.has("frozen");
+        let mut errors = Vec::new();
+        for (offline, locked) in [(true, true), (is_offline, true), (true, false)] {
+            for in_project in [true, false] {
+                let route = Route {
+                    in_project,
+                    offline,
+                    locked,
+                };
+                for (path, contents) in SOURCES {
+                    write_if_changed(&self.folder.join(path), contents)?;
+                }
+                if !route.locked {
+                    let _ = fs::remove_file(self.folder.join("Cargo.lock"));
+                }
+                let mut cargo = self.cargo(route, "metadata");
+                cargo.args(["--format-version=1", "--filter-platform", triple]);
+                match output_of(&mut cargo) {
+                    Ok(text) => {
+                        return self
+                            .patch_json(&serde_json::from_str(&text)?)
+                            .map(|()| route);
+                    }
+                    Err(error) => errors.push(error),
+                }
+            }
+        }
+        // The fourth attempt asked the most of cargo: outside any vendor folder, online if allowed.
+        Err(errors.swap_remove(3).context(
+            "cannot get the crates that the timers need; they must be in cargo's cache or downloadable",
+        ))
+    }
+
+    /// Has the runtime use a copy of `serde_json` without its `impl PartialEq<Value> for u32` and
+    /// the like. Merely linking those makes `n == items.sum()` ambiguous in the user's code.
+    fn patch_json(&self, metadata: &Metadata) -> Result<()> {
+        const HARMFUL: &str = "impl PartialEq<Value> for";
+        let json = metadata.packages.iter().find(|p| p.name == "serde_json");
+        let Some(original) = json.and_then(|json| json.manifest_path.parent()) else {
+            return Ok(());
+        };
+        let mut pending = ["Cargo.toml", "build.rs", "src"]
+            .map(PathBuf::from)
+            .to_vec();
+        while let Some(path) = pending.pop() {
+            if let Ok(entries) = fs::read_dir(original.join(&path)) {
+                pending.extend(entries.flatten().map(|entry| path.join(entry.file_name())));
+            } else if let Ok(text) = fs::read_to_string(original.join(&path)) {
+                let text = text.replace(HARMFUL, &format!("#[cfg(any())] {HARMFUL}"));
+                write_if_changed(&self.folder.join("serde_json").join(path), text.as_bytes())?;
+            }
+        }
+        let path = self.folder.join("Cargo.toml");
+        let manifest = fs::read_to_string(&path)?
+            .replace("[workspace]", "[workspace]\nexclude = ['serde_json']")
+            + "\n[patch.crates-io]\nserde_json = { path = 'serde_json' }\n";
+        write_if_changed(&path, manifest.as_bytes())
+    }
+
+    fn build(&self, route: Route, triple: &str) -> Result<Runtime> {
+        let target_dir = self.folder.join("target");
+        let mut cargo = self.cargo(route, "build");
+        cargo.args(["--quiet", "--profile=injected", "--target", triple]);
+        cargo.arg("--message-format=json-render-diagnostics");
+        cargo.args(self.args.select(&["jobs", "color"]));
+        cargo.args(build_setting("build-dir", &target_dir)?);
+        cargo.arg("--target-dir").arg(&target_dir);
+        cargo.args(PROFILE.map(|setting| format!("--config=profile.injected.{setting}")));
+        let output = cargo.stdin(Stdio::null()).stderr(Stdio::inherit()).output();
+        let output = output.context("cannot run cargo")?;
+        ensure!(
+            output.status.success(),
+            "cannot build the timers for {triple}: see cargo's error above"
+        );
+
+        let (mut library, mut folders) = (None, BTreeSet::new());
+        for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>() {
+            let message = message?;
+            let files = message["filenames"].as_array().into_iter().flatten();
+            for file in files.filter_map(Value::as_str).map(Path::new) {
+                let is_rlib = file.extension().is_some_and(|kind| kind == "rlib");
+                if is_rlib && message["target"]["name"] == RUNTIME_CRATE {
+                    library = Some(file.to_owned());
+                } else if is_rlib || message["target"]["kind"][0] == "proc-macro" {
+                    folders.extend(file.parent().map(Path::to_owned));
+                }
+            }
+        }
+        Ok(Runtime {
+            library: library.context("cargo built the timers, but did not say where")?,
+            folders: folders.into_iter().collect(),
+            identity: String::new(),
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! Compiles one crate of the workspace: with timers if it can, with fewer if it must, or unchanged.
+
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::process::{ExitCode, Output};
+use std::{env, fs};
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use super::invocation::Invocation;
+use super::mirror::Mirror;
+use super::tally::{Counts, Tally};
+use super::{dep_info, diagnostics};
+use crate::run::plan::{PLAN_VARIABLE, Plan, Runtime};
+use crate::run::rewrite::{self, RUNTIME_CRATE, Skip};
+
+/// After each failure timers are taken out: of the bodies with errors, and at last of their files.
+const ATTEMPTS: usize = 5;
+
+pub fn compile(unit: &Invocation, plan: &Plan, runtime: Option<&Runtime>) -> Result<ExitCode> {
+    let folder = plan.mirrors.join(unit.stem());
+    let mut tally = Tally::of_dependencies(unit);
+    let (checked, dependencies) = check(unit, &folder, tally.timed() > 0)?;
+    let Some(dependencies) = dependencies else {
+        diagnostics::forward(&checked.stderr, |m| !diagnostics::is_artifact(m));
+        return Ok(ExitCode::FAILURE);
+    };
+
+    let mut counts = Counts::default();
+    let instrumented = catch_unwind(AssertUnwindSafe(|| {
+        let paths = dep_info::files(&dependencies);
+        let mut mirror = Mirror::read(unit, paths, &folder, &plan.excluded)?;
+        let is_bare = plan.has_no_std_program && mirror.may_be_no_std();
+        let Some(runtime) = runtime.filter(|_| unit.is_part_of_program() && !is_bare) else {
+            counts = mirror.counts(Some(Skip::NoRuntime));
+            return Ok(None);
+        };
+        counts = mirror.counts(Some(Skip::Refused));
+        let output = instrument(&mut mirror, runtime, &folder.join("errors.txt"))?;
+        counts = mirror.counts(None);
+        Ok(Some(output))
+    }))
+    .unwrap_or_else(|_| Err(anyhow!("its source could not be rewritten")));
+
+    let (output, problem) = match instrumented {
+        Ok(Some(output)) => {
+            diagnostics::forward(&checked.stderr, diagnostics::is_warning);
+            (output, None)
+        }
+        unchanged => (run(unit)?, unchanged.err()),
+    };
+    if output.status.success() {
+        tally.add(unit, counts);
+        tally.save(unit)?;
+        let plan_path = env::var(PLAN_VARIABLE)?;
+        let dependencies = dependencies + &dep_info::variable(PLAN_VARIABLE, &plan_path);
+        let path = unit.output("d");
+        fs::write(&path, dependencies)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    let _ = std::io::stdout().write_all(&output.stdout);
+    diagnostics::forward(&output.stderr, |_| true);
+    if !output.status.success() {
+        return Ok(ExitCode::FAILURE);
+    }
+
+    let name = env::var("CARGO_BIN_NAME").unwrap_or_else(|_| unit.crate_name().into());
+    if let Some(problem) = problem {
+        eprintln!("ringtrace: {name} is compiled unchanged, without timers: {problem:#}");
+    }
+    if unit.is_program() {
+        tally.report(&name, &plan.excluded);
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run(unit: &Invocation) -> Result<Output> {
+    let mut output = unit.command()?.output().context("cannot start rustc")?;
+    if output.status.code().is_none() {
+        writeln!(
+            output.stderr,
+            "ringtrace: rustc ended with {}",
+            output.status
+        )?;
+    }
+    Ok(output)
+}
+
+/// Checks the real sources. Unless the user has errors to fix, also returns their dep-info.
+fn check(unit: &Invocation, folder: &Path, links_timers: bool) -> Result<(Output, Option<String>)> {
+    let mut check = unit.clone();
+    let folder = folder.join("check");
+    check.set("--emit", "dep-info,metadata");
+    check.set("--out-dir", folder.display().to_string());
+    if unit.codegen("incremental").is_some() {
+        check.add("-C", format!("incremental={}", folder.display()));
+    }
+    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let output = run(&check)?;
+    if !output.status.success() {
+        let is_no_std = fs::read_to_string(unit.input()).is_ok_and(|t| rewrite::may_be_no_std(&t));
+        if !links_timers || !diagnostics::may_come_from_timers(&output.stderr, is_no_std) {
+            return Ok((output, None));
+        }
+    }
+    let path = check.output("d");
+    let text = fs::read_to_string(&path);
+    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok((output, Some(text)))
+}
+
+/// Compiles the mirror. The errors that timers cause on the way go to `log`.
+fn instrument(mirror: &mut Mirror, runtime: &Runtime, log: &Path) -> Result<Output> {
+    let _ = fs::remove_file(log);
+    let (mut attempt, mut errors) = (1, String::new());
+    loop {
+        let mut unit = mirror.write()?;
+        let library = runtime.library.display();
+        unit.add("--extern", format!("{RUNTIME_CRATE}={library}"));
+        // The check has given the warnings, at their true columns.
+        unit.set("--cap-lints", "allow");
+        let output = run(&unit)?;
+        if output.status.success() {
+            return Ok(output);
+        }
+        errors.extend(diagnostics::error_lines(&output.stderr));
+        let _ = fs::write(log, &errors);
+        let error = diagnostics::first_error(&output.stderr);
+        let error = error.unwrap_or_else(|| output.status.to_string());
+        let places = diagnostics::error_places(&output.stderr);
+        attempt += 1;
+        let retreated =
+            mirror.retreat(&places, attempt >= ATTEMPTS) || mirror.retreat(&places, true);
+        if attempt > ATTEMPTS || !retreated || mirror.counts(None).timed == 0 {
+            bail!("with them, rustc fails: {error}");
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! A copy of the files of one crate, with timers in its code.
+//!
+//! Each file stands at its absolute path under one of two trees, so paths between files hold,
+//! `..` included. One tree is for files that the compiler knows by a relative path, and one for the
+//! rest: `--remap-path-prefix` then gives each its real name back in `file!()`, panics and debug info.
+
+use std::collections::BTreeSet;
+use std::path::{Component, Path, PathBuf};
+use std::{env, fs};
+
+use anyhow::{Context, Result};
+
+use super::invocation::Invocation;
+use super::tally::Counts;
+use crate::run::files;
+use crate::run::rewrite::{self, Body, Edit, Include, Skip, Splicer, Survey, Treatment};
+
+struct Source {
+    /// As the compiler names it.
+    path: PathBuf,
+    text: String,
+    includes: Vec<Include>,
+    bodies: Vec<Body>,
+}
+
+pub struct Mirror<'a> {
+    unit: &'a Invocation,
+    relative_tree: PathBuf,
+    absolute_tree: PathBuf,
+    /// The crate root comes first.
+    sources: Vec<Source>,
+    /// Files that the crate reads as data.
+    data: Vec<PathBuf>,
+    matched: BTreeSet<String>,
+}
+
+impl<'a> Mirror<'a> {
+    /// Finds the bodies in those of `paths` that are code. Nothing is written yet.
+    pub fn read(
+        unit: &'a Invocation,
+        mut paths: Vec<PathBuf>,
+        folder: &Path,
+        excluded: &[String],
+    ) -> Result<Self> {
+        let (mut survey, mut sources) = (Survey::default(), Vec::new());
+        let out_dir = env::var_os("OUT_DIR").filter(|_| cfg!(unix));
+        // Of the files named by an absolute path, only generated code is redirected.
+        paths.retain(|path| {
+            path.is_relative()
+                || unit.input().is_absolute()
+                || out_dir.as_ref().is_some_and(|dir| path.starts_with(dir))
+        });
+        while let Some(at) = (paths.iter().position(|path| path == unit.input()))
+            .or_else(|| paths.iter().position(|path| survey.is_code(path)))
+        {
+            let path = paths.swap_remove(at);
+            let text = fs::read_to_string(&path)
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            sources.push(Source {
+                includes: survey.read(&text),
+                bodies: Vec::new(),
+                path,
+                text,
+            });
+        }
+        let mut matched = BTreeSet::new();
+        for source in &mut sources {
+            let file = display_name(&source.path);
+            source.bodies =
+                rewrite::find_bodies(&source.text, &survey, unit.is_program(), unit.is_test());
+            for body in &mut source.bodies {
+                let names =
+                    |pattern: &&String| rewrite::exclude(body, pattern, unit.crate_name(), &file);
+                matched.extend(excluded.iter().filter(names).cloned());
+            }
+        }
+        // A file left from an earlier build could make a module ambiguous.
+        let folder = folder.join("mirror");
+        let _ = fs::remove_dir_all(&folder);
+        Ok(Self {
+            unit,
+            relative_tree: under(&folder.join("relative"), &env::current_dir()?),
+            absolute_tree: folder.join("absolute"),
+            sources,
+            data: paths,
+            matched,
+        })
+    }
+
+    /// Whether the crate may be built without `std`.
+    pub fn may_be_no_std(&self) -> bool {
+        let root = self.sources.first();
+        root.is_some_and(|root| rewrite::may_be_no_std(&root.text))
+    }
+
+    fn place(&self, path: &Path) -> PathBuf {
+        match path.is_absolute() {
+            true => under(&self.absolute_tree, path),
+            false => self.relative_tree.join(path),
+        }
+    }
+
+    /// Writes the files, and returns the unit's invocation turned to them.
+    pub fn write(&self) -> Result<Invocation> {
+        for path in self.data.iter().filter(|path| path.is_file()) {
+            let data = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+            files::write_if_changed(&self.place(path), &data)?;
+        }
+        let code: Vec<_> = (self.sources.iter())
+            .filter_map(|source| source.path.canonicalize().ok())
+            .collect();
+        // Backwards: the root has the last word, if it is also here under another spelling.
+        for (index, source) in self.sources.iter().enumerate().rev() {
+            let splicer = Splicer {
+                crate_name: self.unit.crate_name(),
+                file: &display_name(&source.path),
+                is_root: index == 0,
+                is_program: self.unit.is_program(),
+                is_2015: self.unit.value("--edition").is_none_or(|e| e == "2015"),
+            };
+            let includes = source.includes.iter();
+            let edits = includes.filter_map(|include| self.redirect(source, include, &code));
+            let text = splicer.splice(&source.text, &source.bodies, edits.collect());
+            files::write_if_changed(&self.place(&source.path), text.as_bytes())?;
+        }
+
+        let mut unit = self.unit.clone();
+        let input = self.unit.input();
+        unit.set_input(&self.place(input));
+        let root = input.ancestors().last().filter(|_| input.is_absolute());
+        for real in [Path::new(""), root.unwrap_or(Path::new("/"))] {
+            let mirrored = self.place(real);
+            let mapping = format!("{}={}", mirrored.display(), real.display());
+            unit.add("--remap-path-prefix", mapping);
+        }
+        Ok(unit)
+    }
+
+    /// Sends an include of generated code to the mirror, and one of code as data to the real file.
+    fn redirect(&self, source: &Source, include: &Include, code: &[PathBuf]) -> Option<Edit> {
+        let (folder, bytes) = match include {
+            Include::Generated { bytes } if cfg!(unix) => (self.absolute_tree.clone(), bytes),
+            Include::Data { path, bytes } if Path::new(path).is_relative() => {
+                let folder = std::path::absolute(&source.path).ok()?.parent()?.join("");
+                let is_code = code.contains(&folder.join(path).canonicalize().ok()?);
+                is_code.then_some((folder, bytes))?
+            }
+            _ => return None,
+        };
+        Some(Edit {
+            bytes: bytes.clone(),
+            before: format!("concat!({:?},", folder.to_str()?),
+            after: ")".into(),
+        })
+    }
+
+    /// Takes the timers out of the bodies around these lines, or with `whole_files` out of their
+    /// files. Returns whether there were any.
+    pub fn retreat(&mut self, places: &[(String, usize)], whole_files: bool) -> bool {
+        let mut any = false;
+        for source in &mut self.sources {
+            let here = places
+                .iter()
+                .filter(|(file, _)| source.path == Path::new(file));
+            let lines: Vec<_> = here.map(|&(_, line)| line).collect();
+            let timed: Vec<_> = (source.bodies.iter_mut())
+                .filter(|body| body.skipped().is_none())
+                .collect();
+            // Bodies come outermost first, so the last one around a line is the innermost.
+            let innermost: Vec<_> = (lines.iter())
+                .filter_map(|line| timed.iter().rposition(|body| body.lines.contains(line)))
+                .collect();
+            for (index, body) in timed.into_iter().enumerate() {
+                if innermost.contains(&index) || (whole_files && !lines.is_empty()) {
+                    body.treatment = Treatment::Skip(Skip::Refused);
+                    any = true;
+                }
+            }
+        }
+        any
+    }
+
+    /// With `unchanged`, the reason why even the bodies that could be timed are not.
+    pub fn counts(&self, unchanged: Option<Skip>) -> Counts {
+        let mut counts = Counts {
+            matched: self.matched.clone(),
+            ..Counts::default()
+        };
+        for body in self.sources.iter().flat_map(|source| &source.bodies) {
+            match body.skipped().or(unchanged) {
+                Some(why) => *counts.skipped.entry(why).or_default() += 1,
+                None => counts.timed += 1,
+            }
+        }
+        counts
+    }
+}
+
+/// An absolute path, placed under `tree`.
+fn under(tree: &Path, path: &Path) -> PathBuf {
+    let parts = path.components();
+    let parts = parts.filter(|part| !matches!(part, Component::Prefix(_) | Component::RootDir));
+    parts.fold(tree.to_owned(), |place, part| place.join(part))
+}
+
+/// A file's name in the table: without `..`, and from the workspace's root if it is in there.
+fn display_name(path: &Path) -> String {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir if plain.file_name().is_some() => _ = plain.pop(),
+            part => plain.push(part),
+        }
+    }
+    let root = env::current_dir().unwrap_or_default();
+    let short = plain.strip_prefix(root).unwrap_or(&plain);
+    short.display().to_string()
+}

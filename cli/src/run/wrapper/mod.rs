@@ -1,0 +1,79 @@
+//! The command as cargo's compiler wrapper.
+//!
+//! Cargo calls `ringtrace-rustc rustc ARGS` for a dependency, and
+//! `ringtrace-rustc ringtrace-member rustc ARGS` for a member of the workspace. Both are links to
+//! this program. A member is compiled twice. A check of the real sources gives the user's
+//! diagnostics and the list of files; then a mirror of those files, with timers, gives the code.
+
+mod dep_info;
+mod diagnostics;
+mod invocation;
+mod member;
+mod mirror;
+mod tally;
+
+use std::env;
+use std::path::Path;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+
+use super::launch;
+use super::plan::{ALL_CRATES_WRAPPER, MEMBER_WRAPPER, Plan};
+use invocation::Invocation;
+use tally::Tally;
+
+/// Enough for `syn` on any nesting that the compiler accepts.
+const STACK_BYTES: usize = 256 << 20;
+
+/// Does the wrapper's job, if cargo started this process as one.
+pub fn wrap_compiler() -> Option<ExitCode> {
+    let own_name = env::args_os().next()?;
+    if !is_named(&own_name, ALL_CRATES_WRAPPER) && !is_named(&own_name, MEMBER_WRAPPER) {
+        return None;
+    }
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
+    let result = match thread.spawn(wrap).map(|thread| thread.join()) {
+        Ok(Ok(result)) => result,
+        Ok(Err(panic)) => std::panic::resume_unwind(panic),
+        Err(error) => Err(error.into()),
+    };
+    Some(result.unwrap_or_else(|error| {
+        eprintln!("ringtrace: {error:#}");
+        ExitCode::FAILURE
+    }))
+}
+
+fn is_named(program: impl AsRef<Path>, name: &str) -> bool {
+    program.as_ref().file_stem() == Some(name.as_ref())
+}
+
+fn wrap() -> Result<ExitCode> {
+    let mut words = env::args_os().peekable();
+    let mut is_member = false;
+    while let Some(wrapper) =
+        words.next_if(|word| is_named(word, ALL_CRATES_WRAPPER) || is_named(word, MEMBER_WRAPPER))
+    {
+        is_member = is_named(wrapper, MEMBER_WRAPPER);
+    }
+    let rustc = words.next().context("the wrapper was given no compiler")?;
+    let words: Vec<_> = words.collect();
+    let Some(mut unit) = Invocation::parse(&rustc, &words) else {
+        return launch::replace_with(Command::new(rustc).args(words));
+    };
+
+    let plan = Plan::load()?;
+    let runtime = plan.runtime_for(unit.value("--target"));
+    // Any crate may depend on an instrumented one, and then has to find the runtime too.
+    for folder in runtime.iter().flat_map(|runtime| &runtime.folders) {
+        unit.add("-L", format!("dependency={}", folder.display()));
+    }
+    let package = env::var("CARGO_PKG_NAME").unwrap_or_default();
+    if package == "ringtrace" && unit.crate_name() == "ringtrace" && !unit.is_program() {
+        unit.add("--cfg", "ringtrace_hosted");
+    } else if is_member && package != "ringtrace-writer" && !unit.runs_at_build_time() {
+        return member::compile(&unit, &plan, runtime);
+    }
+    Tally::of_dependencies(&unit).save(&unit)?;
+    launch::replace_with(&mut unit.command()?)
+}

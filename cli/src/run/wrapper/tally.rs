@@ -1,0 +1,85 @@
+//! How many bodies are timed and skipped in a crate and all that it depends on.
+//!
+//! Each unit leaves its tally beside its output, so a program's sum is right when cargo finds a
+//! library fresh. The wrapper prints it as compiler output, which cargo replays likewise.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::invocation::Invocation;
+use crate::run::rewrite::Skip;
+
+const EXTENSION: &str = "ringtrace-tally";
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Counts {
+    pub timed: usize,
+    pub skipped: BTreeMap<Skip, usize>,
+    /// The `--exclude-fn` patterns that name something here.
+    pub matched: BTreeSet<String>,
+}
+
+/// By unit, so that one reached along two paths counts once.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tally(BTreeMap<String, Counts>);
+
+impl Tally {
+    pub fn of_dependencies(unit: &Invocation) -> Self {
+        let read = |dependency: &str| {
+            let library = Path::new(dependency.split_once('=')?.1);
+            // Anything else is a procedural macro, whose dependencies are not in the program.
+            let extension = library.extension()?;
+            (extension == "rlib" || extension == "rmeta").then_some(())?;
+            let stem = library.file_stem()?.to_str()?.strip_prefix("lib")?;
+            let text = fs::read(library.with_file_name(format!("{stem}.{EXTENSION}"))).ok()?;
+            serde_json::from_slice::<Self>(&text).ok()
+        };
+        let tallies = unit.values("--extern").filter_map(read);
+        Self(tallies.flat_map(|tally| tally.0).collect())
+    }
+
+    pub fn add(&mut self, unit: &Invocation, counts: Counts) {
+        self.0.insert(unit.stem(), counts);
+    }
+
+    pub fn timed(&self) -> usize {
+        self.0.values().map(|counts| counts.timed).sum()
+    }
+
+    pub fn save(&self, unit: &Invocation) -> Result<()> {
+        if self.0.is_empty() {
+            return Ok(());
+        }
+        let path = unit.output(EXTENSION);
+        fs::write(&path, serde_json::to_vec(self)?)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Prints what is skipped in a program, and the patterns that name nothing in it.
+    pub fn report(&self, program: &str, patterns: &[String]) {
+        let mut skipped = BTreeMap::<Skip, usize>::new();
+        for (&why, count) in self.0.values().flat_map(|counts| &counts.skipped) {
+            *skipped.entry(why).or_default() += count;
+        }
+        if !skipped.is_empty() {
+            let reasons = skipped
+                .iter()
+                .map(|(why, n)| format!("{n} {}", why.label()));
+            eprintln!(
+                "ringtrace: {program}: functions and closures: {} timed, {} skipped ({})",
+                self.timed(),
+                skipped.values().sum::<usize>(),
+                reasons.collect::<Vec<_>>().join(", ")
+            );
+        }
+        for pattern in patterns {
+            if !self.0.values().any(|unit| unit.matched.contains(pattern)) {
+                eprintln!("ringtrace: {program}: --exclude-fn {pattern:?} matches no function");
+            }
+        }
+    }
+}

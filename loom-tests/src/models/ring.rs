@@ -1,0 +1,42 @@
+//! The black box's ring by itself (rule 1).
+
+use super::{join, model, spawn};
+use crate::record::ring::{Consumer, Region, words};
+use crate::record::slot::Slot;
+
+fn pair(number: u64) -> [Slot; 2] {
+    [Slot([number; 4]), Slot([!number; 4])]
+}
+
+fn unread(consumer: &Consumer) -> Vec<Slot> {
+    let mut slots = vec![Slot::default(); consumer.len()];
+    consumer.peek(0, &mut slots);
+    slots
+}
+
+#[test]
+fn events_arrive_whole_and_in_order_across_the_wrap() {
+    model(2, || {
+        let (mut producer, mut consumer) = words::new(Region::new(3));
+        let pusher = spawn(move || {
+            let mut pushed = Vec::new();
+            for event in (1..=3).map(pair) {
+                if producer.free() >= event.len() {
+                    producer.push_all(event.len(), |emit| event.into_iter().for_each(emit));
+                    pushed.extend(event);
+                }
+            }
+            pushed
+        });
+        let mut taken = Vec::new();
+        for _ in 0..2 {
+            let slots = unread(&consumer);
+            assert!(slots.len().is_multiple_of(2), "half an event");
+            consumer.release(slots.len());
+            taken.extend(slots);
+        }
+        let pushed = join(pusher);
+        taken.extend(unread(&consumer));
+        assert_eq!(taken, pushed);
+    });
+}

@@ -1,0 +1,64 @@
+//! What `src/sync.rs` has, from loom.
+
+use loom::cell::Cell;
+use loom::sync::MutexGuard;
+pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+pub(crate) use loom::sync::{Condvar, Mutex};
+
+/// One, so that a second async span uses the first one's place.
+pub(crate) const TICKETS: usize = 1;
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap()
+}
+
+pub(crate) fn zeroed_words(len: usize) -> Box<[AtomicU64]> {
+    (0..len).map(|_| AtomicU64::new(0)).collect()
+}
+
+pub(crate) enum AtomicU64 {
+    Atomic(loom::sync::atomic::AtomicU64),
+    /// A word of a record. loom never lets an atomic load see a later store, so it would miss a record
+    /// that is overwritten too early. On plain memory, which is what `rtrb` has, that is a data race.
+    Plain(Cell<u64>),
+}
+
+// SAFETY: loom runs one thread at a time, and fails the model on any unordered access to a `Cell`.
+unsafe impl Sync for AtomicU64 {}
+
+macro_rules! forward {
+    ($($method:ident),+) => {$(
+        #[track_caller]
+        pub fn $method(&self, value: u64, order: Ordering) -> u64 {
+            match self {
+                Self::Atomic(word) => word.$method(value, order),
+                Self::Plain(_) => unreachable!("records are only loaded and stored"),
+            }
+        }
+    )+};
+}
+
+impl AtomicU64 {
+    #[track_caller]
+    pub fn new(value: u64) -> Self {
+        Self::Atomic(value.into())
+    }
+
+    #[track_caller]
+    pub fn load(&self, order: Ordering) -> u64 {
+        match self {
+            Self::Atomic(word) => word.load(order),
+            Self::Plain(word) => word.get(),
+        }
+    }
+
+    #[track_caller]
+    pub fn store(&self, value: u64, order: Ordering) {
+        match self {
+            Self::Atomic(word) => word.store(value, order),
+            Self::Plain(word) => word.set(value),
+        }
+    }
+
+    forward!(fetch_add, fetch_and, fetch_or, swap);
+}

@@ -10,7 +10,7 @@ use crate::record::slot::{head, part};
 #[test]
 fn a_full_ring_has_room_for_the_ends_that_it_owes() {
     model(4, || {
-        balance(2, |books| {
+        balance(1, |books| {
             books.span(|books| {
                 books.span(|books| books.counter(1));
                 books.counter(2);

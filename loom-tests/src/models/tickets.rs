@@ -67,7 +67,7 @@ fn an_end_may_be_read_before_its_begin() {
 #[test]
 fn an_arrow_is_drawn_or_both_of_its_events_are_counted() {
     model(4, || {
-        let shown = read_during(2, || Books::default().span(|_| flow(NAME).finish()));
+        let shown = read_during(1, || Books::default().span(|_| flow(NAME).finish()));
         match *shown.events {
             [Seen::Arrow, Seen::Span] => assert_eq!((shown.dropped, shown.filtered), (0, 0)),
             [Seen::Span] => assert_eq!((shown.dropped, shown.filtered), (1, 1)),
@@ -81,8 +81,12 @@ fn an_arrow_is_drawn_or_both_of_its_events_are_counted() {
 fn a_waiter_gets_a_ticket_that_a_pass_can_return() {
     model(8, || {
         let stream = Stream::start(WhenFull::Wait, None);
+        let first = async_span(NAME);
         stream.tick();
-        (0..2).for_each(|_| drop(async_span(NAME)));
+        // Costs no preemption, which leaves enough for a pass that just misses the first end.
+        loom::thread::yield_now();
+        drop(first);
+        drop(async_span(NAME));
         assert_eq!(stream.stop().events, [Seen::Async; 2]);
     });
 }

@@ -14,6 +14,7 @@ pub(crate) mod ring;
 pub(crate) mod room;
 #[path = "../../../src/record/slot.rs"]
 pub(crate) mod slot;
+#[allow(clippy::modulo_one, reason = "the models have one ticket")]
 #[path = "../../../src/record/tickets.rs"]
 pub(crate) mod tickets;
 #[path = "../../../src/record/track.rs"]

@@ -6,7 +6,7 @@
 //! Each model tries every schedule with up to two preemptions. For a deeper run:
 //!
 //! ```text
-//! LOOM_MAX_PREEMPTIONS=4 cargo test --release -p ringtrace-loom-tests
+//! LOOM_MAX_PREEMPTIONS=3 cargo test -p ringtrace-loom-tests
 //! ```
 
 #![cfg(test)]

@@ -80,6 +80,8 @@ impl Producer {
     pub fn note_drops(&mut self, _total: u64) {}
 
     pub fn note_name(&mut self, _name: &str) {}
+
+    pub fn note_depth(&mut self, _depth: usize) {}
 }
 
 impl Consumer {

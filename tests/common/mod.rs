@@ -96,17 +96,8 @@ impl Program {
         finish(self.command(case).spawn().unwrap())
     }
 
-    /// Starts it, and waits until it has called [`ready`].
     pub fn start(&self, case: &str) -> std::process::Child {
-        let mut child = self.command(case).spawn().unwrap();
-        let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
-        if !lines.any(|line| line.unwrap().ends_with("ready")) {
-            panic!(
-                "it ended before it was ready: {}",
-                text(&finish(child).stderr)
-            );
-        }
-        child
+        start(&mut self.command(case))
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -116,6 +107,19 @@ impl Program {
     pub fn trace(&self, name: &str) -> Trace {
         Trace::read(self.path(name))
     }
+}
+
+/// Starts a program, and waits until it has called [`ready`].
+pub fn start(command: &mut Command) -> std::process::Child {
+    let mut child = command.spawn().unwrap();
+    let mut lines = BufReader::new(child.stdout.as_mut().unwrap()).lines();
+    if !lines.any(|line| line.unwrap().ends_with("ready")) {
+        panic!(
+            "it ended before it was ready: {}",
+            text(&finish(child).stderr)
+        );
+    }
+    child
 }
 
 /// Waits for a child, and kills it if it hangs.
@@ -142,7 +146,7 @@ pub fn finish(mut child: std::process::Child) -> Output {
     }
 }
 
-/// Tells [`Program::start`] to go on.
+/// Tells [`start`] to go on.
 pub fn ready() {
     writeln!(std::io::stdout(), "ready").unwrap();
 }

@@ -1,0 +1,113 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use ringtrace::*;
+
+use crate::common::{Trace, eventually, isolated, listing};
+use crate::{TRACE, instants, stopped};
+
+/// Runs `body` in a forked child, which then exits normally. Returns its process id.
+fn fork(body: impl FnOnce()) -> i32 {
+    // SAFETY: the child only runs `body` and exits.
+    let pid = unsafe { libc::fork() };
+    if pid == 0 {
+        let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).is_ok();
+        // SAFETY: always safe. It runs the exit hooks, as a return from `main` would.
+        unsafe { libc::exit(i32::from(!passed)) };
+    }
+    pid
+}
+
+fn assert_succeeds(pid: i32) {
+    let mut status = -1;
+    // SAFETY: `status` is valid for writes.
+    eventually(
+        "the child exits",
+        || unsafe { libc::waitpid(pid, &mut status, libc::WNOHANG) } == pid,
+    );
+    assert_eq!(status, 0);
+}
+
+#[test]
+fn a_child_abandons_the_stream_and_can_start_its_own_while_the_parent_flushes() {
+    isolated(|| {
+        for black_box in [false, true] {
+            let stream = Stream::builder(TRACE)
+                .capacity(64)
+                .when_full(WhenFull::Wait)
+                .black_box(black_box)
+                .start()
+                .unwrap();
+            let done = AtomicBool::new(false);
+            let mut attempted = 0;
+            thread::scope(|scope| {
+                let flusher = scope.spawn(|| {
+                    (0..)
+                        .take_while(|_| !done.load(Ordering::Relaxed))
+                        .map(|_| (instants(1), flush_trace(), drain()))
+                        .count()
+                });
+                for round in 0..20 {
+                    let mut inherited = Some((span("inherited"), async_span("task")));
+                    let path = format!("child-{round}.json");
+                    let child = fork(|| {
+                        assert!(
+                            Stream::current().is_none()
+                                && !is_enabled()
+                                && stream.error().is_none()
+                        );
+                        assert!(
+                            flush_trace().unwrap() == 0
+                                && stop_streaming().is_ok()
+                                && drain().is_empty()
+                        );
+                        assert_eq!(stream.dropped(), 0);
+                        assert!(Stream::builder(TRACE).start().is_err());
+                        if round % 2 == 0 {
+                            drop(inherited.take());
+                        }
+                        Stream::builder(&path).start().unwrap();
+                        instant("child");
+                        drop(inherited.take());
+                    });
+                    assert_succeeds(child);
+                    let trace = Trace::read(path);
+                    assert_eq!(
+                        (trace.outline(), &trace.only("child")["pid"]),
+                        (vec!["i child".into()], &child.into())
+                    );
+                    attempted += 3;
+                }
+                done.store(true, Ordering::Relaxed);
+                attempted += flusher.join().unwrap() as u64;
+            });
+            let trace = stopped();
+            assert_eq!((trace.count(), stream.written()), (attempted, attempted));
+            trace.assert_well_formed();
+            assert_eq!(listing(".").len(), 21);
+        }
+    });
+}
+
+#[test]
+fn a_child_does_not_keep_a_dead_parents_lock() {
+    isolated(|| {
+        let (mut released, release) = std::io::pipe().unwrap();
+        let mut release = Some(release);
+        let parent = fork(|| {
+            Stream::builder(TRACE).start().unwrap();
+            fork(|| {
+                drop(release.take());
+                std::fs::write("running", "").unwrap();
+                std::io::read_to_string(&mut released).unwrap();
+            });
+            // SAFETY: always safe. Unlike `exit`, it does not stop the stream.
+            unsafe { libc::_exit(0) };
+        });
+        assert_succeeds(parent);
+        eventually("the child runs", || {
+            std::path::Path::new("running").exists()
+        });
+        Stream::builder(TRACE).start().unwrap();
+    });
+}

@@ -39,6 +39,22 @@ pub(crate) fn load() -> u32 {
     }
 }
 
+/// The gate word if anyone listens. The other case is laid out as the one that takes no branch.
+#[inline(always)]
+pub(crate) fn if_open() -> Option<u32> {
+    let gate = load();
+    if gate & (TRACE | PROFILE) == 0 {
+        return None;
+    }
+    out_of_line();
+    Some(gate)
+}
+
+/// Moves the branch that calls it out of the straight path.
+#[cold]
+#[inline(always)]
+pub(crate) fn out_of_line() {}
+
 /// The gate word, and with it every setting stored before its epoch began.
 pub(crate) fn load_acquire() -> u32 {
     WORD.0.load(Ordering::Acquire)

@@ -136,6 +136,33 @@ fn memory_is_flat_over_ten_thousand_threads() {
 }
 
 #[test]
+fn an_allocator_that_records_and_waits_never_stalls_the_librarys_threads() {
+    isolated(|| {
+        RECORDS.store(true, Relaxed);
+        let flight = Stream::flight_recorder(Duration::from_secs(1), 1 << 20);
+        for builder in [
+            flight.dump_when_slower_than("slow", Duration::from_micros(1), "slow.json"),
+            Stream::builder("trace.json").rotate(4096, 2).gzip(true),
+            Stream::to_writer(std::io::Cursor::new([0; 0])),
+        ] {
+            let stream = builder
+                .capacity(4)
+                .when_full(WhenFull::Wait)
+                .start()
+                .unwrap();
+            for _ in 0..100 {
+                drop((
+                    span("slow"),
+                    stream.error(),
+                    thread::sleep(Duration::from_micros(100)),
+                ));
+            }
+            assert_eq!(stop_streaming().is_err(), stream.error().is_some());
+        }
+    });
+}
+
+#[test]
 fn an_allocator_may_record_through_every_call_and_the_books_balance() {
     isolated(|| {
         set_enabled(true);

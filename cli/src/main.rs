@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{check, convert, merge, repair, report};
+use crate::commands::{check, convert, merge, recover, repair, report};
 
 /// Profile a Rust program, and work with Chrome and Perfetto traces.
 #[derive(Parser)]
@@ -28,6 +28,7 @@ const EXAMPLES: &str = "Examples:
   ringtrace report trace.json --flame flame.svg
   ringtrace check trace.json
   ringtrace repair crashed.json -o whole.json
+  ringtrace recover killed.json
   ringtrace merge client.json server.json -o both.json
   ringtrace convert huge.json --from 12s --to 13s -o slice.pftrace";
 
@@ -38,6 +39,7 @@ enum Command {
     Report(report::Args),
     Check(check::Args),
     Repair(repair::Args),
+    Recover(recover::Args),
     Merge(merge::Args),
     Convert(convert::Args),
 }
@@ -52,6 +54,7 @@ fn main() -> ExitCode {
         Command::Build(args) => args.run(),
         Command::Report(args) => report::run(&args).map(done),
         Command::Check(args) => check::run(&args),
+        Command::Recover(args) => recover::run(&args).map(done),
         Command::Repair(args) => repair::run(&args).map(done),
         Command::Merge(args) => merge::run(&args).map(done),
         Command::Convert(args) => convert::run(&args).map(done),

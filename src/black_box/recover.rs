@@ -17,6 +17,8 @@ use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, hash, word};
 use crate::clock::Segment;
 use crate::collect::collector::Collector;
 use crate::collect::context::Context;
+use crate::collect::decoder::Lane;
+use crate::collect::frame::Frame;
 use crate::record::registry::Registry;
 use crate::record::ring::words::{self, Memory};
 use crate::record::ring::{Consumer, Plan, Region};
@@ -94,7 +96,8 @@ pub fn recover(path: &Path) -> io::Result<Option<Recovered>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         opened => opened.map_err(about_side)?,
     };
-    let (checkpoint, regions) = read_side_file(&mut side).map_err(about_side)?;
+    let (mut checkpoint, regions) = read_side_file(&mut side).map_err(about_side)?;
+    bridge_moves(&mut checkpoint, &regions).map_err(about_side)?;
     let Checkpoint {
         pid, mark, origin, ..
     } = checkpoint;
@@ -208,6 +211,38 @@ fn read_side_file(side: &mut File) -> io::Result<(Checkpoint, Vec<Region>)> {
         checkpoint,
         offsets.iter().map(region).collect::<io::Result<_>>()?,
     ))
+}
+
+/// A thread that was in mid-event when the stream started puts that event in its old ring, on the heap.
+/// If no pass followed, its stack in the checkpoint is not the one that its new ring begins with. The spans
+/// that make the difference count as lost.
+fn bridge_moves(checkpoint: &mut Checkpoint, regions: &[Region]) -> io::Result<()> {
+    for region in regions.iter().filter(|region| region.serial() != 0) {
+        let read = checkpoint.rings.get(&region.serial()).copied();
+        let [head, tail] =
+            [region.head(), region.tail()].map(|index| index.load(Ordering::Relaxed));
+        if read.unwrap_or(head) > 0 || tail == 0 {
+            continue;
+        }
+        let depth = region.first_depth() as usize;
+        if depth > region.records().len() {
+            return Err(damaged("a ring's depth makes no sense"));
+        }
+        let lanes = &mut checkpoint.lanes;
+        let known = lanes.iter().position(|lane| lane.tid == region.tid());
+        let lane = known.unwrap_or(lanes.len());
+        lanes.extend(known.is_none().then(|| Lane::new(region.tid())));
+        let frames = &mut lanes[lane].frames;
+        checkpoint.mark.unexplained += frames.len().abs_diff(depth) as u64;
+        frames.resize(
+            depth,
+            Frame {
+                cleared: true,
+                ..Frame::new("", "", 0, None)
+            },
+        );
+    }
+    Ok(())
 }
 
 /// A collector at the start of a pass, which stands where the dead process's stood at its checkpoint.

@@ -22,6 +22,21 @@ pub(crate) fn read() -> u64 {
     0
 }
 
+/// Whether `RINGTRACE_CLOCK` asks for the OS clock.
+pub(super) fn is_unwanted() -> bool {
+    let says_os = |value: &[u8]| value.trim_ascii().eq_ignore_ascii_case(b"os");
+    // Not through `std::env`, which allocates: a global allocator may be the one that asks for the time.
+    #[cfg(unix)]
+    // SAFETY: the name is a C string, and so is a value that is not null. Changing the environment while
+    // another thread reads it is the unsafe act of whoever does that.
+    return unsafe {
+        let value = libc::getenv(c"RINGTRACE_CLOCK".as_ptr());
+        !value.is_null() && says_os(std::ffi::CStr::from_ptr(value).to_bytes())
+    };
+    #[cfg(not(unix))]
+    std::env::var_os("RINGTRACE_CLOCK").is_some_and(|value| says_os(value.as_encoded_bytes()))
+}
+
 /// Whether the counter runs at one rate, on every core alike.
 #[cfg(target_arch = "x86_64")]
 pub(super) fn is_trusted() -> bool {

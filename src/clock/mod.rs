@@ -31,9 +31,7 @@ static TIMELINE: PerProcess<Mutex<Timeline>> =
 
 fn origin() -> &'static Origin {
     ORIGIN.get_or_init(|| {
-        let forced = std::env::var("RINGTRACE_CLOCK");
-        let forced = forced.is_ok_and(|value| value.trim().eq_ignore_ascii_case("os"));
-        let uses_counter = !forced && counter::is_trusted();
+        let uses_counter = !counter::is_unwanted() && counter::is_trusted();
         // Relaxed: published by the `OnceLock`, and by the gate, which opens only after this.
         USES_COUNTER.store(uses_counter, Ordering::Relaxed);
         let (ticks, instant) = if uses_counter {

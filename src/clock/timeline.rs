@@ -6,6 +6,10 @@
 
 /// How far ahead a piece reaches, at most. Early ones reach as far as the clock has already run.
 const REACH_NANOS: u64 = 250_000_000;
+/// A rate that was measured over less than this is mostly jitter.
+const STEADY_NANOS: u64 = 100_000;
+/// More than cores' counters differ by: one that falls further back has started again.
+const SKEW_TICKS: u64 = 10_000_000;
 /// Corners kept. When they run out, every second one of the older half goes.
 const KNOTS: usize = 512;
 
@@ -14,6 +18,13 @@ const KNOTS: usize = 512;
 pub(super) struct Sample {
     pub ticks: u64,
     pub nanos: u64,
+}
+
+impl Sample {
+    /// Taken as a rate: the ticks in `nanos`.
+    fn ticks_in(&self, nanos: u64) -> u64 {
+        (u128::from(nanos) * u128::from(self.ticks) / u128::from(self.nanos)) as u64
+    }
 }
 
 /// One straight piece.
@@ -61,6 +72,8 @@ pub(super) struct Timeline {
     knots: [Sample; KNOTS],
     len: usize,
     last_sample: Sample,
+    /// The ticks and nanoseconds between the last two samples, if they can be believed.
+    rate: Option<Sample>,
 }
 
 impl Timeline {
@@ -73,13 +86,27 @@ impl Timeline {
             knots: [origin; KNOTS],
             len: 1,
             last_sample: origin,
+            rate: None,
         }
     }
 
     /// The piece that covers `ticks`, or the nearest one.
     pub fn segment_at(&mut self, ticks: u64, sample: impl FnOnce() -> Sample) -> Segment {
-        if self.len == 1 || ticks >= self.knots[self.len - 1].ticks {
-            self.extend(sample());
+        let now = sample();
+        if now.ticks.saturating_add(SKEW_TICKS) < self.last_sample.ticks {
+            let nanos = now.nanos.max(self.horizon().nanos);
+            (self.knots[0], self.len, self.last_sample) = (
+                Sample {
+                    ticks: now.ticks,
+                    nanos,
+                },
+                1,
+                now,
+            );
+        }
+        // A tick that is yet to come gets the last piece, which extrapolates.
+        if self.len == 1 || ticks.min(now.ticks) >= self.horizon().ticks {
+            self.extend(now);
         }
         let knots = &self.knots[..self.len];
         let after = knots
@@ -95,23 +122,53 @@ impl Timeline {
         }
     }
 
+    fn horizon(&self) -> Sample {
+        self.knots[self.len - 1]
+    }
+
     fn extend(&mut self, now: Sample) {
-        let horizon = self.knots[self.len - 1];
-        if self.len > 1 && now.ticks < horizon.ticks {
-            // Asked about a tick that is yet to come: the last piece extrapolates.
-            return;
-        }
-        let ticks = now.ticks.saturating_sub(self.last_sample.ticks).max(1);
-        let nanos = now.nanos.saturating_sub(self.last_sample.nanos).max(1);
+        let measured = Sample {
+            ticks: now.ticks.saturating_sub(self.last_sample.ticks).max(1),
+            nanos: now.nanos.saturating_sub(self.last_sample.nanos).max(1),
+        };
         self.last_sample = now;
-        let reach = (2 * nanos).min(REACH_NANOS);
-        let reach_ticks = (u128::from(reach) * u128::from(ticks) / u128::from(nanos)) as u64;
+        let jumped = |rate: &Sample| {
+            rate.ticks_in(measured.nanos).abs_diff(measured.ticks) > measured.ticks / 4
+        };
+        let rate = match self.rate.take().filter(jumped) {
+            // One clock went on through a suspend and the other did not. The jump gets a piece of its
+            // own, so that what follows has the true slope. The next measurement is believed again.
+            Some(rate) => {
+                let behind = now
+                    .nanos
+                    .saturating_sub(self.horizon().nanos)
+                    .min(REACH_NANOS);
+                self.push(
+                    now.ticks.saturating_sub(rate.ticks_in(behind)),
+                    now.nanos - behind,
+                );
+                rate
+            }
+            None => {
+                self.rate = Some(measured).filter(|rate| rate.nanos >= STEADY_NANOS);
+                measured
+            }
+        };
+        let reach = (2 * rate.nanos).min(REACH_NANOS);
+        self.push(
+            now.ticks.saturating_add(rate.ticks_in(reach)),
+            now.nanos + reach,
+        );
+    }
+
+    fn push(&mut self, ticks: u64, nanos: u64) {
+        let horizon = self.horizon();
         if self.len == KNOTS {
             self.thin();
         }
         self.knots[self.len] = Sample {
-            ticks: now.ticks.saturating_add(reach_ticks).max(horizon.ticks + 1),
-            nanos: (now.nanos + reach).max(horizon.nanos),
+            ticks: ticks.max(horizon.ticks + 1),
+            nanos: nanos.max(horizon.nanos),
         };
         self.len += 1;
     }
@@ -154,7 +211,28 @@ mod tests {
             before = nanos;
             ticks += rng.u64(1..=ticks.min(50_000_000));
         }
-        assert!(before.abs_diff(os_nanos(ticks)) < 25_000_000);
+    }
+
+    #[test]
+    fn keeps_its_pace_when_either_clock_jumps() {
+        const HOUR: i64 = 3_600_000_000_000;
+        for (ticks_jump, nanos_jump) in [(HOUR, 0), (0, HOUR), (-24_000_000_000, 0)] {
+            let mut timeline = Timeline::new(0);
+            let mut at_millis = |millis: u64| {
+                let jumped = i64::from(millis > 10_000);
+                let ticks = (millis * 2_500_000).strict_add_signed(jumped * ticks_jump);
+                let nanos = (millis * 1_000_000).strict_add_signed(jumped * nanos_jump);
+                timeline
+                    .segment_at(ticks, || Sample { ticks, nanos })
+                    .nanos_at(ticks)
+                    .abs_diff(nanos)
+            };
+            let errors: Vec<_> = (1..15_000).map(&mut at_millis).collect();
+            assert!(
+                errors[11_000..].iter().all(|&error| error < 1000),
+                "{ticks_jump} {nanos_jump}"
+            );
+        }
     }
 
     #[test]

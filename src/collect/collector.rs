@@ -73,6 +73,7 @@ impl<C: Context> Collector<C> {
 
     /// Goes on with the pass. False if the visitor filled up before its end.
     pub fn pull(&mut self, visitor: &mut impl Visitor) -> bool {
+        let crowded = self.registry.share_of_places(self.readers.len()) > 0.5;
         while let Some(reader) = self.readers.get_mut(self.next) {
             let releasing = Some(&self.registry.room).filter(|_| !self.holding);
             if !reader.take_turn(
@@ -80,6 +81,7 @@ impl<C: Context> Collector<C> {
                     decoder: &mut self.decoder,
                     scratch: &mut self.scratch,
                     releasing,
+                    crowded,
                 },
                 visitor,
             ) {
@@ -136,7 +138,7 @@ impl<C: Context> Collector<C> {
             .filter(|reader| reader.finished)
             .count();
         for Reader { track, lane, .. } in self.readers.extract_if(.., |reader| reader.finished) {
-            self.registry.retire(&track);
+            self.registry.retire(&track, lane.reported);
             self.retired_drops += lane.reported;
             if !lane.frames.is_empty() {
                 self.ended.push_back(lane);

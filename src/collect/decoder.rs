@@ -330,7 +330,9 @@ impl<C: Context> Decoder<C> {
         let mut frame = self.frame(lane, slot, detail);
         self.recycle(frame.detail.take_if(|detail| detail.size() == 0));
         let anchored = slot.tag() >= head::FLOW_START && anchor(lane);
-        visitor.record(|| record(&frame, kind, lane, frame.ts));
+        if !self.pairs.is_cleared(Ticket(ticket)) {
+            visitor.record(|| record(&frame, kind, lane, frame.ts));
+        }
         self.pairs.add(
             Ticket(ticket),
             Half {

@@ -72,7 +72,13 @@ impl Pairs {
             (other, half)
         };
         if frame.cleared || end.frame.cleared {
-            return;
+            // An arrow's halves were attempted one by one; an async span, at its begin.
+            let left = u64::from(!frame.cleared) + u64::from(!end.frame.cleared);
+            return visitor.filter(if tag == head::FLOW_START {
+                left
+            } else {
+                2 * u64::from(!frame.cleared)
+            });
         }
         // The two tracks' times were put in order separately.
         let (id, to_ts) = (ticket.serial(), end.frame.ts.max(frame.ts + 1));
@@ -106,6 +112,13 @@ impl Pairs {
         self.bytes -= half.size();
         self.done.push(ticket);
         Some(half)
+    }
+
+    /// Whether the half that waits under `ticket` was discarded by a `clear_trace`.
+    pub fn is_cleared(&self, ticket: Ticket) -> bool {
+        self.waiting
+            .get(&ticket)
+            .is_some_and(|half| half.frame.cleared)
     }
 
     /// In the order of their begins.

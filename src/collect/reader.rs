@@ -37,6 +37,8 @@ pub(super) struct Bench<'a, C> {
     pub scratch: &'a mut Vec<Slot>,
     /// Where to announce records released on the way. `None` if they are to be held.
     pub releasing: Option<&'a Room>,
+    /// Places for tracks are running out, so an ended one cannot be kept for its drops to be reported.
+    pub crowded: bool,
 }
 
 pub(crate) struct Reader {
@@ -123,7 +125,7 @@ impl Reader {
                 lane.report_drops(turn.dropped - lane.reported, began, visitor);
             }
         }
-        self.finished = turn.closed && turn.dropped <= self.lane.reported;
+        self.finished = turn.closed && (turn.dropped <= self.lane.reported || bench.crowded);
         self.turn = None;
         true
     }

@@ -13,6 +13,11 @@ pub(crate) fn may_wait() -> bool {
     MAY_WAIT.get()
 }
 
+/// Marks this thread as one of the library's own.
+pub(crate) fn never_wait() {
+    MAY_WAIT.set(false);
+}
+
 /// Runs `work`, during which a full ring refuses whatever the stream's policy. The work may hold what
 /// the writer needs, and a global allocator may record in the middle of it.
 pub(crate) fn never_waiting<T>(work: impl FnOnce() -> T) -> T {
@@ -35,7 +40,7 @@ pub(crate) fn spawn<T: Send + 'static>(
     #[cfg(unix)]
     let _blocked = Blocked::all_but_faults();
     Builder::new().name(name.to_owned()).spawn(|| {
-        MAY_WAIT.set(false);
+        never_wait();
         work()
     })
 }
@@ -48,7 +53,10 @@ pub(crate) fn aside<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io:
             let _blocked = Blocked::all_but_faults();
             Builder::new()
                 .name("ringtrace-save".to_owned())
-                .spawn_scoped(scope, || never_waiting(work))?
+                .spawn_scoped(scope, || {
+                    never_wait();
+                    work()
+                })?
         };
         thread
             .join()

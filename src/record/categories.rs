@@ -99,7 +99,9 @@ impl Site {
     /// The gate word as this site sees it: without `TRACE` if its category is turned away.
     #[inline(always)]
     pub(crate) fn gate(&self) -> u32 {
-        let gate = gate::load();
+        let Some(gate) = gate::if_open() else {
+            return 0;
+        };
         if gate & FILTER == 0 {
             return gate;
         }

@@ -119,6 +119,7 @@ impl Recorder {
             && let Some((ring, consumer)) = plan.make(self.track.id)
         {
             (self.ring, self.plan, self.room) = (ring, plan, 0);
+            self.ring.note_depth(self.owed);
             if let Some(name) = &self.name {
                 self.ring.note_name(name);
             }

@@ -110,11 +110,12 @@ impl Registry {
             .any(|track| track.is_closed())
     }
 
-    /// Removes a closed track, and frees its place.
-    pub fn retire(&self, track: &Arc<Track>) {
+    /// Removes a closed track, and frees its place. Its drops beyond `reported` become untracked ones.
+    pub fn retire(&self, track: &Arc<Track>, reported: u64) {
         let mut state = lock(&self.state);
         state.tracks.retain(|other| !Arc::ptr_eq(other, track));
-        state.retired_drops += track.dropped();
+        state.retired_drops += reported;
+        self.count_untracked_drops(track.dropped().saturating_sub(reported));
         self.free_place();
     }
 

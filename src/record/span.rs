@@ -46,12 +46,8 @@ pub fn span(name: &'static str) -> Span {
             tree::enter_static(name, at, ticks)
         })
     }
-    let gate = gate::load();
-    if gate & (TRACE | PROFILE) == 0 {
-        Span::none()
-    } else {
-        open(gate, name, Location::caller())
-    }
+    let at = Location::caller();
+    gate::if_open().map_or(Span::none(), |gate| open(gate, name, at))
 }
 
 /// Begins the span of a site that has a name and no arguments.
@@ -169,6 +165,7 @@ impl Drop for Span {
         }
         let state = self.state.get();
         if state != 0 {
+            gate::out_of_line();
             close(state);
         }
     }

@@ -178,7 +178,7 @@ impl StreamBuilder {
 
     /// Has a flight recorder dump, at most once a second, when the process gets `signal`, such as
     /// `SIGUSR1`. The process goes on. It needs Unix, the `signals` feature, and a signal that the
-    /// application does not use.
+    /// application does not use. The signal stays taken, and does nothing, once the stream has stopped.
     pub fn dump_on_signal(mut self, signal: i32, path: impl AsRef<Path>) -> Self {
         self.options
             .on_signals

@@ -75,6 +75,7 @@ pub(super) fn start(builder: StreamBuilder) -> io::Result<Arc<Running>> {
             open(target, &options)
         } else {
             let opened = open(target, &options)?;
+            triggers.take_signals()?;
             let _ = finish();
             Ok(opened)
         };
@@ -127,7 +128,11 @@ fn stop(idle_capacity: usize) -> io::Result<()> {
 ///
 /// If this write failed, or if one since the last flush lost events.
 pub fn flush_trace() -> io::Result<usize> {
-    on_writer(|pump, _| pump.flush(), || Ok(0))?.unwrap_or(Ok(0))
+    on_writer(|pump, _| pump.flush(), || Ok(0))?.unwrap_or_else(|| {
+        running::current()
+            .and_then(|running| running.status.error())
+            .map_or(Ok(0), Err)
+    })
 }
 
 /// Writes what is left, closes the file, and puts the gate back as it was before the stream. Spans that

@@ -34,7 +34,7 @@ struct Trigger {
 }
 
 impl Triggers {
-    /// Checks the paths and takes the signals.
+    /// Checks the paths.
     pub fn new(options: &Options) -> io::Result<Self> {
         let trigger = |path: &PathBuf| {
             dump_series(path).map(|series| Trigger {
@@ -48,9 +48,15 @@ impl Triggers {
         };
         for (signal, path) in &options.on_signals {
             triggers.signals.push((*signal, trigger(path)?));
-            take_signal(*signal)?;
         }
         Ok(triggers)
+    }
+
+    /// For good: a signal that an operator has been told to send must not kill the process later.
+    pub fn take_signals(&self) -> io::Result<()> {
+        self.signals
+            .iter()
+            .try_for_each(|(signal, _)| take_signal(*signal))
     }
 
     pub fn install(self) {

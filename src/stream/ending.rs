@@ -29,7 +29,6 @@ pub(super) fn watch(status: &Arc<Status>) {
     STATUS.store(Arc::as_ptr(status).cast_mut(), Ordering::SeqCst);
     os::in_forked_child(Part::Stream, abandon);
     exit::register(Part::Stream, finalize);
-    gate::next_epoch();
 }
 
 /// Comes before the stream ceases to be the current one.

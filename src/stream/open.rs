@@ -24,7 +24,7 @@ pub(super) struct Opened {
 }
 
 pub(super) fn open(target: Target, options: &Options) -> io::Result<Opened> {
-    let status = Arc::new(Status::default());
+    let status = Arc::new(Status::new(os::never_wait));
     let (mut format, mut black_box, mut identified) = (Format::Json, None, None);
     let destination = match target {
         Target::Writer(sink) => Destination::Pipe(Pipe::new(sink)),

@@ -15,6 +15,7 @@ use super::builder::{Options, WhenFull};
 use super::feed::Feed;
 use super::open::{Opened, process};
 use crate::collect::live;
+use crate::gate;
 use crate::os::{self, PerProcess, lock};
 use crate::record::local::registry;
 use crate::record::ring::Plan;
@@ -92,6 +93,8 @@ impl Running {
             capacity: options.capacity,
             supply: black_box.clone().map(|black_box| black_box as _),
         };
+        registry().set_plan(plan);
+        gate::next_epoch();
         let Options {
             min_duration,
             flush_interval,
@@ -101,6 +104,9 @@ impl Running {
         let write = {
             let (status, refusals) = (Arc::clone(&status), Arc::clone(&refusals));
             move || {
+                if !waits {
+                    let _ = report_start.try_send(());
+                }
                 let mut pump = Pump::new(
                     Feed::new(black_box.clone()),
                     destination,
@@ -118,7 +124,7 @@ impl Running {
                 if waits && opened.is_err() {
                     return opened;
                 }
-                let _ = report_start.send(());
+                let _ = report_start.try_send(());
                 ringtrace_writer::run(&mut pump, &inbox, flush_interval);
                 let (feed, outcome) = pump.finish();
                 refusals.reach(feed.collector.reported_drops());
@@ -152,10 +158,10 @@ impl Running {
             done,
             refusals,
         };
-        if waits && started.recv().is_err() {
+        // Before any thread may wait: until the writer's own code runs, it would wait like any other.
+        if started.recv().is_err() {
             running.join()?;
         }
-        registry().set_plan(plan);
         if options.when_full == WhenFull::Wait {
             let commands = running.commands.clone();
             registry()

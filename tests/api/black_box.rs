@@ -102,6 +102,29 @@ fn recovery_gives_every_kind_of_event_once_and_twice_is_harmless() {
 }
 
 #[test]
+fn a_start_among_busy_threads_is_recoverable_before_any_later_pass() {
+    let program = program(|_| {
+        set_enabled(true);
+        for _ in 0..8 {
+            thread::spawn(|| {
+                loop {
+                    drop((span("outer"), span("inner"), thread::yield_now()))
+                }
+            });
+        }
+        on_request(4096).black_box(true).start().unwrap();
+        crate::pause(2);
+        ready();
+        linger();
+    });
+    for _ in 0..5 {
+        kill(program.start(""));
+        recover(&program.path(TRACE)).unwrap().unwrap();
+        program.trace(TRACE).assert_well_formed();
+    }
+}
+
+#[test]
 fn a_damaged_or_newer_side_file_leaves_the_trace_alone() {
     let program = victim();
     let child = program.start("");

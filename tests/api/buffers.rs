@@ -143,6 +143,20 @@ fn clearing_leaves_no_orphan_end_and_no_drop() {
 }
 
 #[test]
+fn ended_threads_with_unreported_drops_do_not_use_up_the_tracks() {
+    isolated(|| {
+        set_capacity(2).unwrap();
+        set_enabled(true);
+        for _ in 0..MAX_TRACKS + 10 {
+            thread::spawn(|| instants(3)).join().unwrap();
+            assert_eq!(snapshot_default_buffer().len(), 2);
+        }
+        on_request(8).start().unwrap();
+        assert_eq!(stopped().dropped(), MAX_TRACKS as u64 + 10);
+    });
+}
+
+#[test]
 fn a_failed_save_loses_nothing() {
     isolated(|| {
         set_capacity(10_000).unwrap();

@@ -76,7 +76,12 @@ fn the_variables_set_up_the_stream() {
             ("RINGTRACE_ROTATE", "big"),
         ],
     );
-    assert_eq!(said.matches("is ignored").count(), 3, "{said}");
+    assert!(
+        ["CAPACITY", "GZIP", "ROTATE"]
+            .iter()
+            .all(|name| said.contains(&format!("{name} is ignored"))),
+        "{said}"
+    );
     assert_eq!(said.matches("streaming to trace.json").count(), 1, "{said}");
     assert_eq!(program.trace(TRACE).count(), 13);
 

@@ -269,7 +269,7 @@ fn a_full_disk_rolls_back_and_writing_resumes() {
             .start()
             .unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::StorageFull);
-        std::fs::write("disk/ballast", vec![1; 900_000]).unwrap();
+        std::fs::write("disk/ballast", vec![1; 950_000]).unwrap();
         runs_out_of_room("disk/trace.json", io::ErrorKind::StorageFull, || {
             std::fs::remove_file("disk/ballast").unwrap()
         });

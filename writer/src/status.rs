@@ -1,8 +1,9 @@
 //! What the writer thread publishes about its stream.
 
 use std::io;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread::{Builder, JoinHandle};
 
 use crate::lock;
 
@@ -34,32 +35,55 @@ pub struct Status {
     pub progress: Count,
     /// The descriptor of the open file, or -1: what a forked child has to close.
     pub descriptor: AtomicI32,
-    error: Mutex<Option<io::Error>>,
+    /// What each thread that the writer starts runs first.
+    enter_thread: fn(),
+    /// Nothing is allocated or freed under this lock: a global allocator may record, and wait for the writer.
+    error: Mutex<Option<Arc<io::Error>>>,
 }
 
-impl Default for Status {
-    fn default() -> Self {
+impl Status {
+    /// The status of a new stream. Each thread that its writer starts will run `enter_thread` first.
+    pub fn new(enter_thread: fn()) -> Self {
         Self {
             written: Count::default(),
             filtered: Count::default(),
             lost: Count::default(),
             progress: Count::default(),
             descriptor: AtomicI32::new(-1),
+            enter_thread,
             error: Mutex::default(),
         }
     }
-}
 
-impl Status {
     /// A copy of the latest error.
     pub fn error(&self) -> Option<io::Error> {
-        lock(&self.error).as_ref().map(copy)
+        let latest = lock(&self.error).clone();
+        latest.as_deref().map(copy)
     }
 
     /// Keeps `error` as the latest.
     pub fn fail(&self, error: &io::Error) {
-        let error = copy(error);
-        lock(&self.error).replace(error);
+        let error = Arc::new(copy(error));
+        let _earlier = lock(&self.error).replace(error);
+    }
+
+    /// Starts a thread from the writer's, whose blocked signals it inherits.
+    pub(crate) fn spawn<T: Send + 'static>(
+        &self,
+        name: &str,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<JoinHandle<T>> {
+        let enter_thread = self.enter_thread;
+        Builder::new().name(name.to_owned()).spawn(move || {
+            enter_thread();
+            work()
+        })
+    }
+}
+
+impl Default for Status {
+    fn default() -> Self {
+        Self::new(|| ())
     }
 }
 

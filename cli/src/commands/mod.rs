@@ -4,6 +4,7 @@ pub mod check;
 pub mod convert;
 mod lint;
 pub mod merge;
+pub mod recover;
 pub mod repair;
 pub mod report;
 mod tally;

@@ -9,6 +9,7 @@
 //! | 2 | The track's drop count |
 //! | 3 | The words of the text log that are in use |
 //! | 4 | Where the thread's name is in the log, plus 1; or 0 |
+//! | 5 | The spans that were open when the thread moved to this ring |
 //! | 16 | Records pushed |
 //! | 32 | Records released |
 //! | 48 on | The records, four words each, and then the text log |
@@ -27,6 +28,7 @@ const TID: usize = 1;
 const DROPS: usize = 2;
 const LOG_LEN: usize = 3;
 const NAME: usize = 4;
+const DEPTH: usize = 5;
 const TAIL: usize = 16;
 const HEAD: usize = 32;
 const RECORDS: usize = 48;
@@ -94,7 +96,7 @@ impl Region {
 
     /// Empties the region, and gives it to the track `tid`.
     pub fn assign(&self, serial: u64, tid: u32) {
-        for word in [SERIAL, DROPS, NAME, LOG_LEN, TAIL, HEAD] {
+        for word in [SERIAL, DROPS, NAME, DEPTH, LOG_LEN, TAIL, HEAD] {
             self.set(word, 0);
         }
         self.set(TID, tid.into());
@@ -111,6 +113,10 @@ impl Region {
 
     pub fn drops(&self) -> u64 {
         self.get(DROPS)
+    }
+
+    pub fn first_depth(&self) -> u64 {
+        self.get(DEPTH)
     }
 
     /// The thread's name, if the log has it.
@@ -233,6 +239,10 @@ impl Producer {
 
     pub(super) fn note_drops(&self, total: u64) {
         self.ring.memory().set(DROPS, total);
+    }
+
+    pub(super) fn note_depth(&self, depth: usize) {
+        self.ring.memory().set(DEPTH, depth as u64);
     }
 
     pub(super) fn note_name(&self, name: &str) {

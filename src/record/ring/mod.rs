@@ -116,6 +116,13 @@ impl Producer {
         }
     }
 
+    /// Tells a new ring that outlives the process how many spans are open.
+    pub fn note_depth(&mut self, depth: usize) {
+        if let Self::Mapped(ring) = self {
+            ring.note_depth(depth);
+        }
+    }
+
     /// Tells a ring that outlives the process its thread's name.
     pub fn note_name(&mut self, name: &str) {
         if let Self::Mapped(ring) = self {

@@ -19,6 +19,14 @@ pub(crate) struct Line {
 }
 
 impl Line {
+    pub fn len(&self) -> usize {
+        self.len as usize
+    }
+
+    pub fn weight(&self) -> u64 {
+        self.weight.into()
+    }
+
     pub fn of(event: &Event<'_>, len: usize) -> Self {
         let names_thread = matches!(event.kind, Kind::ThreadName);
         // An arrow goes by its start, so that it leaves the window before either of its slices.
@@ -76,7 +84,7 @@ impl Chunk {
                     .lines
                     .iter()
                     .filter(|line| (line.at >= cutoff) == written);
-                lines.map(|line| u64::from(line.weight)).sum()
+                lines.map(Line::weight).sum()
             };
             self.status.written.add(weigh(true));
             self.status.filtered.add(weigh(false));
@@ -110,7 +118,7 @@ impl Dump {
             let mut rest = &*chunk.bytes;
             for line in &chunk.lines {
                 let text;
-                (text, rest) = rest.split_at(line.len as usize);
+                (text, rest) = rest.split_at(line.len());
                 let wanted = if line.names_thread {
                     names.insert(line.at, text) != Some(text)
                 } else {

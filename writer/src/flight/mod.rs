@@ -9,7 +9,7 @@ mod watch;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::thread::{Builder, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use dump::Chunk;
@@ -73,13 +73,16 @@ impl FlightRecorder {
             .as_deref_mut()
             .filter(|(lines, _)| !lines.is_empty())
         {
-            let chunk = Chunk::new(&batch.bytes, lines, &self.status);
-            lines.clear();
-            // One that could never fit is filtered by its drop, and spares the rest.
-            if chunk.size() <= self.max_bytes {
-                self.bytes += chunk.size();
-                self.chunks.push_back(Arc::new(chunk));
+            // An event ends the batch that it overfills. One that could never fit must not push out the rest.
+            let mut len = batch.bytes.len();
+            if let Some(large) = lines.pop_if(|line| line.len() > self.max_bytes / 4 * 3) {
+                len -= large.len();
+                self.status.filtered.add(large.weight());
             }
+            let chunk = Chunk::new(&batch.bytes[..len], lines, &self.status);
+            lines.clear();
+            self.bytes += chunk.size();
+            self.chunks.push_back(Arc::new(chunk));
         }
         let cutoff = now.saturating_sub(self.window);
         while let Some(oldest) = self
@@ -120,10 +123,7 @@ impl FlightRecorder {
                 dump.write_next(&series)
                     .inspect_err(|error| status.fail(error))
             };
-            match Builder::new()
-                .name("ringtrace-dump".to_owned())
-                .spawn(write)
-            {
+            match self.status.spawn("ringtrace-dump", write) {
                 Ok(thread) => self.dumping = Some(thread),
                 Err(error) => self.status.fail(self.failure.insert(error)),
             }

@@ -164,3 +164,54 @@ fn copy_if_it_fits(to: &mut [u8], text: &[u8]) -> u8 {
         text.len() as u8
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::json::Encoder;
+    use crate::{Buffer, Event, Kind, Text};
+
+    #[test]
+    fn it_writes_what_the_general_encoder_does() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        let text: &'static str = "a\"b".repeat(100).leak();
+        let mut encoder = Encoder::new(4321);
+        let (mut tid, mut ts) = (1, 0);
+        for _ in 0..20_000 {
+            let (name, cat) = (
+                &text[rng.usize(..30)..rng.usize(30..200)],
+                &text[..rng.usize(..3)],
+            );
+            (tid, ts) = if rng.u8(..4) == 0 {
+                (rng.u32(..), rng.u64(..) >> rng.u8(1..64))
+            } else {
+                (tid, ts + rng.u64(..400_000))
+            };
+            let span = Event::new(
+                Kind::Span {
+                    dur: rng.u64(..) >> rng.u8(30..64),
+                    depth: 0,
+                },
+                tid,
+                ts,
+            );
+            let (mut fast, mut general) = (Buffer::default(), Buffer::default());
+            encoder.event(
+                &mut fast,
+                &Event {
+                    name: Text::Static(name),
+                    cat: Text::Static(cat),
+                    ..span
+                },
+            );
+            encoder.event(
+                &mut general,
+                &Event {
+                    name: Text::Runtime(name),
+                    cat: Text::Runtime(cat),
+                    ..span
+                },
+            );
+            assert_eq!(str::from_utf8(&fast), str::from_utf8(&general));
+        }
+    }
+}

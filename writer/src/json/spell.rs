@@ -153,3 +153,31 @@ fn formatted(out: &mut Buffer, text: std::fmt::Arguments<'_>) {
     // A `Buffer` takes everything.
     let _ = out.write_fmt(text);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spelled<T>(spell: fn(&mut Buffer, T), value: T) -> String {
+        let mut out = Buffer::default();
+        spell(&mut out, value);
+        String::from_utf8(out.to_vec()).unwrap()
+    }
+
+    #[test]
+    fn the_viewers_rules_hold() {
+        assert_eq!(spelled(string, "\\é\u{1}\"\\"), r#""\\é\u0001\"\u005c""#);
+        assert_eq!(spelled(float, 0.25), "0.25");
+        assert_eq!(spelled(float, 0.1 + 0.2), "3.0000000000000004e-1");
+        assert_eq!(spelled(float, f64::NAN), r#""NaN""#);
+        assert_eq!(
+            spelled(value, &u64::MAX.into()),
+            r#""18446744073709551615""#
+        );
+        assert_eq!(spelled(micros, 1_000_007), "1000.007");
+        assert_eq!(
+            [5.0, 0.0001, -1.0].map(|ts| spelled(float_micros, ts)),
+            ["5.000", "0.0001", "-1.0"]
+        );
+    }
+}

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::thread::{Builder, JoinHandle};
+use std::thread::JoinHandle;
 
 use crossbeam_channel::{Sender, unbounded};
 use flate2::Compression;
@@ -28,7 +28,7 @@ struct Shared {
 
 pub(super) struct Compressor {
     shared: Shared,
-    /// Started from the writer thread, whose blocked signals it inherits.
+    /// Started with the first segment.
     worker: Option<(Sender<u64>, JoinHandle<io::Result<()>>)>,
 }
 
@@ -54,12 +54,7 @@ impl Compressor {
                 #[allow(clippy::manual_try_fold, reason = "one failure must not stop the rest")]
                 outcomes.fold(Ok(()), Result::and)
             };
-            self.worker = Some((
-                queue,
-                Builder::new()
-                    .name("ringtrace-gzip".to_owned())
-                    .spawn(work)?,
-            ));
+            self.worker = Some((queue, self.shared.status.spawn("ringtrace-gzip", work)?));
         }
         if let Some((queue, _)) = &self.worker {
             let _ = queue.send(number);

@@ -1,0 +1,46 @@
+//! `ringtrace recover`: completes a trace from its black box.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use ringtrace::__private::recover;
+
+use crate::terminal::{counted, harmless, print};
+
+/// Complete a killed program's trace, in place, from its black box
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  ringtrace recover trace.json
+
+The black box is trace.json.blackbox, which a stream keeps if it was started with black_box(true).
+Running this twice is harmless.")]
+pub struct Args {
+    /// The trace
+    trace: PathBuf,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    // Tab completion offers the side file too.
+    let is_side_file = args
+        .trace
+        .extension()
+        .is_some_and(|extension| extension == "blackbox");
+    let trace = if is_side_file {
+        args.trace.with_extension("")
+    } else {
+        args.trace.clone()
+    };
+    let outcome = match recover(&trace)? {
+        Some(recovered) => format!(
+            "recovered {}, with {} still open",
+            counted(recovered.events as u64, "event"),
+            counted(recovered.open_spans as u64, "span")
+        ),
+        None => "no black box, so nothing to recover; if the file is cut, use `ringtrace repair`"
+            .to_owned(),
+    };
+    print(&format!(
+        "{}: {outcome}\n",
+        harmless(&trace.display().to_string())
+    ))
+}

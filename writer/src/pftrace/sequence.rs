@@ -3,7 +3,7 @@
 use super::intern::{Defined, Table};
 use super::packet::{self, Owner};
 use super::schema::{PACKET, clock, defaults, event, interned, packet as field};
-use super::wire::{self, Window, byte_at, message_tag, number_at};
+use super::wire::{self, Piece, Window, number_tag};
 use crate::{Buffer, Text};
 
 /// A sort of interned text. The value is its field in `InternedData`.
@@ -28,6 +28,8 @@ pub type Tables = [Table; 3];
 #[derive(Debug)]
 pub struct Sequence {
     pub id: u32,
+    /// The field of a packet that holds `id`.
+    id_field: Piece,
     pub pid: u32,
     pub tid: u32,
     /// The last time on the default clock, which is the latest of all.
@@ -55,6 +57,7 @@ impl Sequence {
         packet::relate_clock(out, id, clock::FIRST_OWN, 0);
         Self {
             id,
+            id_field: Piece::long_number(field::SEQUENCE, id),
             pid,
             tid,
             latest: 0,
@@ -142,53 +145,45 @@ impl Sequence {
         ) else {
             return false;
         };
-        let window: &mut Window = out.spare();
-        let mut at = 2;
-        if ts >= self.latest {
-            at = number_at(window, at, field::TIMESTAMP, ts - self.latest);
-            self.latest = ts;
+        let (step, clock) = if ts >= self.latest {
+            (ts - self.latest, Piece::default())
         } else {
             let Some(index) = self.late.iter().position(|last| *last <= ts) else {
                 return false;
             };
-            let last = std::mem::replace(&mut self.late[index], ts);
-            at = number_at(window, at, field::TIMESTAMP, ts - last);
-            at = number_at(
-                window,
-                at,
-                field::CLOCK,
-                clock::FIRST_OWN + 1 + index as u64,
-            );
-        }
-        let event = number_at(window, at, field::SEQUENCE, self.id.into());
-        at = number_at(window, event.wrapping_add(2), event::TYPE, event::BEGIN);
-        at = number_at(window, at, event::NAME_ID, name.into());
+            let clock = Piece::number(field::CLOCK, clock::FIRST_OWN as u16 + 1 + index as u16);
+            (ts - std::mem::replace(&mut self.late[index], ts), clock)
+        };
+        let end_step = end - std::mem::replace(&mut self.latest, end).max(ts);
+        let mut begin = Piece::number(event::TYPE, event::BEGIN as u16)
+            .and(Piece::number(event::NAME_ID, name));
         if cat != 0 {
-            at = number_at(window, at, event::CATEGORY_ID, cat.into());
+            begin = begin.and(Piece::number(event::CATEGORY_ID, cat));
         }
-        frame(window, field::EVENT, event, at);
-        frame(window, PACKET, 0, at);
-
-        let second = at;
-        at = number_at(
-            window,
-            second.wrapping_add(2),
-            field::TIMESTAMP,
-            end - self.latest,
-        );
-        let event = number_at(window, at, field::SEQUENCE, self.id.into());
-        at = number_at(window, event.wrapping_add(2), event::TYPE, event::END);
-        frame(window, field::EVENT, event, at);
-        frame(window, PACKET, second, at);
-        self.latest = end;
+        let window = out.spare();
+        let at = self.packet(window, 0, step, clock, begin);
+        let end = Piece::number(event::TYPE, event::END as u16);
+        let at = self.packet(window, at, end_step, Piece::default(), end);
         out.advance(at.into());
         true
     }
-}
 
-/// Fills in the two bytes at `start`, before a short message that stops at `end`.
-#[inline(always)]
-fn frame(window: &mut Window, field: u32, start: u8, end: u8) {
-    let at = byte_at(window, start, message_tag(field) as u8);
-    byte_at(window, at, end.wrapping_sub(start).wrapping_sub(2));
+    /// Writes a short event's packet at `start`, and returns where it ends.
+    #[inline(always)]
+    fn packet(&self, window: &mut Window, start: u8, step: u64, clock: Piece, event: Piece) -> u8 {
+        let tag = Piece::byte(number_tag(field::TIMESTAMP) as u8);
+        let mut at = Piece::message(PACKET, 0).and(tag).write(window, start);
+        at = match u16::try_from(step) {
+            Ok(step @ ..Piece::SHORT) => Piece::varint(step).and(clock).write(window, at),
+            _ => {
+                let at = wire::varint_at(window, at, step);
+                clock.write(window, at)
+            }
+        };
+        at = self.id_field.write(window, at);
+        at = Piece::message(field::EVENT, event.len).write(window, at);
+        at = event.write(window, at);
+        window[usize::from(start) + 1] = at - start - 2;
+        at
+    }
 }

@@ -201,6 +201,34 @@ fn threads_and_names_past_the_limits_come_back() {
 }
 
 #[test]
+fn the_fast_path_writes_what_the_general_one_does() {
+    let names: Vec<&str> = (0..300).map(|n| &*format!("name {n}").leak()).collect();
+    let (rng, mut files) = (&mut Rng::with_seed(1), [Format::Pftrace; 2].map(File::new));
+    let mut now = 1 << 30;
+    for n in 0..20_000 {
+        now += rng.u64(..1 << 22) >> rng.u32(..22);
+        let dur = rng.u64(..1 << 22) >> rng.u32(..22);
+        let [name, cat] = [(); 2].map(|()| names[rng.usize(..names.len())]);
+        let cat = if rng.bool() { cat } else { "" };
+        let tid = if n < 200 {
+            n + 1
+        } else {
+            [1, 200][n as usize / 1000 % 2]
+        };
+        let event = span(name, tid, now - dur, dur);
+        files[0].push(&Event {
+            cat: Text::Static(cat),
+            ..event
+        });
+        files[1].push(&Event {
+            cat: Text::Runtime(cat),
+            ..event
+        });
+    }
+    assert!(*files[0].1 == *files[1].1);
+}
+
+#[test]
 fn a_plain_span_takes_at_most_30_bytes() {
     /// Writes a tree of spans as a stream gets it, and returns their number.
     fn call(file: &mut File, now: &mut u64, [depth, children, step]: [u64; 3]) -> usize {

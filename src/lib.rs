@@ -37,6 +37,8 @@ mod exit;
 mod gate;
 #[cfg(ringtrace_injected)]
 pub mod injected;
+#[cfg(feature = "tracing")]
+mod layer;
 mod os;
 pub mod profile;
 mod raw;
@@ -50,6 +52,8 @@ pub use collect::snapshot::{Record, RecordKind, Snapshot, ThreadTrace, ThreadTra
 #[cfg(feature = "signals")]
 pub use exit::finalize_on_signals;
 pub use gate::{is_enabled, set_enabled};
+#[cfg(feature = "tracing")]
+pub use layer::{Layer, LayerStyle, SpanOrEvent, layer};
 pub use raw::record::record_trace;
 pub use raw::{Event, build_event};
 pub use record::args::ArgValue;

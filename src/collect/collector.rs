@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use ringtrace_writer::{Event, Fill, UNTRACKED};
 
-use super::context::Context;
+use super::context::{Ask, Context};
 use super::decoder::{Decoder, Lane};
 use super::pairs::Pairs;
 use super::reader::{Bench, Reader};
@@ -28,6 +28,8 @@ pub(crate) struct Collector<C> {
     untracked: Lane,
     /// The drops that were reported for tracks that are gone.
     retired_drops: u64,
+    /// The time of the latest record of those tracks.
+    retired_last: u64,
     /// Records stay in their rings until [`Collector::release`].
     holding: bool,
     taken: f64,
@@ -53,6 +55,7 @@ impl<C: Context> Collector<C> {
             ended: VecDeque::new(),
             untracked,
             retired_drops: 0,
+            retired_last: 0,
             holding: false,
             taken: 0.0,
             scratch: Vec::new(),
@@ -140,6 +143,7 @@ impl<C: Context> Collector<C> {
         for Reader { track, lane, .. } in self.readers.extract_if(.., |reader| reader.finished) {
             self.registry.retire(&track, lane.reported);
             self.retired_drops += lane.reported;
+            self.retired_last = self.retired_last.max(lane.last);
             if !lane.frames.is_empty() {
                 self.ended.push_back(lane);
             }
@@ -201,6 +205,7 @@ impl<C: Context> Collector<C> {
             .pairs
             .halves_mut()
             .for_each(|half| half.frame.cleared = true);
+        self.decoder.context.ask_table(Ask::Clear);
     }
 
     pub fn open_spans(&mut self, visit: &mut dyn FnMut(&Event<'_>)) {
@@ -212,6 +217,7 @@ impl<C: Context> Collector<C> {
             self.decoder.open_spans(lane, visit);
         }
         self.decoder.pairs.open_spans(visit);
+        self.decoder.context.ask_table(Ask::OpenSpans(visit));
     }
 
     pub fn forget_names(&mut self) {
@@ -228,6 +234,11 @@ impl<C: Context> Collector<C> {
         for half in self.decoder.pairs.halves_mut() {
             half.anchored = false;
             half.frame.pinned |= continued;
+        }
+        let lasts = self.lanes().map(|lane| lane.last);
+        self.decoder.pairs.file_began = lasts.fold(self.retired_last, u64::max);
+        if continued {
+            self.decoder.context.ask_table(Ask::Pin);
         }
     }
 

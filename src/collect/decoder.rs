@@ -244,6 +244,7 @@ impl<C: Context> Decoder<C> {
             }
             head::RAW | head::RAW_AT => self.raw_event(lane, slot, detail, visitor),
             head::ASYNC_BEGIN..=head::FLOW_END => self.half(lane, slot, detail, visitor),
+            head::LIFE => self.life(lane, slot, detail, visitor),
             _ => self.context.malformed(),
         }
         Some(taken)
@@ -327,22 +328,62 @@ impl<C: Context> Decoder<C> {
             head::FLOW_START => (RecordKind::FlowStart, own_ticket),
             _ => (RecordKind::FlowEnd, slot.value()),
         };
+        let before = lane.last;
         let mut frame = self.frame(lane, slot, detail);
-        self.recycle(frame.detail.take_if(|detail| detail.size() == 0));
-        let anchored = slot.tag() >= head::FLOW_START && anchor(lane);
         if !self.pairs.is_cleared(Ticket(ticket)) {
             visitor.record(|| record(&frame, kind, lane, frame.ts));
         }
+        let (tid, anchored) = match self.backdate(&mut frame) {
+            Some(tid) => {
+                // Ahead of any slice that began at that tick.
+                frame.ts = frame.ts.saturating_sub(1);
+                (tid, frame.ts > self.pairs.file_began)
+            }
+            None if slot.tag() >= head::FLOW_START => {
+                // In JSON, Perfetto binds an arrow to the slice or instant that began last, even one
+                // that has ended. So an end goes ahead of whatever its slice holds already.
+                let around = lane.frames.last().filter(|around| around.ts < before);
+                frame.ts = around.map_or(frame.ts, |around| around.ts + 1);
+                (lane.tid, anchor(lane))
+            }
+            None => (lane.tid, false),
+        };
+        self.recycle(frame.detail.take_if(|detail| detail.size() == 0));
         self.pairs.add(
             Ticket(ticket),
             Half {
                 tag: slot.tag(),
-                tid: lane.tid,
+                tid,
                 frame,
                 anchored,
             },
             visitor,
         );
+    }
+
+    /// Moves a frame to the time that its `SINCE` part gives, and returns that part's track.
+    fn backdate(&self, frame: &mut Frame) -> Option<u32> {
+        let (ticks, tid) = frame.detail.as_ref()?.since?;
+        frame.ts = self.context.segment_at(ticks).nanos_at(ticks).min(frame.ts);
+        Some(tid)
+    }
+
+    fn life(
+        &mut self,
+        lane: &mut Lane,
+        slot: &Slot,
+        detail: Option<Box<Detail>>,
+        visitor: &mut impl Visitor,
+    ) {
+        let id = detail.as_ref().map_or(0, |detail| detail.ticket);
+        let mut frame = self.frame(lane, slot, detail);
+        let Some(tid) = self.backdate(&mut frame) else {
+            return self.context.malformed();
+        };
+        frame.pinned = true;
+        let (dur, end_tid) = (lane.last - frame.ts, lane.tid);
+        visitor.event(&frame.event(Kind::Async { id, dur, end_tid }, tid));
+        self.recycle(frame.detail);
     }
 
     /// Completes the begins whose ends went into their tickets. False if the visitor filled up first.

@@ -31,6 +31,8 @@ pub(crate) struct Detail {
     pub cat: String,
     pub args: Vec<Arg>,
     pub ticket: u64,
+    /// The ticks and the track of a begin that was recorded later.
+    pub since: Option<(u64, u32)>,
     pub is_block: bool,
     /// The rest is for raw events: `pid` and `tid`, `ph`, optional keys, and the caller's `ts`.
     pub owner: Option<[u32; 2]>,
@@ -131,6 +133,7 @@ impl Detail {
         self.cat.clear();
         self.args.clear();
         self.fields.clear();
+        self.since = None;
         (self.is_block, self.owner, self.phase, self.stamp) = (false, None, None, None);
     }
 
@@ -164,30 +167,41 @@ impl Detail {
                 return context.malformed();
             };
             parts = rest;
-            let [low, high] = first.part_value();
-            let wide = u128::from(high) << 64 | u128::from(low);
-            let mut argument = |value| {
-                self.set(Arg {
-                    key: context.text(first.key()),
-                    value,
-                })
-            };
-            match first.tag() {
-                part::BOOL => argument(Value::Bool(low != 0)),
-                part::INT => argument(integer(wide as i128)),
-                part::UINT => argument(integer(wide)),
-                part::FLOAT => argument(Value::Float(f64::from_bits(low))),
-                part::STR => argument(Value::Str(text(this))),
-                part::NAME => self.name = text(this),
-                part::CAT => self.cat = text(this),
-                part::TICKET => self.ticket = low,
-                part::OWNER => self.owner = Some([low as u32, high as u32]),
-                part::PHASE => self.phase = Some(text(this)),
-                part::FIELDS => self.fields = text(this),
-                part::STAMP => self.stamp = Some(f64::from_bits(low)),
-                _ => context.malformed(),
+            let key = || context.text(first.key());
+            if !self.take_part(first.tag(), key, first.part_value(), || text(this)) {
+                context.malformed();
             }
         }
+    }
+
+    /// Takes in one part. False if no part has this tag.
+    #[inline]
+    pub fn take_part(
+        &mut self,
+        tag: u8,
+        key: impl FnOnce() -> &'static str,
+        [low, high]: [u64; 2],
+        text: impl FnOnce() -> String,
+    ) -> bool {
+        let wide = u128::from(high) << 64 | u128::from(low);
+        let argument = |value| self.set(Arg { key: key(), value });
+        match tag {
+            part::BOOL => argument(Value::Bool(low != 0)),
+            part::INT => argument(integer(wide as i128)),
+            part::UINT => argument(integer(wide)),
+            part::FLOAT => argument(Value::Float(f64::from_bits(low))),
+            part::STR => argument(Value::Str(text())),
+            part::NAME => self.name = text(),
+            part::CAT => self.cat = text(),
+            part::TICKET => self.ticket = low,
+            part::SINCE => self.since = Some((low, high as u32)),
+            part::OWNER => self.owner = Some([low as u32, high as u32]),
+            part::PHASE => self.phase = Some(text()),
+            part::FIELDS => self.fields = text(),
+            part::STAMP => self.stamp = Some(f64::from_bits(low)),
+            _ => return false,
+        }
+        true
     }
 }
 

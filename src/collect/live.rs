@@ -1,9 +1,9 @@
 //! This process's collector.
 
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use super::collector::Collector;
-use super::context::Context;
+use super::context::{Ask, Context};
 use crate::clock::{self, Segment};
 use crate::os::{self, PerProcess, lock};
 use crate::record::local::registry;
@@ -11,6 +11,9 @@ use crate::record::slot::Address;
 
 static COLLECTOR: PerProcess<Mutex<Collector<ThisProcess>>> =
     PerProcess::new(|| Mutex::new(Collector::new(registry(), ThisProcess(()))));
+
+/// Answers for the `tracing` layer's table, once there is a layer.
+pub(crate) static TABLE: OnceLock<fn(Ask<'_>)> = OnceLock::new();
 
 /// The right to empty the rings (rule 10). The writer thread holds it for as long as its stream runs.
 pub(crate) type Live = MutexGuard<'static, Collector<ThisProcess>>;
@@ -49,5 +52,11 @@ impl Context for ThisProcess {
 
     fn pid(&self) -> u32 {
         os::pid()
+    }
+
+    fn ask_table(&self, ask: Ask<'_>) {
+        if let Some(answer) = TABLE.get() {
+            answer(ask);
+        }
     }
 }

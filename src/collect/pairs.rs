@@ -40,6 +40,8 @@ pub(crate) struct Pairs {
     bytes: usize,
     /// Tickets that are done with, and go back when the records do.
     pub done: Vec<Ticket>,
+    /// A slice that began by this time may be in an earlier file, so no arrow can start there.
+    pub file_began: u64,
 }
 
 impl Pairs {

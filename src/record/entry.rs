@@ -123,7 +123,7 @@ impl Packed {
 }
 
 /// Formatting runs the application's code only because tracing is on, so its panic stops here.
-fn format_into<'a>(text: &'a mut String, shown: fmt::Arguments<'_>) -> Value<'a> {
+pub(crate) fn format_into<'a>(text: &'a mut String, shown: fmt::Arguments<'_>) -> Value<'a> {
     /// Stops a formatter once it is past the limit.
     struct Bounded<'a>(&'a mut String);
     impl Write for Bounded<'_> {

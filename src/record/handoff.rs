@@ -16,7 +16,8 @@ struct Pending {
 }
 
 impl Pending {
-    /// Records `begin`, which has no parts but packed ones, with a ticket. `None` if it was refused and counted.
+    /// Records `begin`, which has no parts but packed ones, with a ticket. `None` if it was refused
+    /// and counted.
     fn begin(begin: &Entry<'_>) -> Option<Self> {
         let registry = registry();
         let mut ticket = registry.tickets.take();
@@ -159,16 +160,27 @@ enum FlowState {
 #[inline]
 pub fn flow(name: &'static str) -> Flow {
     if gate::is_enabled() {
-        Flow::start(name)
+        Flow::start(name, None)
     } else {
         Flow(FlowState::NotAttempted)
     }
 }
 
 impl Flow {
-    fn start(name: &'static str) -> Self {
-        let start = Entry::new(head::FLOW_START, Text::Static(name), Text::Static(""));
+    /// The caller has looked at the gate. A `SINCE` part moves the start into an earlier slice.
+    pub(crate) fn start(name: &'static str, parts: Option<&Packed>) -> Self {
+        let start = Entry {
+            packed: parts,
+            ..Entry::new(head::FLOW_START, Text::Static(name), Text::Static(""))
+        };
         Self(Pending::begin(&start).map_or(FlowState::Refused, FlowState::Started))
+    }
+
+    /// A start that is counted as dropped, as its finish will be.
+    #[allow(dead_code, reason = "only the `tracing` layer has such")]
+    pub(crate) fn refused() -> Self {
+        local::refuse(1);
+        Self(FlowState::Refused)
     }
 
     /// Ends the arrow at the innermost open span of this thread.

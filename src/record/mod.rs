@@ -14,6 +14,8 @@ mod recorder;
 pub(crate) mod registry;
 pub(crate) mod ring;
 pub(crate) mod room;
+#[cfg(feature = "tracing")]
+pub(crate) mod slice;
 pub(crate) mod slot;
 pub(crate) mod span;
 pub(crate) mod tickets;

@@ -35,6 +35,8 @@ pub(crate) mod head {
     pub const FLOW_START: u8 = 12;
     /// The ticket.
     pub const FLOW_END: u8 = 13;
+    /// A whole async span, recorded at its end. Its `TICKET` is only an id.
+    pub const LIFE: u8 = 14;
 }
 
 /// Tags of parts. Those up to `STR` are arguments.
@@ -57,6 +59,8 @@ pub(crate) mod part {
     pub const FIELDS: u8 = 42;
     /// The bits of a block's own `ts`.
     pub const STAMP: u8 = 43;
+    /// The ticks and the track where a life or an arrow began, before it was recorded.
+    pub const SINCE: u8 = 44;
 }
 
 const TAG: u64 = 0x3f;

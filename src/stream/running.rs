@@ -100,6 +100,8 @@ impl Running {
             flush_interval,
             ..
         } = *options;
+        #[cfg(feature = "tracing")]
+        crate::layer::limits::set(min_duration, &options.slow_spans);
 
         let write = {
             let (status, refusals) = (Arc::clone(&status), Arc::clone(&refusals));

@@ -83,6 +83,13 @@ pub(crate) fn resume_static(
     step(Callee::Static(name, at), 0, ticks)
 }
 
+/// Like [`resume`], for a name made at run time.
+#[cfg(feature = "tracing")]
+pub(crate) fn resume_named(name: &str, site: &'static Site, ticks: u64) -> bool {
+    let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
+    step(Callee::Named(name, site), 0, ticks)
+}
+
 /// Ends the innermost call.
 #[inline]
 pub(crate) fn leave(ticks: u64) {

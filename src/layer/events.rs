@@ -1,0 +1,92 @@
+//! Events as instants, with `log` records under their own targets.
+
+use std::fmt;
+
+use tracing_core::Event;
+use tracing_core::field::{Field, Visit};
+
+use super::fields::{FILE, Fields, LINE, Scratch, unless_too_deep, with_scratch};
+use super::options::{Layer, SpanOrEvent, Subject};
+use super::table::gate_of;
+use super::{sites, stack};
+use crate::gate::TRACE;
+use crate::record::entry::{Arg, Value};
+use crate::record::slice;
+use crate::record::slot::{head, part};
+
+/// The bytes of a message that make a name.
+const MAX_NAME: usize = 80;
+
+pub(super) fn record(layer: &Layer, event: &Event<'_>) {
+    stack::catch_up();
+    with_scratch(|scratch| record_with(layer, event, scratch));
+}
+
+fn record_with(layer: &Layer, event: &Event<'_>, Scratch { fields, packed, .. }: &mut Scratch) {
+    let (metadata, item) = (event.metadata(), SpanOrEvent(Subject::Event(event)));
+    let site = sites::of(metadata);
+    // `tracing-log` sends every record through a few call sites, with the rest in fields.
+    let from_log = site.cat == "log" && site.name == "log event";
+    if layer.renames() {
+        layer.choose_labels(&item, fields);
+    }
+    if from_log {
+        event.record(&mut LogOrigin(fields, layer.locations));
+    }
+    if gate_of(site, fields) & TRACE == 0 {
+        return;
+    }
+    if layer.locations {
+        fields.push_location(metadata);
+    }
+    if layer.args {
+        fields.push_text("level", metadata.level().as_str());
+        unless_too_deep(|| match from_log {
+            true => event.record(&mut LogMessage(fields)),
+            false => event.record(fields),
+        });
+    }
+    // Unless its author named it, an event is called `event src/main.rs:12`.
+    if (from_log || site.name.starts_with("event ") && site.name.contains(site.file))
+        && fields.label(part::NAME).is_none()
+        && let Some(line) = fields.text("message").and_then(|text| text.lines().next())
+    {
+        let name = &line.as_bytes()[..line.floor_char_boundary(MAX_NAME)];
+        packed.push(Arg("", Value::Bytes(part::NAME, name)));
+    }
+    fields.pack(packed);
+    slice::record_packed(head::INSTANT, site.name, site.cat, packed);
+}
+
+/// Takes a `log` record's target, and its location if that is wanted. It formats nothing.
+struct LogOrigin<'a>(&'a mut Fields, bool);
+
+impl Visit for LogOrigin<'_> {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        match field.name() {
+            "log.target" if self.0.label(part::CAT).is_none() => {
+                self.0.push_label(part::CAT, value)
+            }
+            "log.file" if self.1 => self.0.push_text(FILE, value),
+            _ => {}
+        }
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        if self.1 && field.name() == "log.line" {
+            self.0.push_number(LINE, value);
+        }
+    }
+
+    fn record_debug(&mut self, _: &Field, _: &dyn fmt::Debug) {}
+}
+
+struct LogMessage<'a>(&'a mut Fields);
+
+impl Visit for LogMessage<'_> {
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        if field.name() == "message" {
+            self.0.record_debug(field, value);
+        }
+    }
+}

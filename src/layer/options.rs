@@ -1,0 +1,182 @@
+//! The layer's settings.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tracing_core::field::{Field, Visit};
+use tracing_core::span::Attributes;
+use tracing_core::{Event, Metadata};
+
+use super::fields::{Fields, unless_too_deep};
+use crate::record::args::key;
+use crate::record::slot::part;
+
+type Namer = Box<dyn Fn(&SpanOrEvent<'_>) -> Option<String> + Send + Sync>;
+
+/// The `tracing` layer that [`layer`](crate::layer()) makes.
+///
+/// ```
+/// use ringtrace::LayerStyle;
+/// use tracing_subscriber::prelude::*;
+///
+/// let layer = ringtrace::layer()
+///     .style(LayerStyle::Async)
+///     .locations(true)
+///     .name_with(|item| item.field("route"));
+/// tracing_subscriber::registry().with(layer).init();
+/// ```
+#[must_use = "a layer does nothing until it is added to a subscriber"]
+pub struct Layer {
+    /// Tells its spans from those of another subscriber, which have the same ids.
+    pub(super) serial: u64,
+    pub(super) style: LayerStyle,
+    pub(super) args: bool,
+    pub(super) locations: bool,
+    name: Option<Namer>,
+    category: Option<Namer>,
+}
+
+/// How the layer shows a span.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LayerStyle {
+    /// Each entry is a slice on the thread that ran it.
+    #[default]
+    Threads,
+    /// Its whole life, from its creation until it closes, is one span on an async track.
+    Async,
+}
+
+impl Layer {
+    pub(super) fn new() -> Self {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Self {
+            // Relaxed: only uniqueness matters.
+            serial: MADE.fetch_add(1, Ordering::Relaxed),
+            style: LayerStyle::default(),
+            args: true,
+            locations: false,
+            name: None,
+            category: None,
+        }
+    }
+
+    /// How spans are shown. The default is [`LayerStyle::Threads`].
+    pub fn style(mut self, style: LayerStyle) -> Self {
+        self.style = style;
+        self
+    }
+
+    /// Whether fields are recorded, as they are by default. With `false` none is formatted, and an event
+    /// is named by its call site instead of its message.
+    pub fn args(mut self, on: bool) -> Self {
+        self.args = on;
+        self
+    }
+
+    /// Whether to add the arguments `code.file` and `code.line`. Off by default.
+    pub fn locations(mut self, on: bool) -> Self {
+        self.locations = on;
+        self
+    }
+
+    /// Chooses names. `name` is called once for each span, when it is created, and once for each event.
+    /// `None`, an empty text or a panic keeps the usual name.
+    pub fn name_with(
+        mut self,
+        name: impl Fn(&SpanOrEvent<'_>) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.name = Some(Box::new(name));
+        self
+    }
+
+    /// Chooses categories in place of targets, as [`name_with`](Self::name_with) chooses names.
+    pub fn category_with(
+        mut self,
+        category: impl Fn(&SpanOrEvent<'_>) -> Option<String> + Send + Sync + 'static,
+    ) -> Self {
+        self.category = Some(Box::new(category));
+        self
+    }
+
+    #[inline]
+    pub(super) fn renames(&self) -> bool {
+        self.name.is_some() || self.category.is_some()
+    }
+
+    pub(super) fn choose_labels(&self, item: &SpanOrEvent<'_>, fields: &mut Fields) {
+        unless_too_deep(|| {
+            for (tag, namer) in [(part::NAME, &self.name), (part::CAT, &self.category)] {
+                if let Some(text) = namer.as_ref().and_then(|namer| item.ask(namer)) {
+                    fields.push_label(tag, &text);
+                }
+            }
+        });
+    }
+}
+
+impl fmt::Debug for Layer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Layer")
+            .field("style", &self.style)
+            .field("args", &self.args)
+            .field("locations", &self.locations)
+            .finish_non_exhaustive()
+    }
+}
+
+/// What [`Layer::name_with`] and [`Layer::category_with`] are asked about.
+#[derive(Debug)]
+pub struct SpanOrEvent<'a>(pub(super) Subject<'a>);
+
+#[derive(Debug)]
+pub(super) enum Subject<'a> {
+    /// Without attributes if the span was made while nothing was recorded.
+    Span(&'static Metadata<'static>, Option<&'a Attributes<'a>>),
+    Event(&'a Event<'a>),
+}
+
+impl SpanOrEvent<'_> {
+    /// Its name, target, level and location, and whether it is a span or an event.
+    pub fn metadata(&self) -> &'static Metadata<'static> {
+        match self.0 {
+            Subject::Span(metadata, _) => metadata,
+            Subject::Event(event) => event.metadata(),
+        }
+    }
+
+    /// The text of the field called `name`, if that has a value. An event's message is `"message"`.
+    pub fn field(&self, name: &str) -> Option<String> {
+        struct Find<'a>(&'a str, Option<String>);
+        impl Visit for Find<'_> {
+            fn record_str(&mut self, field: &Field, value: &str) {
+                self.record_debug(field, &format_args!("{value}"));
+            }
+
+            fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+                if key(field.name()) == self.0 {
+                    self.1 = Some(format!("{value:?}"));
+                }
+            }
+        }
+        let mut find = Find(name, None);
+        self.visit(&mut find);
+        find.1
+    }
+
+    pub(super) fn visit(&self, visitor: &mut dyn Visit) {
+        match self.0 {
+            Subject::Span(_, Some(attributes)) => attributes.record(visitor),
+            Subject::Span(_, None) => {}
+            Subject::Event(event) => event.record(visitor),
+        }
+    }
+
+    /// It runs only because tracing is on, and may format a field, so its panic stops here.
+    fn ask(&self, namer: &Namer) -> Option<String> {
+        catch_unwind(AssertUnwindSafe(|| namer(self)))
+            .ok()?
+            .filter(|text| !text.is_empty())
+    }
+}

@@ -1,0 +1,155 @@
+//! A span's creation, its later fields, and its close.
+
+use tracing_core::Metadata;
+use tracing_core::span::{Attributes, Record};
+
+use super::fields::{Fields, Scratch, unless_too_deep, with_scratch};
+use super::options::{Layer, LayerStyle, SpanOrEvent, Subject};
+use super::table::{self, Key, Live, gate_of};
+use super::{arrows, limits, sites, stack, tail};
+use crate::clock;
+use crate::gate::TRACE;
+use crate::record::entry::{Arg, Packed, Text, Value};
+use crate::record::handoff::AsyncSpan;
+use crate::record::local::{self, track_id};
+use crate::record::slice;
+use crate::record::slot::{head, part};
+use crate::site::Site;
+
+pub(super) fn create(
+    layer: &Layer,
+    key: Key,
+    metadata: &'static Metadata<'static>,
+    attributes: Option<&Attributes<'_>>,
+) {
+    let site = sites::of(metadata);
+    let has_fields = layer.args && !metadata.fields().is_empty();
+    if has_fields || layer.locations || layer.renames() || layer.style == LayerStyle::Async {
+        let span = SpanOrEvent(Subject::Span(metadata, attributes));
+        return with_scratch(|scratch| create_in_full(layer, key, site, &span, scratch));
+    }
+    table::insert(key, site, |live| note_birth(live, site.gate()));
+}
+
+#[inline]
+fn note_birth(live: &mut Live, gate: u32) {
+    live.history.traced = gate & TRACE != 0;
+    live.history.since.tid = track_id();
+}
+
+#[inline(never)]
+fn create_in_full(
+    layer: &Layer,
+    key: Key,
+    site: &'static Site,
+    span: &SpanOrEvent<'_>,
+    Scratch { fields, packed, .. }: &mut Scratch,
+) {
+    if layer.renames() {
+        layer.choose_labels(span, fields);
+    }
+    let gate = gate_of(site, fields);
+    if layer.locations {
+        fields.push_location(span.metadata());
+    }
+    if gate & TRACE != 0 && layer.args {
+        unless_too_deep(|| span.visit(fields));
+    }
+    let is_async = layer.style == LayerStyle::Async;
+    let mut life = (is_async && gate & TRACE != 0).then(|| {
+        fields.pack(packed);
+        begin_life(site, packed)
+    });
+    table::insert(key, site, |live| {
+        note_birth(live, gate);
+        (live.history.is_async, live.life) = (is_async, life.take());
+        std::mem::swap(&mut live.fields, fields);
+    });
+}
+
+pub(super) fn begin_life(site: &'static Site, parts: &Packed) -> AsyncSpan {
+    AsyncSpan::begin(Text::Static(site.name), Text::Static(site.cat), Some(parts))
+}
+
+/// Later values go to the slice that is open here, and to every slice after it.
+pub(super) fn record(key: Key, values: &Record<'_>) {
+    if table::with(key, |live| live.gate() & TRACE != 0) != Some(true) {
+        return;
+    }
+    with_scratch(|Scratch { fields, packed, .. }| {
+        unless_too_deep(|| values.record(fields));
+        fields.pack(packed);
+        let shown = stack::add_args(key, packed);
+        table::with(key, |live| {
+            live.history.news |= !fields.is_empty() && (!shown || live.history.entered > 1);
+            live.fields.update(fields);
+        });
+    });
+}
+
+#[inline]
+pub(super) fn close(key: Key) {
+    let work_left = |live: &Live| {
+        let history = &live.history;
+        history.news
+            || history.pinned
+            || history.entered > 0
+            || live.life.is_some()
+            || !live.arrows.is_empty()
+            || history.since.ticks != 0 && limits::may_be_slow(history.since.ticks)
+    };
+    if let Some(mut live) = table::remove(key, work_left) {
+        finish(&mut live);
+        table::recycle(live);
+    }
+}
+
+#[cold]
+fn finish(live: &mut Live) {
+    let (history, site) = (live.history, live.site);
+    if history.entered > 0 {
+        stack::announce_stray();
+    }
+    let traces = live.gate() & TRACE != 0;
+    let waiting = std::mem::take(&mut live.arrows);
+    if traces && !waiting.is_empty() {
+        arrows::finish_at_marker(live.name(), waiting);
+    }
+    let mut life = live.life.take();
+    with_scratch(|Scratch { packed, .. }| {
+        if let Some(life) = &mut life {
+            return life.end(history.news.then(|| packed_in(&live.fields, packed)));
+        }
+        if !traces || history.is_async {
+            return;
+        }
+        if history.pinned || was_slow(live) {
+            let id = tail::id_of(&mut live.history);
+            packed.push(history.since.since());
+            packed.push(Arg("", Value::Words(part::TICKET, [id, 0])));
+            live.fields.pack(packed);
+            if slice::record_packed(head::LIFE, site.name, site.cat, packed).is_none() {
+                // It is two events of the file, and the ring counted one.
+                local::refuse(1);
+            }
+        } else if history.news {
+            let parts = packed_in(&live.fields, packed);
+            slice::record_packed(head::INSTANT, site.name, site.cat, parts);
+        }
+    });
+}
+
+fn packed_in<'a>(fields: &Fields, packed: &'a mut Packed) -> &'a Packed {
+    fields.pack(packed);
+    packed
+}
+
+/// Whether its life calls for a dump that its last slice has not already called for.
+fn was_slow(live: &Live) -> bool {
+    let history = &live.history;
+    let life = clock::ticks().saturating_sub(history.since.ticks);
+    let slice = history.ended.saturating_sub(history.begun.ticks);
+    history.since.ticks != 0
+        && limits::is_slow(live.name(), life)
+        && !limits::is_slow(live.name(), slice)
+}

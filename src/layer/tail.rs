@@ -1,0 +1,192 @@
+//! The table as a reader sees it: the spans that are alive between their slices, as open async spans.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{MutexGuard, TryLockError};
+use std::time::{Duration, Instant};
+
+use ringtrace_writer::{Event, Kind};
+
+use super::table::{self, History, Live, Places, Shard};
+use crate::clock::{self, Segment};
+use crate::collect::context::Ask;
+use crate::collect::frame::Frame;
+use crate::record::entry::{Arg, Value};
+use crate::record::slice::Moment;
+use crate::site::Site;
+
+/// Above every ticket's serial number.
+const FIRST_ID: u64 = 1 << 47;
+/// How long one visit of the table waits for locks, in all. Their holder may have crashed.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+pub(super) fn answer(ask: Ask<'_>) {
+    match ask {
+        Ask::OpenSpans(visit) => open_spans(visit),
+        Ask::Pin => each_history(|history| history.pinned |= history.shown),
+        Ask::Clear => each_history(|history| {
+            *history = History {
+                entered: history.entered,
+                strays: history.strays,
+                is_async: history.is_async,
+                counted: history.counted,
+                ..History::default()
+            }
+        }),
+    }
+}
+
+pub(super) fn id_of(history: &mut History) -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(FIRST_ID);
+    if history.id == 0 {
+        // Relaxed: only uniqueness matters.
+        history.id = NEXT.fetch_add(1, Ordering::Relaxed);
+    }
+    history.id
+}
+
+/// Takes locks for one visit of the table.
+#[derive(Default)]
+struct Patient(Option<Instant>);
+
+impl Patient {
+    fn lock<'a>(&mut self, shard: &'a Shard) -> Option<MutexGuard<'a, Places>> {
+        for attempt in 0_u32.. {
+            match shard.0.try_lock() {
+                Ok(places) => return Some(places),
+                Err(TryLockError::Poisoned(poisoned)) => return Some(poisoned.into_inner()),
+                Err(TryLockError::WouldBlock) if attempt < 64 => std::hint::spin_loop(),
+                Err(_) if self.0.get_or_insert_with(Instant::now).elapsed() > PATIENCE => break,
+                Err(_) => std::thread::sleep(Duration::from_micros(50)),
+            }
+        }
+        None
+    }
+}
+
+fn each_history(mut change: impl FnMut(&mut History)) {
+    let mut patient = Patient::default();
+    for mut places in table::shards()
+        .iter()
+        .filter_map(|shard| patient.lock(shard))
+    {
+        places.iter_mut().for_each(|live| change(&mut live.history));
+    }
+}
+
+/// In its first entry a span is an open slice already, and in the async style it has records of its own.
+fn is_shown(Live { history, .. }: &Live) -> bool {
+    history.traced && !history.is_async && (history.entered <= history.strays || history.reentered)
+}
+
+struct Open {
+    id: u64,
+    site: &'static Site,
+    since: Moment,
+    items: Range<usize>,
+}
+
+struct Item {
+    key: &'static str,
+    tag: u8,
+    words: Option<[u64; 2]>,
+    text: Range<usize>,
+}
+
+/// A flat copy of the spans to show.
+#[derive(Default)]
+struct Copy {
+    spans: Vec<Open>,
+    items: Vec<Item>,
+    text: Vec<u8>,
+}
+
+impl Copy {
+    /// Makes room without the lock, and copies under it once all fits (rule 8).
+    fn take(&mut self, shard: &Shard, patient: &mut Patient) {
+        while let Some(mut places) = patient.lock(shard) {
+            let (mut spans, mut items, mut text) = (0, 0, 0);
+            for live in places.iter_mut().filter(|live| is_shown(live)) {
+                let size = live.fields.size();
+                (spans, items, text) = (spans + 1, items + size.1, text + size.0);
+            }
+            if spans <= self.spans.spare_capacity_mut().len()
+                && items <= self.items.spare_capacity_mut().len()
+                && text <= self.text.spare_capacity_mut().len()
+            {
+                return places.iter_mut().for_each(|live| self.add(live));
+            }
+            drop(places);
+            self.spans.reserve(2 * spans);
+            self.items.reserve(2 * items);
+            self.text.reserve(2 * text);
+        }
+    }
+
+    fn add(&mut self, live: &mut Live) {
+        live.history.shown = is_shown(live);
+        if !live.history.shown {
+            return;
+        }
+        if live.history.since.ticks == 0 {
+            live.history.since.ticks = clock::ticks();
+        }
+        let first = self.items.len();
+        for Arg(key, value) in live.fields.iter() {
+            let (tag, words, bytes) = match value {
+                Value::Words(tag, words) => (tag, Some(words), &[][..]),
+                Value::Bytes(tag, bytes) => (tag, None, bytes),
+                Value::Display(_) | Value::Debug(_) => continue,
+            };
+            let text = self.text.len()..self.text.len() + bytes.len();
+            self.text.extend_from_slice(bytes);
+            self.items.push(Item {
+                key,
+                tag,
+                words,
+                text,
+            });
+        }
+        self.spans.push(Open {
+            id: id_of(&mut live.history),
+            site: live.site,
+            since: live.history.since,
+            items: first..self.items.len(),
+        });
+    }
+}
+
+fn open_spans(visit: &mut dyn FnMut(&Event<'_>)) {
+    let (mut copy, mut patient) = (Copy::default(), Patient::default());
+    for shard in table::shards() {
+        copy.take(shard, &mut patient);
+    }
+    copy.spans.sort_unstable_by_key(|span| span.id);
+    let mut segment = Segment::EMPTY;
+    let mut frame = Frame::new("", "", 0, None);
+    for Open {
+        id,
+        site,
+        since,
+        items,
+    } in copy.spans
+    {
+        if !segment.covers(since.ticks) {
+            segment = clock::segment_at(since.ticks);
+        }
+        (frame.name, frame.cat, frame.ts) = (site.name, site.cat, segment.nanos_at(since.ticks));
+        let detail = frame.detail.get_or_insert_default();
+        detail.clear();
+        for Item {
+            key,
+            tag,
+            words,
+            text,
+        } in &copy.items[items]
+        {
+            let text = || String::from_utf8_lossy(&copy.text[text.clone()]).into_owned();
+            detail.take_part(*tag, || key, words.unwrap_or_default(), text);
+        }
+        visit(&frame.event(Kind::AsyncOpen { id }, since.tid));
+    }
+}

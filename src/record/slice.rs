@@ -1,0 +1,76 @@
+//! Spans without a guard, for a caller that keeps its own stack and needs their times.
+
+use super::entry::{Arg, Entry, Packed, Text, Value};
+use super::local::{self, Admitted};
+use super::slot::{MAX_HEAD_TEXT, Slot, head, part};
+use crate::gate;
+use crate::site::Site;
+
+/// Begins a span at `ticks` if the quick way holds under `gate`, and returns its depth. Else it does
+/// and counts nothing. A span that began is owed one [`end`].
+#[inline(always)]
+pub(crate) fn begin_quickly(gate: u32, site: &'static Site, ticks: u64) -> Option<usize> {
+    let Site { name, cat, .. } = *site;
+    if name.len() | cat.len() > MAX_HEAD_TEXT {
+        return None;
+    }
+    local::quick(
+        gate,
+        #[inline(always)]
+        |recorder| {
+            let (depth, head) = (
+                recorder.depth(),
+                Slot::head(head::BEGIN, ticks, name, cat, 0),
+            );
+            let pushed = recorder.try_push(true, [name, cat], [], head, []);
+            pushed.then_some(depth)
+        },
+    )
+}
+
+/// Records an event whose parts are all packed.
+pub(crate) fn record_packed(
+    tag: u8,
+    name: &'static str,
+    cat: &'static str,
+    parts: &Packed,
+) -> Option<Admitted> {
+    local::record(&Entry {
+        packed: Some(parts),
+        ..Entry::new(tag, Text::Static(name), Text::Static(cat))
+    })
+}
+
+/// Adds arguments to the open span at `depth`. False if the ring had no room.
+pub(crate) fn add_args(depth: usize, args: &Packed) -> bool {
+    let entry = Entry {
+        value: depth as u64,
+        packed: Some(args),
+        ..Entry::new(head::LATE_ARGS, Text::Static(""), Text::Static(""))
+    };
+    local::record(&entry).is_some()
+}
+
+/// Ends the innermost span.
+#[inline(always)]
+pub(crate) fn end(ticks: u64, lost_args: bool) {
+    let quickly = local::quick(gate::load(), |recorder| {
+        recorder.end(ticks, lost_args);
+        Some(())
+    });
+    quickly.unwrap_or_else(|| local::end(ticks, lost_args));
+}
+
+/// A moment on a thread's track.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Moment {
+    pub ticks: u64,
+    pub tid: u32,
+}
+
+impl Moment {
+    /// The part that makes an event begin here.
+    pub fn since(self) -> Arg<'static> {
+        Arg("", Value::Words(part::SINCE, [self.ticks, self.tid.into()]))
+    }
+}

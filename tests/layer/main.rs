@@ -1,0 +1,64 @@
+//! The `tracing` layer, end to end.
+#![cfg(feature = "tracing")]
+
+mod arrows;
+#[path = "../common/mod.rs"]
+mod common;
+mod fields;
+mod service;
+mod spans;
+mod tail;
+
+use std::time::Duration;
+
+use common::Trace;
+use ringtrace::{Layer, LayerStyle, Stream, StreamBuilder};
+use tracing_subscriber::prelude::*;
+
+const FILE: &str = "trace.json";
+
+fn install(layer: Layer) {
+    tracing_subscriber::registry().with(layer).init();
+}
+
+/// A stream that makes a pass only on request.
+fn quiet_stream() -> StreamBuilder {
+    Stream::builder(FILE).flush_interval(Duration::MAX)
+}
+
+/// The trace of `work`, recorded through `layer`.
+fn traced(layer: Layer, work: impl FnOnce()) -> Trace {
+    install(layer);
+    quiet_stream().start().unwrap();
+    work();
+    stop()
+}
+
+fn flush() -> Trace {
+    ringtrace::flush_trace().unwrap();
+    Trace::read(FILE)
+}
+
+fn stop() -> Trace {
+    ringtrace::stop_streaming().unwrap();
+    let trace = Trace::read(FILE);
+    trace.assert_well_formed();
+    trace
+}
+
+fn elsewhere(work: impl FnOnce() + Send) {
+    std::thread::scope(|scope| scope.spawn(work).join().unwrap());
+}
+
+/// Runs `body` in a process of its own for each style.
+fn for_both_styles(body: impl FnOnce(LayerStyle)) {
+    let program = common::program(|case| match case {
+        "threads" => body(LayerStyle::Threads),
+        _ => body(LayerStyle::Async),
+    });
+    for case in ["threads", "async"] {
+        let output = program.run(case);
+        let errors = common::text(&output.stderr);
+        assert!(output.status.success(), "{case}: {errors}");
+    }
+}

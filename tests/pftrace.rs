@@ -41,13 +41,14 @@ fn work() {
         );
         ringtrace::counter("entities", round << 40);
         ringtrace::gauge("load", -0.25);
-        let (arrow, task) = (ringtrace::flow("job"), ringtrace::async_span("task"));
         ringtrace::instant!("tick", n = -1);
         // Deeper than a thread has clocks.
         recurse(80);
         drop(span!(&format!("level {round}")));
         trace_event!("query", cat = "db", args = { "rows": [1, { "id": 2 }] }, { drop(span("scan")) });
         trace_event!("login", cname = "good");
+        // After closed children, to which Perfetto would bind an arrow at its own time.
+        let (arrow, task) = (ringtrace::flow("job"), ringtrace::async_span("task"));
         let worker = thread::Builder::new().name("worker".into()).spawn(move || {
             let _job = span("job");
             arrow.finish();
@@ -177,11 +178,9 @@ fn perfetto_shows_the_same_slices_arguments_counters_and_flows() {
             Vec::from_iter(shown.iter().map(Vec::len)),
             [3 * 88 + 1, 3 * 8, 3 * 2, 3]
         );
-        assert!(
-            shown[3]
-                .iter()
-                .all(|arrow| arrow[1] == "frame" && arrow[3] == "job")
-        );
+        for arrow in &shown[3] {
+            assert_eq!([&arrow[1], &arrow[3]], ["frame", "job"], "{pftrace:?}");
+        }
     }
 }
 

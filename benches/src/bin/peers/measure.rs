@@ -1,0 +1,125 @@
+//! The workloads, the same for every tracer.
+
+use std::hint::black_box;
+use std::path::Path;
+use std::sync::Barrier;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ringtrace_benches::{memory_mib, os_clock, quantile, ticks};
+
+use crate::tracers::{MIXED_SPANS, Tracer};
+
+pub const MEASURES: [&str; 7] = ["empty", "args", "mixed", "threads", "off", "tail", "disk"];
+
+/// Spans in one call of [`Tracer::batch`].
+pub const BATCH: u64 = 1000;
+/// Timed spans come in bursts with a pause between them, so that no tracer's writer is overrun.
+const BURST_BATCHES: u64 = 10;
+const BURSTS: u64 = 40;
+const PAUSE: Duration = Duration::from_millis(5);
+const DISK_SPANS: u64 = 2_000_000;
+
+/// The median burst's nanoseconds a span. `batch` records [`BATCH`] spans.
+fn bursts<T: Tracer>(tracer: &T, together: &Barrier, mut batch: impl FnMut()) -> f64 {
+    tracer.begin_thread();
+    let burst = |_| {
+        together.wait();
+        let start = Instant::now();
+        (0..BURST_BATCHES).for_each(|_| tracer.batch(&mut batch));
+        let elapsed = start.elapsed();
+        together.wait();
+        tracer.end_frame();
+        thread::sleep(PAUSE);
+        elapsed.as_nanos() as f64 / (BURST_BATCHES * BATCH) as f64
+    };
+    let times = (0..BURSTS).map(burst).collect();
+    tracer.end_thread();
+    quantile(times, 0.5)
+}
+
+fn empty_spans(tracer: &impl Tracer) {
+    (0..BATCH).for_each(|_| tracer.empty());
+}
+
+/// Records `spans` flat out, and waits until they are in the file.
+pub fn to_disk(tracer: impl Tracer, spans: u64) {
+    tracer.begin_thread();
+    for batch in 1..=spans / BATCH {
+        tracer.batch(&mut || empty_spans(&tracer));
+        if batch % BURST_BATCHES == 0 {
+            tracer.end_frame();
+        }
+    }
+    tracer.end_thread();
+    tracer.finish();
+}
+
+pub fn run<T: Tracer>(measure: &str, path: &Path) {
+    let alone = Barrier::new(1);
+    let report_spans = |spans: u64| println!("spans {}", spans + spans / BATCH * T::SPANS_A_BATCH);
+    if measure == "off" {
+        if let Some(tracer) = T::off() {
+            let tracer = black_box(&tracer);
+            println!(
+                "off {}",
+                bursts(&crate::tracers::Floor, &alone, || empty_spans(tracer))
+            );
+        }
+        return;
+    }
+    let tracer = T::start(path);
+    if measure == "disk" {
+        let (start, cpu) = (Instant::now(), os_clock(libc::CLOCK_PROCESS_CPUTIME_ID));
+        to_disk(tracer, DISK_SPANS);
+        println!(
+            "rate {}",
+            DISK_SPANS as f64 / start.elapsed().as_secs_f64() / 1e6
+        );
+        println!(
+            "cpu {}",
+            (os_clock(libc::CLOCK_PROCESS_CPUTIME_ID) - cpu).as_secs_f64()
+        );
+        println!("memory {}", memory_mib("VmHWM"));
+        return report_spans(DISK_SPANS);
+    }
+    let figure = match measure {
+        "empty" => bursts(&tracer, &alone, || empty_spans(&tracer)),
+        "args" => bursts(&tracer, &alone, || {
+            (0..BATCH).for_each(|n| tracer.with_args(n, n ^ 0x5555))
+        }),
+        "mixed" => bursts(&tracer, &alone, || {
+            (0..BATCH / MIXED_SPANS).for_each(|_| tracer.mixed())
+        }),
+        "threads" => thread::scope(|scope| {
+            let (tracer, both) = (&tracer, &*Box::leak(Box::new(Barrier::new(2))));
+            let threads =
+                [(); 2].map(|()| scope.spawn(move || bursts(tracer, both, || empty_spans(tracer))));
+            threads
+                .map(|thread| thread.join().unwrap())
+                .iter()
+                .sum::<f64>()
+                / 2.0
+        }),
+        _ => tail(&tracer),
+    };
+    println!("{measure} {figure}");
+    tracer.finish();
+    report_spans(BURSTS * BURST_BATCHES * BATCH * if measure == "threads" { 2 } else { 1 });
+}
+
+/// The 99.9th percentile of single spans, in nanoseconds. It includes one more read of the counter.
+fn tail(tracer: &impl Tracer) -> f64 {
+    let mut samples = vec![1.0; (BURSTS * BURST_BATCHES * BATCH) as usize];
+    let mut places = samples.iter_mut();
+    let (start, first) = (Instant::now(), ticks());
+    bursts(tracer, &Barrier::new(1), || {
+        for place in places.by_ref().take(BATCH as usize) {
+            let before = ticks();
+            tracer.empty();
+            *place = (ticks() - before) as f64;
+        }
+    });
+    let nanos_a_tick = start.elapsed().as_nanos() as f64 / (ticks() - first) as f64;
+    quantile(samples, 0.999) * nanos_a_tick
+}

@@ -1,0 +1,91 @@
+//! Figures that only ringtrace has.
+
+use std::path::Path;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ringtrace::{Stream, span, stop_streaming};
+use ringtrace_benches::{memory_mib, paced, quantile};
+
+use crate::measure::to_disk;
+use crate::tracers::{Ringtrace, Tracer};
+
+pub const LABELS: [(&str, &str); 7] = [
+    ("ns a span that a full ring refuses", "refused"),
+    ("ns a span that a category turns away", "category"),
+    ("us to start a stream", "start"),
+    ("us for a thread's first span", "first"),
+    ("peak MiB for 20M spans", "memory"),
+    ("drops at 1M spans a second for 10 s, defaults", "drops"),
+    ("  M spans a second reached", "paced"),
+];
+
+/// The long ones run once.
+pub fn measures(round: usize) -> impl Iterator<Item = &'static str> {
+    ["cheap", "start", "memory", "paced"]
+        .into_iter()
+        .take(if round == 1 { 4 } else { 2 })
+}
+
+fn median_nanos(count: u32, work: impl Fn()) -> f64 {
+    let time = |_| {
+        let start = Instant::now();
+        (0..count).for_each(|_| work());
+        start.elapsed().as_nanos() as f64 / f64::from(count)
+    };
+    quantile((0..41).map(time).collect(), 0.5)
+}
+
+pub fn run(measure: &str, path: &Path) {
+    match measure {
+        "cheap" => {
+            let stream = Stream::builder(path)
+                .capacity(2)
+                .flush_interval(Duration::MAX)
+                .categories("io,db,-db.pool")
+                .start()
+                .unwrap();
+            println!(
+                "category {}",
+                median_nanos(10_000, || drop(span!("away", cat = "db.pool")))
+            );
+            assert_eq!(stream.dropped(), 0);
+            println!("refused {}", median_nanos(10_000, || drop(span("refused"))));
+            assert_eq!(stream.dropped(), 41 * 10_000 - 1);
+        }
+        "start" => {
+            let micros = |work: &dyn Fn()| {
+                let start = Instant::now();
+                work();
+                start.elapsed().as_secs_f64() * 1e6
+            };
+            println!(
+                "start {}",
+                micros(&|| drop(Stream::builder(path).start().unwrap()))
+            );
+            let first_span = |_| {
+                thread::spawn(move || micros(&|| drop(span("first"))))
+                    .join()
+                    .unwrap()
+            };
+            println!("first {}", quantile((0..21).map(first_span).collect(), 0.5));
+        }
+        "memory" => {
+            to_disk(Ringtrace::<false>::start(path), 20_000_000);
+            println!("memory {}", memory_mib("VmHWM"));
+        }
+        _ => {
+            let (stream, start) = (Stream::builder(path).start().unwrap(), Instant::now());
+            paced(1000, Duration::from_secs(10), || {
+                (0..1000).for_each(|_| drop(span("paced")))
+            });
+            stop_streaming().unwrap();
+            assert_eq!(stream.written() + stream.dropped(), 10_000_000);
+            println!(
+                "drops {}\npaced {}",
+                stream.dropped(),
+                10.0 / start.elapsed().as_secs_f64()
+            );
+        }
+    }
+}

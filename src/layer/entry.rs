@@ -7,67 +7,91 @@ use super::table::{self, Key, Live};
 use crate::clock;
 use crate::gate::{PROFILE, TRACE};
 use crate::profile::tree;
+use crate::record::local::Admitted;
 use crate::record::slice::{self, Moment};
 use crate::record::slot::{head, part};
 use crate::site::Site;
 
+/// Plain words: with `Option` and `bool` fields, copying it stalled the processor for longer than all
+/// the rest takes.
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
     pub key: Key,
-    /// Where its slice began, and its depth, if the ring took one.
-    pub slice: Option<(Moment, usize)>,
-    profiled: bool,
+    /// When its slice began.
+    ticks: u64,
+    /// Its slice's depth, above the bits `TRACE` and `PROFILE`, which say who is owed an end.
+    state: u64,
 }
 
-/// What an entry takes out of the table, to record without the lock.
-#[derive(Clone, Copy)]
-struct Start {
-    site: &'static Site,
-    gate: u32,
-    /// The profile has counted the call.
-    resumes: bool,
-    /// It needs no more than a plain begin, at the time that the table has.
-    plain: bool,
-}
+const OWED_BITS: u32 = 2;
 
 impl Entry {
-    /// `None` if the table lacks the span.
     #[inline(always)]
-    pub fn begin(key: Key, tid: u32) -> Option<Self> {
-        let now = Moment {
-            ticks: clock::ticks(),
-            tid,
+    fn new(key: Key, ticks: u64, depth: Option<usize>, profiled: bool) -> Self {
+        let sliced = depth.map_or(0, |depth| (depth as u64) << OWED_BITS | u64::from(TRACE));
+        let state = sliced | if profiled { PROFILE.into() } else { 0 };
+        Self { key, ticks, state }
+    }
+
+    /// The depth of its slice, if the ring took one.
+    #[inline(always)]
+    pub fn depth(&self) -> Option<usize> {
+        (self.state & u64::from(TRACE) != 0).then_some((self.state >> OWED_BITS) as usize)
+    }
+
+    /// Begins an entry on top of `stack`. False if the table lacks the span.
+    #[inline(always)]
+    pub fn begin(key: Key, tid: u32, stack: &mut Vec<Self>) -> bool {
+        let (mut call, mut ticks) = (None, 0);
+        // The quick way neither waits nor allocates, so it may run under the lock.
+        let depth = table::with(
+            key,
+            #[inline(always)]
+            |live| {
+                if !live.fields.is_empty() || !live.arrows.is_empty() || live.history.is_async {
+                    return None;
+                }
+                let gate = live.site.gate();
+                ticks = clock::ticks();
+                let depth = slice::begin_quickly(gate, live.site, ticks)?;
+                call = note_entry(live, gate);
+                live.history.begin_slice(Moment { ticks, tid });
+                Some(depth)
+            },
+        );
+        let Some(Some(depth)) = depth else {
+            return Self::begin_in_full(key, tid, stack);
         };
-        let start = table::with(key, |live| Start::note(live, now))?;
-        if start.plain
-            && let Some(depth) = slice::begin_quickly(start.gate, start.site, now.ticks)
-        {
-            return Some(Self {
-                key,
-                slice: Some((now, depth)),
-                profiled: start.gate & PROFILE != 0 && start.profile("", now.ticks),
-            });
-        }
-        Some(Self::begin_in_full(key, start, tid))
+        let profiled = call.is_some_and(|call| call.enter("", ticks));
+        stack.push(Self::new(key, ticks, Some(depth), profiled));
+        true
     }
 
     #[inline(never)]
-    fn begin_in_full(key: Key, start: Start, tid: u32) -> Self {
-        let (site, traces) = (start.site, start.gate & TRACE != 0);
+    fn begin_in_full(key: Key, tid: u32, stack: &mut Vec<Self>) -> bool {
         with_scratch(|Scratch { packed, text, .. }| {
+            let (mut sliced, mut needs_life, mut has_arrows) = (false, false, false);
+            let mut call = None;
             let copy = |live: &mut Live| {
-                let is_async = live.history.is_async;
-                let needs_life = is_async && traces && live.life.is_none();
-                if needs_life || traces && !is_async {
+                let gate = live.gate();
+                if gate & TRACE != 0 {
+                    sliced = !live.history.is_async;
+                    needs_life = !sliced && live.life.is_none();
+                    has_arrows = !live.arrows.is_empty();
+                }
+                if sliced || needs_life {
                     live.fields.pack(packed);
                     live.history.news = false;
                 }
-                if start.gate & PROFILE != 0 {
+                call = note_entry(live, gate);
+                if call.is_some() {
                     text.push_str(live.fields.label(part::NAME).unwrap_or(""));
                 }
-                (is_async, needs_life, !live.arrows.is_empty())
+                live.site
             };
-            let (is_async, needs_life, has_arrows) = table::with(key, copy).unwrap_or_default();
+            let Some(site) = table::with(key, copy) else {
+                return false;
+            };
             if needs_life {
                 // If another thread was first, this one ends here, outside the lock.
                 let mut life = Some(begin_life(site, packed));
@@ -75,55 +99,46 @@ impl Entry {
                     live.life = live.life.take().or_else(|| life.take())
                 });
             }
-            let slice = (traces && !is_async)
+            let begun = sliced
                 .then(|| slice::record_packed(head::BEGIN, site.name, site.cat, packed))
-                .flatten()
-                .map(|begun| {
-                    (
-                        Moment {
-                            ticks: begun.ticks,
-                            tid,
-                        },
-                        begun.depth,
-                    )
-                });
-            if slice.is_some() || start.plain {
-                let begun = slice.map_or_else(Moment::default, |slice| slice.0);
-                table::with(key, |live| {
-                    (live.history.begun, live.history.ended) = (begun, 0)
-                });
+                .flatten();
+            if let Some(Admitted { ticks, .. }) = begun {
+                table::with(key, |live| live.history.begin_slice(Moment { ticks, tid }));
             }
-            if has_arrows && traces && (is_async || slice.is_some()) {
-                arrows::finish_waiting(key, slice.is_some());
+            if has_arrows && begun.is_some() == sliced {
+                arrows::finish_waiting(key, sliced);
             }
-            let ticks = || slice.map_or_else(clock::ticks, |slice| slice.0.ticks);
-            Self {
+            let ticks = begun.map_or_else(clock::ticks, |begun| begun.ticks);
+            let profiled = call.is_some_and(|call| call.enter(text, ticks));
+            stack.push(Self::new(
                 key,
-                slice,
-                profiled: start.gate & PROFILE != 0 && start.profile(text, ticks()),
-            }
+                ticks,
+                begun.map(|begun| begun.depth),
+                profiled,
+            ));
+            true
         })
     }
 
     #[inline(always)]
-    pub fn end(self) {
-        let ticks = if self.profiled || self.slice.is_some() {
-            clock::ticks()
-        } else {
-            0
+    pub fn end(self, tid: u32) {
+        let now = || if self.state != 0 { clock::ticks() } else { 0 };
+        let note = |Live { history, .. }: &mut Live| {
+            let ticks = now();
+            history.entered = history.entered.saturating_sub(1);
+            history.exited = true;
+            if self.depth().is_some() {
+                (history.begun.ticks, history.begun.tid) = (self.ticks, tid);
+                history.ended = ticks;
+            }
+            (ticks, history.news)
         };
-        if self.profiled {
+        let (ticks, news) = table::with(self.key, note).unwrap_or_else(|| (now(), false));
+        if self.state & u64::from(PROFILE) != 0 {
             tree::leave(ticks);
         }
-        let news = table::with(self.key, |Live { history, .. }| {
-            history.entered = history.entered.saturating_sub(1);
-            if let Some((begun, _)) = self.slice {
-                (history.begun, history.ended) = (begun, ticks);
-            }
-            history.news
-        });
-        if let Some((_, depth)) = self.slice {
-            slice::end(ticks, news == Some(true) && !add_news(self.key, depth));
+        if let Some(depth) = self.depth() {
+            slice::end(ticks, news && !add_news(self.key, depth));
         }
     }
 }
@@ -140,33 +155,28 @@ fn add_news(key: Key, depth: usize) -> bool {
     })
 }
 
-impl Start {
-    #[inline(always)]
-    fn note(live: &mut Live, now: Moment) -> Self {
-        let (gate, history) = (live.gate(), &mut live.history);
-        let traces = gate & TRACE != 0;
-        let start = Self {
-            site: live.site,
-            gate,
-            resumes: history.counted,
-            plain: traces && !history.is_async && live.fields.is_empty() && live.arrows.is_empty(),
-        };
-        history.reentered |= history.ended != 0;
-        history.entered += 1;
-        history.counted |= gate & PROFILE != 0;
-        history.traced |= traces;
-        if history.since.ticks == 0 && traces {
-            history.since = now;
-        }
-        if start.plain {
-            (history.begun, history.ended) = (now, 0);
-        }
-        start
-    }
+/// Returns the step that the profile is to take, if it is on.
+#[inline(always)]
+fn note_entry(Live { history, site, .. }: &mut Live, gate: u32) -> Option<Call> {
+    history.entered += 1;
+    history.traced |= gate & TRACE != 0;
+    (gate & PROFILE != 0).then(|| Call {
+        site,
+        resumes: std::mem::replace(&mut history.counted, true),
+    })
+}
 
-    /// Enters the call tree. `name` is empty unless it was chosen at run time.
+#[derive(Clone, Copy)]
+struct Call {
+    site: &'static Site,
+    /// The profile has counted it.
+    resumes: bool,
+}
+
+impl Call {
+    /// `name` is empty unless it was chosen at run time.
     #[inline(never)]
-    fn profile(self, name: &str, ticks: u64) -> bool {
+    fn enter(self, name: &str, ticks: u64) -> bool {
         match (name, self.resumes) {
             ("", false) => tree::enter(self.site, ticks),
             ("", true) => tree::resume(self.site, ticks),

@@ -1,12 +1,13 @@
 //! The `tracing` layer. `docs/tracing.md` says what it records.
 //!
 //! A span's fields and history wait in [`table`] between its entries. Each thread has a [`stack`] of
-//! the entries that it has open. Nothing is formatted or recorded under a lock of the table.
+//! the entries that it has open. Nothing is formatted or waited for under a lock of the table.
 
 mod arrows;
 mod entry;
 mod events;
 mod fields;
+mod latch;
 pub(crate) mod limits;
 mod options;
 mod sites;

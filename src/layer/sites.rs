@@ -22,7 +22,7 @@ static SITES: PerProcess<Box<[OnceLock<&'static Link>]>> =
 /// Made once and never freed, like the metadata.
 #[inline]
 pub(super) fn of(metadata: &'static Metadata<'static>) -> &'static Site {
-    let mut place = &SITES.get()[ptr::from_ref(metadata).addr() / size_of::<Metadata>() % CHAINS];
+    let mut place = &SITES.get()[ptr::from_ref(metadata).addr() / 64 % CHAINS];
     loop {
         let link = place.get().copied().unwrap_or_else(|| add(place, metadata));
         if ptr::eq(link.metadata, metadata) {

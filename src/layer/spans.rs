@@ -16,6 +16,7 @@ use crate::record::slice;
 use crate::record::slot::{head, part};
 use crate::site::Site;
 
+#[inline]
 pub(super) fn create(
     layer: &Layer,
     key: Key,
@@ -25,8 +26,7 @@ pub(super) fn create(
     let site = sites::of(metadata);
     let has_fields = layer.args && !metadata.fields().is_empty();
     if has_fields || layer.locations || layer.renames() || layer.style == LayerStyle::Async {
-        let span = SpanOrEvent(Subject::Span(metadata, attributes));
-        return with_scratch(|scratch| create_in_full(layer, key, site, &span, scratch));
+        return create_in_full(layer, key, site, Subject::Span(metadata, attributes));
     }
     table::insert(key, site, |live| note_birth(live, site.gate()));
 }
@@ -38,7 +38,12 @@ fn note_birth(live: &mut Live, gate: u32) {
 }
 
 #[inline(never)]
-fn create_in_full(
+fn create_in_full(layer: &Layer, key: Key, site: &'static Site, subject: Subject<'_>) {
+    let span = SpanOrEvent(subject);
+    with_scratch(|scratch| create_with(layer, key, site, &span, scratch));
+}
+
+fn create_with(
     layer: &Layer,
     key: Key,
     site: &'static Site,

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::entry::Entry;
 use super::table::{self, Key, Live};
+use crate::gate::{self, PROFILE, TRACE};
 use crate::record::entry::Packed;
 use crate::record::local::track_id;
 use crate::record::slice;
@@ -81,7 +82,7 @@ pub(super) fn announce_stray() {
 /// Whether the span has the innermost of the layer's slices on this thread.
 pub(super) fn is_innermost(key: Key) -> bool {
     let innermost = |stack: &mut Stack| {
-        let entry = stack.entries.iter().rfind(|entry| entry.slice.is_some());
+        let entry = stack.entries.iter().rfind(|entry| entry.depth().is_some());
         entry.is_some_and(|entry| entry.key == key)
     };
     with_stack(innermost).unwrap_or(false)
@@ -91,7 +92,7 @@ pub(super) fn is_innermost(key: Key) -> bool {
 pub(super) fn add_args(key: Key, args: &Packed) -> bool {
     let add = |stack: &mut Stack| {
         let entry = stack.entries.iter().rfind(|entry| entry.key == key)?;
-        slice::add_args(entry.slice?.1, args).then_some(())
+        slice::add_args(entry.depth()?, args).then_some(())
     };
     with_stack(add).flatten().is_some()
 }
@@ -102,17 +103,13 @@ impl Stack {
         if self.tid == 0 {
             self.tid = track_id();
         }
-        let Some(entry) = Entry::begin(key, self.tid) else {
-            return false;
-        };
-        self.entries.push(entry);
-        true
+        Entry::begin(key, self.tid, &mut self.entries)
     }
 
     #[inline(always)]
     fn pop(&mut self) {
         if let Some(entry) = self.entries.pop() {
-            entry.end();
+            entry.end(self.tid);
         }
     }
 
@@ -126,7 +123,8 @@ impl Stack {
             history.strays += u32::from(open_elsewhere);
             open_elsewhere
         };
-        if table::with(key, is_stray) == Some(true) {
+        // With the gate off, a stray waits until its span closes.
+        if gate::load() & (TRACE | PROFILE) != 0 && table::with(key, is_stray) == Some(true) {
             announce_stray();
         }
     }

@@ -1,16 +1,16 @@
 //! The spans that are alive, by id. The registry's own extensions cost several times as much, and the
 //! writer could not list them.
 //!
-//! A thread holds a shard's lock only to copy: it neither records nor runs a formatter under it. A
-//! reader only tries the locks (see `tail`), and a forked child starts with an empty table.
+//! A thread holds a shard's lock only to copy: it neither waits nor runs a formatter under it. A
+//! reader waits for a lock only so long (see `tail`), and a forked child starts with an empty table.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hash, Hasher};
-use std::sync::Mutex;
 
 use super::fields::Fields;
+use super::latch::{Guard, Latch};
 use crate::gate::{self, TRACE};
-use crate::os::{PerProcess, lock};
+use crate::os::PerProcess;
 use crate::record::categories;
 use crate::record::handoff::{AsyncSpan, Flow};
 use crate::record::slice::Moment;
@@ -25,8 +25,11 @@ const GENERATION_BITS: u32 = 13;
 const SPARES: usize = 2;
 
 static NOWHERE: Site = Site::new("", "", "", 0);
-static SHARDS: PerProcess<Box<[Shard]>> =
-    PerProcess::new(|| (0..1 << SHARD_BITS).map(|_| Shard::default()).collect());
+static SHARDS: PerProcess<Box<Shards>> = PerProcess::new(|| {
+    // Too large for the stack of whichever thread comes first.
+    let shards: Box<[Shard]> = (0..1 << SHARD_BITS).map(|_| Shard::default()).collect();
+    shards.try_into().unwrap_or_else(|_| unreachable!())
+});
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Key {
@@ -38,7 +41,7 @@ pub(super) struct Key {
 /// What has happened to a span.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct History {
-    /// Where its life is shown to begin: at its first entry, or when a reader first saw it. The ticks
+    /// Where its life is shown to begin: at its first slice, or when a reader first saw it. The ticks
     /// are 0 until then, since a third clock read for each span would cost a quarter more.
     pub since: Moment,
     /// Where its latest slice began, with no track if it has none.
@@ -54,7 +57,8 @@ pub(super) struct History {
     pub is_async: bool,
     /// It was made or entered while it was traced, since the last `clear_trace`.
     pub traced: bool,
-    pub reentered: bool,
+    /// An entry has ended, so it is more than one slice.
+    pub exited: bool,
     /// The profile has counted the call.
     pub counted: bool,
     /// It has values that were recorded late, and that no slice has shown.
@@ -63,6 +67,16 @@ pub(super) struct History {
     pub shown: bool,
     /// A finished file shows it open.
     pub pinned: bool,
+}
+
+impl History {
+    #[inline(always)]
+    pub fn begin_slice(&mut self, now: Moment) {
+        (self.begun, self.ended) = (now, 0);
+        if self.since.ticks == 0 {
+            self.since = now;
+        }
+    }
 }
 
 /// A span that is alive.
@@ -111,9 +125,8 @@ pub(super) fn gate_of(site: &Site, fields: &Fields) -> u32 {
     }
 }
 
-#[derive(Default)]
-#[repr(align(128))]
-pub(super) struct Shard(pub Mutex<Places>);
+pub(super) type Shard = Latch<Places>;
+type Shards = [Shard; 1 << SHARD_BITS];
 
 /// Most spans are short, so the newest has a place that needs no search.
 #[derive(Default)]
@@ -139,18 +152,38 @@ impl Places {
 
     #[inline(never)]
     fn vacate_newest(&mut self) {
-        let mut moved = self.spare.pop().unwrap_or_default();
-        std::mem::swap(&mut *moved, &mut self.newest);
+        let moved = self.take_newest();
         self.older.insert(moved.key, moved);
     }
 
     #[inline(never)]
-    fn take_older(&mut self, key: Key) -> Option<Box<Live>> {
+    fn take(&mut self, key: Key, work_left: &dyn Fn(&Live) -> bool) -> Option<Box<Live>> {
+        if self.newest.key == key {
+            return Some(self.take_newest());
+        }
         let live = self.older.remove(&key)?;
         if self.older.capacity() > 16 + 8 * self.older.len() {
             self.older.shrink_to(2 * self.older.len());
         }
-        Some(live)
+        if work_left(&live) {
+            return Some(live);
+        }
+        self.keep_spare(live);
+        None
+    }
+
+    fn take_newest(&mut self) -> Box<Live> {
+        let mut live = self.spare.pop().unwrap_or_default();
+        std::mem::swap(&mut *live, &mut self.newest);
+        live
+    }
+
+    fn keep_spare(&mut self, mut live: Box<Live>) {
+        if self.spare.len() < SPARES {
+            live.key.span = 0;
+            live.fields.clear();
+            self.spare.push(live);
+        }
     }
 }
 
@@ -172,22 +205,23 @@ impl Hasher for Mix {
     }
 }
 
-#[inline]
-fn shard(shards: &'static [Shard], key: Key) -> &'static Mutex<Places> {
+#[inline(always)]
+fn lock(shards: &'static Shards, key: Key) -> Guard<'static, Places> {
     let mixed =
         (key.span << GENERATION_BITS >> GENERATION_BITS).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    &shards[(mixed >> (u64::BITS - SHARD_BITS)) as usize].0
+    shards[(mixed >> (u64::BITS - SHARD_BITS)) as usize].lock()
 }
 
 /// None, until a span has been recorded.
+#[inline]
 pub(super) fn shards() -> &'static [Shard] {
-    SHARDS.existing().map_or(&[], |shards| shards)
+    SHARDS.existing().map_or(&[], |shards| &shards[..])
 }
 
 /// Adds a span, which `fill` completes. Nothing happens if another thread has just added it.
 #[inline]
 pub(super) fn insert(key: Key, site: &'static Site, fill: impl FnOnce(&mut Live)) {
-    let places = &mut *lock(shard(SHARDS.get(), key));
+    let places = &mut *lock(SHARDS.get(), key);
     if places.newest.key == key || !places.older.is_empty() && places.find_older(key).is_some() {
         return;
     }
@@ -201,7 +235,7 @@ pub(super) fn insert(key: Key, site: &'static Site, fill: impl FnOnce(&mut Live)
 
 #[inline(always)]
 pub(super) fn with<T>(key: Key, work: impl FnOnce(&mut Live) -> T) -> Option<T> {
-    let places = &mut *lock(shard(SHARDS.existing()?, key));
+    let places = &mut *lock(SHARDS.existing()?, key);
     let live = if places.newest.key == key {
         &mut places.newest
     } else {
@@ -213,44 +247,24 @@ pub(super) fn with<T>(key: Key, work: impl FnOnce(&mut Live) -> T) -> Option<T> 
 /// Removes a span. It is handed over if it has `work_left`, as it must while it holds a life or arrows.
 #[inline]
 pub(super) fn remove(key: Key, work_left: impl Fn(&Live) -> bool) -> Option<Box<Live>> {
-    let places = &mut *lock(shard(SHARDS.existing()?, key));
+    let places = &mut *lock(SHARDS.existing()?, key);
     if places.newest.key == key && !work_left(&places.newest) {
         places.newest.key.span = 0;
         places.newest.fields.clear();
         return None;
     }
-    if places.newest.key == key {
-        let mut live = places.spare.pop().unwrap_or_default();
-        std::mem::swap(&mut *live, &mut places.newest);
-        return Some(live);
-    }
-    let live = places.take_older(key)?;
-    if work_left(&live) {
-        return Some(live);
-    }
-    places.keep_spare(live);
-    None
+    places.take(key, &work_left)
 }
 
 /// Takes back what [`remove`] handed over, for its buffers.
 pub(super) fn recycle(live: Box<Live>) {
-    lock(shard(SHARDS.get(), live.key)).keep_spare(live);
-}
-
-impl Places {
-    fn keep_spare(&mut self, mut live: Box<Live>) {
-        if self.spare.len() < SPARES {
-            live.key.span = 0;
-            live.fields.clear();
-            self.spare.push(live);
-        }
-    }
+    lock(SHARDS.get(), live.key).keep_spare(live);
 }
 
 pub(super) fn keys_of(layer: u64) -> Vec<Key> {
     let mut keys = Vec::new();
     for shard in shards() {
-        let mut places = lock(&shard.0);
+        let mut places = shard.lock();
         let all = places.iter_mut().map(|live| live.key);
         keys.extend(all.filter(|key| key.layer == layer));
     }

@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{MutexGuard, TryLockError};
 use std::time::{Duration, Instant};
 
 use ringtrace_writer::{Event, Kind};
 
-use super::table::{self, History, Live, Places, Shard};
+use super::table::{self, History, Live, Shard};
 use crate::clock::{self, Segment};
 use crate::collect::context::Ask;
 use crate::collect::frame::Frame;
@@ -17,17 +16,23 @@ use crate::site::Site;
 
 /// Above every ticket's serial number.
 const FIRST_ID: u64 = 1 << 47;
-/// How long one visit of the table waits for locks, in all. Their holder may have crashed.
-const PATIENCE: Duration = Duration::from_millis(100);
+/// How long one visit of the table goes on waiting for locks. Their holder may have crashed.
+const PATIENCE: Duration = Duration::from_millis(250);
 
 pub(super) fn answer(ask: Ask<'_>) {
     match ask {
+        // As on a target that has no clock.
+        _ if table::shards().is_empty() => {}
         Ask::OpenSpans(visit) => open_spans(visit),
         Ask::Pin => each_history(|history| history.pinned |= history.shown),
         Ask::Clear => each_history(|history| {
             *history = History {
                 entered: history.entered,
                 strays: history.strays,
+                since: Moment {
+                    ticks: 0,
+                    ..history.since
+                },
                 is_async: history.is_async,
                 counted: history.counted,
                 ..History::default()
@@ -45,30 +50,11 @@ pub(super) fn id_of(history: &mut History) -> u64 {
     history.id
 }
 
-/// Takes locks for one visit of the table.
-#[derive(Default)]
-struct Patient(Option<Instant>);
-
-impl Patient {
-    fn lock<'a>(&mut self, shard: &'a Shard) -> Option<MutexGuard<'a, Places>> {
-        for attempt in 0_u32.. {
-            match shard.0.try_lock() {
-                Ok(places) => return Some(places),
-                Err(TryLockError::Poisoned(poisoned)) => return Some(poisoned.into_inner()),
-                Err(TryLockError::WouldBlock) if attempt < 64 => std::hint::spin_loop(),
-                Err(_) if self.0.get_or_insert_with(Instant::now).elapsed() > PATIENCE => break,
-                Err(_) => std::thread::sleep(Duration::from_micros(50)),
-            }
-        }
-        None
-    }
-}
-
 fn each_history(mut change: impl FnMut(&mut History)) {
-    let mut patient = Patient::default();
+    let deadline = Instant::now() + PATIENCE;
     for mut places in table::shards()
         .iter()
-        .filter_map(|shard| patient.lock(shard))
+        .filter_map(|shard| shard.lock_before(deadline))
     {
         places.iter_mut().for_each(|live| change(&mut live.history));
     }
@@ -76,7 +62,7 @@ fn each_history(mut change: impl FnMut(&mut History)) {
 
 /// In its first entry a span is an open slice already, and in the async style it has records of its own.
 fn is_shown(Live { history, .. }: &Live) -> bool {
-    history.traced && !history.is_async && (history.entered <= history.strays || history.reentered)
+    history.traced && !history.is_async && (history.entered <= history.strays || history.exited)
 }
 
 struct Open {
@@ -103,8 +89,8 @@ struct Copy {
 
 impl Copy {
     /// Makes room without the lock, and copies under it once all fits (rule 8).
-    fn take(&mut self, shard: &Shard, patient: &mut Patient) {
-        while let Some(mut places) = patient.lock(shard) {
+    fn take(&mut self, shard: &Shard, deadline: Instant) {
+        while let Some(mut places) = shard.lock_before(deadline) {
             let (mut spans, mut items, mut text) = (0, 0, 0);
             for live in places.iter_mut().filter(|live| is_shown(live)) {
                 let size = live.fields.size();
@@ -157,9 +143,9 @@ impl Copy {
 }
 
 fn open_spans(visit: &mut dyn FnMut(&Event<'_>)) {
-    let (mut copy, mut patient) = (Copy::default(), Patient::default());
+    let (mut copy, deadline) = (Copy::default(), Instant::now() + PATIENCE);
     for shard in table::shards() {
-        copy.take(shard, &mut patient);
+        copy.take(shard, deadline);
     }
     copy.spans.sort_unstable_by_key(|span| span.id);
     let mut segment = Segment::EMPTY;

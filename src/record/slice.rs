@@ -3,7 +3,7 @@
 use super::entry::{Arg, Entry, Packed, Text, Value};
 use super::local::{self, Admitted};
 use super::slot::{MAX_HEAD_TEXT, Slot, head, part};
-use crate::gate;
+use crate::gate::{self, TRACE};
 use crate::site::Site;
 
 /// Begins a span at `ticks` if the quick way holds under `gate`, and returns its depth. Else it does
@@ -11,7 +11,7 @@ use crate::site::Site;
 #[inline(always)]
 pub(crate) fn begin_quickly(gate: u32, site: &'static Site, ticks: u64) -> Option<usize> {
     let Site { name, cat, .. } = *site;
-    if name.len() | cat.len() > MAX_HEAD_TEXT {
+    if gate & TRACE == 0 || name.len() | cat.len() > MAX_HEAD_TEXT {
         return None;
     }
     local::quick(

@@ -5,6 +5,7 @@
 //! writers catch up between bursts. Each figure is the median of its bursts.
 //! With the argument `memory` it measures the overload instead.
 
+use std::cell::Cell;
 use std::hint::black_box;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
@@ -12,6 +13,7 @@ use std::time::{Duration, Instant};
 use ringtrace::{LayerStyle, Stream};
 use tracing::dispatcher::{Dispatch, with_default};
 use tracing_chrome::ChromeLayerBuilder;
+use tracing_subscriber::layer::Context;
 use tracing_subscriber::prelude::*;
 
 const BURST: u32 = 10_000;
@@ -20,6 +22,23 @@ const ROUNDS: usize = 61;
 struct Empty;
 
 impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for Empty {}
+
+/// The least that any layer on this recorder can cost: two clock reads and two records, and no table.
+struct Bare;
+
+impl<S: tracing::Subscriber> tracing_subscriber::Layer<S> for Bare {
+    fn on_enter(&self, _: &tracing::Id, _: Context<'_, S>) {
+        OPEN.set(Some(ringtrace::span("span")));
+    }
+
+    fn on_exit(&self, _: &tracing::Id, _: Context<'_, S>) {
+        OPEN.set(None);
+    }
+}
+
+thread_local! {
+    static OPEN: Cell<Option<ringtrace::Span>> = const { Cell::new(None) };
+}
 
 fn dispatch(
     layer: impl tracing_subscriber::Layer<tracing_subscriber::Registry> + Send + Sync,
@@ -61,6 +80,7 @@ fn costs() -> io::Result<()> {
     let (chrome, chrome_guard) = chrome.include_args(true).include_locations(false).build();
     let subscribers = [
         ("empty layer", true, dispatch(Empty)),
+        ("a bare ringtrace::span", true, dispatch(Bare)),
         ("ringtrace, gate off", false, dispatch(ringtrace::layer())),
         ("ringtrace", true, dispatch(ringtrace::layer())),
         (
@@ -70,8 +90,8 @@ fn costs() -> io::Result<()> {
         ),
         ("tracing-chrome", true, dispatch(chrome)),
     ];
-    let works: [(&str, fn(u32)); 3] = [
-        ("span", plain),
+    let works = [
+        ("span", plain as fn(u32)),
         ("span with two fields", with_fields),
         ("event with a message and a field", event),
     ];

@@ -16,8 +16,8 @@ use tracing_chrome::ChromeLayerBuilder;
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::prelude::*;
 
-const BURST: u32 = 10_000;
-const ROUNDS: usize = 61;
+const BURST: u32 = 5_000;
+const ROUNDS: usize = 301;
 
 struct Empty;
 
@@ -78,6 +78,7 @@ fn costs() -> io::Result<()> {
         .start()?;
     let chrome = ChromeLayerBuilder::new().writer(io::sink());
     let (chrome, chrome_guard) = chrome.include_args(true).include_locations(false).build();
+    let chrome = dispatch(chrome);
     let subscribers = [
         ("empty layer", true, dispatch(Empty)),
         ("a bare ringtrace::span", true, dispatch(Bare)),
@@ -88,7 +89,6 @@ fn costs() -> io::Result<()> {
             true,
             dispatch(ringtrace::layer().style(LayerStyle::Async)),
         ),
-        ("tracing-chrome", true, dispatch(chrome)),
     ];
     let works = [
         ("span", plain as fn(u32)),
@@ -103,13 +103,19 @@ fn costs() -> io::Result<()> {
                 samples.push(burst(dispatch, work));
                 ringtrace::flush_trace()?;
             }
-            // tracing-chrome's flush only asks.
-            chrome_guard.flush();
-            std::thread::sleep(Duration::from_millis(40));
         }
+        // Apart from the others, which its writer would disturb: its flush only asks, and does not wait.
+        let chrome_burst = |_| {
+            let nanos = burst(&chrome, work);
+            chrome_guard.flush();
+            std::thread::sleep(Duration::from_millis(30));
+            nanos
+        };
+        samples.push((0..ROUNDS / 10).map(chrome_burst).collect());
         println!("{title}");
         let medians: Vec<f64> = samples.into_iter().map(median).collect();
-        for ((name, ..), nanos) in subscribers.iter().zip(&medians) {
+        let names = subscribers.iter().map(|subscriber| subscriber.0);
+        for (name, nanos) in names.chain(["tracing-chrome"]).zip(&medians) {
             let (more, times) = (nanos - medians[0], nanos / medians[0]);
             println!("  {name:<24}{nanos:>7.1} ns {more:>+8.1} ns {times:>6.2}x");
         }

@@ -13,7 +13,8 @@ pub(crate) const PROFILE: u32 = 2;
 pub(crate) const FILTER: u32 = 4;
 /// Never set in the gate, so that a cache can hold a value that equals no gate word.
 pub(crate) const SPARE: u32 = 8;
-const EPOCH: u32 = 16;
+pub(crate) const SECOND_SPARE: u32 = 16;
+const EPOCH: u32 = 32;
 
 /// False where recording is compiled out or has no clock.
 pub(crate) const AVAILABLE: bool = !cfg!(any(

@@ -39,6 +39,7 @@ mod gate;
 pub mod injected;
 #[cfg(feature = "tracing")]
 mod layer;
+mod mapping;
 mod os;
 pub mod profile;
 mod raw;

@@ -1,7 +1,7 @@
 //! ringtrace's protocol code under loom.
 //!
 //! The modules with a `#[path]` are the library's own files. The others stand in for what loom cannot
-//! run: the standard primitives, the clock, `rtrb`, the thread-local, and the black box's file.
+//! run: the standard primitives, the clock, mapped memory, the thread-local, and the black box's file.
 //!
 //! Each model tries every schedule with up to two preemptions. For a deeper run:
 //!

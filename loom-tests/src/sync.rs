@@ -19,7 +19,7 @@ pub(crate) fn zeroed_words(len: usize) -> Box<[AtomicU64]> {
 pub(crate) enum AtomicU64 {
     Atomic(loom::sync::atomic::AtomicU64),
     /// A word of a record. loom never lets an atomic load see a later store, so it would miss a record
-    /// that is overwritten too early. On plain memory, which is what `rtrb` has, that is a data race.
+    /// that is overwritten too early. On plain memory, that is a data race.
     Plain(Cell<u64>),
 }
 

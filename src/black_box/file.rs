@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex};
 
 use ringtrace_writer::{Mark, Status, black_box_path, path_error};
 
-use super::mapping::{Mapping, PAGE, allocate};
-use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, checkpoint, hash, word};
+use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, checkpoint, hash, region_words, word};
 use crate::collect::collector::Collector;
 use crate::collect::live::ThisProcess;
+use crate::mapping::{Mapping, PAGE, allocate};
 use crate::os::{self, lock};
 use crate::record::ring::{Region, RegionSupply};
 
@@ -131,7 +131,7 @@ impl BlackBox {
         if count == MAX_REGIONS {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
-        let words = Region::words_for(self.capacity);
+        let words = region_words(self.capacity);
         let (offset, _) = disk.grow(8 * words as u64)?;
         let mapping = Mapping::new(&disk.file, offset, words)?;
         self.set(word::REGIONS + count, offset);
@@ -219,10 +219,13 @@ impl RegionSupply for BlackBox {
             .map_or_else(|| self.add_region(), Ok)
             .inspect_err(failed)
             .ok()?;
-        let region = Region::new(Arc::new(Lease {
-            mapping: Some(mapping),
-            home: Arc::clone(&self.free),
-        }))?;
+        let region = Region::new(
+            Arc::new(Lease {
+                mapping: Some(mapping),
+                home: Arc::clone(&self.free),
+            }),
+            self.capacity,
+        )?;
         region.assign(SERIALS.fetch_add(1, Ordering::Relaxed) + 1, tid);
         Some(region)
     }

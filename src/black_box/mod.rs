@@ -12,13 +12,12 @@
 //! | 10 | The number of regions |
 //! | 16 to 2047 | Their offsets |
 //!
-//! Regions (see `record::ring::mapped`) and checkpoints (see [`checkpoint`]) follow in any order. A
+//! Regions (see `record::ring::region`) and checkpoints (see [`checkpoint`]) follow in any order. A
 //! checkpoint says how much of the trace is good and where each ring stood then. Records are released
 //! only behind it, so recovery cuts the trace there and reads on.
 
 mod checkpoint;
 mod file;
-mod mapping;
 mod recover;
 
 pub(crate) use file::BlackBox;
@@ -27,6 +26,11 @@ pub use recover::{Recovered, recover};
 const MAGIC: u64 = u64::from_ne_bytes(*b"RINGBBOX");
 const FORMAT_VERSION: u64 = 1;
 const HEADER_WORDS: usize = 2048;
+
+/// The words of each region: its ring, and 512 KiB for the texts that the ring's records point to.
+fn region_words(capacity: usize) -> usize {
+    crate::record::ring::Region::words_for(capacity) + (512 << 10) / 8
+}
 
 /// Places in the header.
 mod word {

@@ -13,14 +13,14 @@ use ringtrace_writer::{
 };
 
 use super::checkpoint::{self, Checkpoint};
-use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, hash, word};
+use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, hash, region_words, word};
 use crate::clock::Segment;
 use crate::collect::collector::Collector;
 use crate::collect::context::Context;
 use crate::collect::decoder::Lane;
 use crate::collect::frame::Frame;
 use crate::record::registry::Registry;
-use crate::record::ring::words::{self, Memory};
+use crate::record::ring::words::Memory;
 use crate::record::ring::{Consumer, Plan, Region};
 use crate::record::slot::Address;
 use crate::record::track::Track;
@@ -200,12 +200,10 @@ fn read_side_file(side: &mut File) -> io::Result<(Checkpoint, Vec<Region>)> {
     let checkpoint = checkpoint.ok_or_else(|| damaged("its checkpoint does not match its hash"))?;
 
     let region = |&offset: &u64| {
-        let words = words_of(read(
-            offset,
-            8 * Region::words_for(capacity as usize) as u64,
-        )?);
+        let words = words_of(read(offset, 8 * region_words(capacity as usize) as u64)?);
         let words: Vec<_> = words.into_iter().map(AtomicU64::new).collect();
-        Region::new(Arc::new(words)).ok_or_else(|| damaged("a ring is cut short"))
+        Region::new(Arc::new(words), capacity as usize)
+            .ok_or_else(|| damaged("a ring is cut short"))
     };
     Ok((
         checkpoint,
@@ -213,7 +211,7 @@ fn read_side_file(side: &mut File) -> io::Result<(Checkpoint, Vec<Region>)> {
     ))
 }
 
-/// A thread that was in mid-event when the stream started puts that event in its old ring, on the heap.
+/// A thread that was in mid-event when the stream started puts that event in its old ring, outside the file.
 /// If no pass followed, its stack in the checkpoint is not the one that its new ring begins with. The spans
 /// that make the difference count as lost.
 fn bridge_moves(checkpoint: &mut Checkpoint, regions: &[Region]) -> io::Result<()> {
@@ -247,7 +245,7 @@ fn bridge_moves(checkpoint: &mut Checkpoint, regions: &[Region]) -> io::Result<(
 
 /// A collector at the start of a pass, which stands where the dead process's stood at its checkpoint.
 fn resume(checkpoint: Checkpoint, mut regions: Vec<Region>) -> io::Result<Collector<Remains>> {
-    let registry: &Registry = Box::leak(Box::new(Registry::new(Plan::on_heap(2), usize::MAX)));
+    let registry: &Registry = Box::leak(Box::new(Registry::new(Plan::in_memory(2), usize::MAX)));
     let mut texts = HashMap::new();
     let mut tracks = HashMap::new();
     regions.sort_by_key(Region::serial);
@@ -284,7 +282,7 @@ fn resume(checkpoint: Checkpoint, mut regions: Vec<Region>) -> io::Result<Collec
             .thread_name()
             .into_iter()
             .for_each(|name| track.rename(name.into()));
-        track.hand_over(Consumer::Mapped(words::Consumer::resume(region, read)));
+        track.hand_over(Consumer::resume(region, read));
     }
     let remains = Remains {
         texts,

@@ -15,6 +15,7 @@ pub(super) const SLOTS: usize = Part::Exit as usize + 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
     Exit,
+    #[cfg_attr(not(feature = "signals"), expect(dead_code))]
     Signal(i32),
 }
 
@@ -31,6 +32,7 @@ pub(super) struct Progress {
 }
 
 impl Progress {
+    #[cfg(feature = "signals")]
     pub fn has_finished(&self, slot: usize) -> bool {
         self.finished[slot].load(Ordering::SeqCst)
     }

@@ -103,7 +103,7 @@ impl Task {
             self.life
                 .get_or_insert_with(|| AsyncSpan::begin(name, Text::Static(cat), None));
         }
-        Span::open(gate, name, cat, [], |ticks| {
+        Span::open(gate, name, cat, &[], |ticks| {
             let entered = match (self.origin, self.counted) {
                 (Origin::Call(name, at), false) => tree::enter_static(name, at, ticks),
                 (Origin::Call(name, at), true) => tree::resume_static(name, at, ticks),

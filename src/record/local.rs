@@ -19,13 +19,16 @@ use crate::os::{self, Part, PerProcess};
 use crate::{clock, gate};
 
 /// Values of `Local::mode` that equal no gate word.
-const CAREFUL: u32 = gate::SPARE;
-const BUSY: u32 = gate::SPARE | 1;
+const CAREFUL: u32 = gate::SECOND_SPARE;
+const BUSY: u32 = gate::SECOND_SPARE | 1;
+/// Added to a gate word in `Local::mode` where a begin has more to do than push: texts to introduce to a
+/// black box, or a call tree to enter.
+const MORE_TO_DO: u32 = gate::SPARE;
 
 static REGISTRY: PerProcess<Registry> = PerProcess::new(|| {
     // A child must not push to its parent's rings, which a black box shares with it.
     os::in_forked_child(Part::Record, gate::next_epoch);
-    Registry::new(Plan::on_heap(DEFAULT_BUFFER_LIMIT), MAX_TRACKS)
+    Registry::new(Plan::in_memory(DEFAULT_BUFFER_LIMIT), MAX_TRACKS)
 });
 
 pub(crate) fn registry() -> &'static Registry {
@@ -48,6 +51,7 @@ thread_local! {
 struct Local {
     /// `BUSY` while `state` is borrowed. Else the gate word under which the quick way holds: there is a
     /// recorder, its ring is the planned one, and the clock is the counter. Else `CAREFUL`.
+    /// One comparison with the gate thus tests all of that.
     mode: Cell<u32>,
     state: UnsafeCell<ManuallyDrop<State>>,
     /// The track's number, or 0.
@@ -76,11 +80,27 @@ struct State {
 /// or call the application's code.
 #[inline(always)]
 pub(super) fn quick<T>(gate: u32, work: impl FnOnce(&mut Recorder) -> Option<T>) -> Option<T> {
+    with_recorder(gate, MORE_TO_DO, work)
+}
+
+/// Like [`quick`], if moreover no text needs introducing and the profiler is off.
+#[inline(always)]
+pub(super) fn quickest<T>(gate: u32, work: impl FnOnce(&mut Recorder) -> Option<T>) -> Option<T> {
+    with_recorder(gate, 0, work)
+}
+
+#[inline(always)]
+fn with_recorder<T>(
+    gate: u32,
+    tolerated: u32,
+    work: impl FnOnce(&mut Recorder) -> Option<T>,
+) -> Option<T> {
     let local = LOCAL.try_with(ptr::from_ref).ok()?;
     // SAFETY: this thread's own thread-local, which has no destructor. Taking its address first keeps
     // `work` out of a closure that might not be inlined.
     let local = unsafe { &*local };
-    if local.mode.get() != gate {
+    let mode = local.mode.get();
+    if mode & !tolerated != gate {
         return None;
     }
     local.mode.set(BUSY);
@@ -95,7 +115,7 @@ pub(super) fn quick<T>(gate: u32, work: impl FnOnce(&mut Recorder) -> Option<T>)
             .unwrap_unchecked()
     });
     compiler_fence(Ordering::SeqCst);
-    local.mode.set(gate);
+    local.mode.set(mode);
     outcome
 }
 
@@ -155,14 +175,12 @@ impl Busy<'_> {
         if create && self.state.recorder.is_none() {
             self.register();
         }
-        if self
-            .state
-            .recorder
-            .as_mut()
-            .is_some_and(Recorder::follow_plan)
+        if let Some(recorder) = &mut self.state.recorder
+            && recorder.follow_plan()
             && clock::uses_counter()
         {
-            self.quick_under = gate;
+            let only_pushes = recorder.shares_our_memory() && gate & gate::PROFILE == 0;
+            self.quick_under = if only_pushes { gate } else { gate | MORE_TO_DO };
         }
     }
 
@@ -323,9 +341,30 @@ fn refuse_reentrant(count: u64) {
     });
 }
 
-/// Ends the innermost span, the careful way.
+/// Ends the innermost span at what `ticks` gives, if the quick way holds. The clock is then the counter.
+#[inline(always)]
+pub(super) fn end_quickly(ticks: impl FnOnce() -> u64, lost_args: bool) -> bool {
+    let ended = quick(
+        gate::load(),
+        #[inline(always)]
+        |recorder| {
+            recorder.end(ticks(), lost_args);
+            Some(())
+        },
+    );
+    ended.is_some()
+}
+
+/// Ends the innermost span.
+#[inline(always)]
+pub(crate) fn end(ticks: u64, lost_args: bool) {
+    if !end_quickly(|| ticks, lost_args) {
+        end_carefully(ticks, lost_args);
+    }
+}
+
 #[inline(never)]
-pub(super) fn end(ticks: u64, lost_args: bool) {
+fn end_carefully(ticks: u64, lost_args: bool) {
     let ended = careful(|busy| {
         busy.prepare(false);
         if let Some(recorder) = &mut busy.state.recorder {

@@ -2,15 +2,43 @@
 
 use super::entry::{Arg, Entry, Text};
 use super::local::{self, Admitted};
+use super::recorder::Recorder;
 use super::slot::{MAX_HEAD_TEXT, Slot, head};
 use crate::clock;
 use crate::gate::{self, TRACE};
 
-/// Records an event under `gate`, the quick way if it has no text to copy.
+/// Pushes an event that has no text to copy. `None`, with nothing done, if it has, or if there is no room.
 ///
-/// Always inlined: at a macro's call site, the tests on `name` and `args` fold away.
+/// Always inlined: at a call site, the tests on `name` and `args` fold away.
 #[inline(always)]
-pub(super) fn emit<const ARGS: usize>(
+fn push<const ARGS: usize>(
+    recorder: &mut Recorder,
+    tag: u8,
+    name: Text<'_>,
+    cat: &'static str,
+    value: u64,
+    args: [Arg<'_>; ARGS],
+) -> Option<Admitted> {
+    let Text::Static(name) = name else {
+        return None;
+    };
+    let mut parts = [Slot::default(); ARGS];
+    for (part, arg) in parts.iter_mut().zip(args) {
+        *part = arg.as_slot()?;
+    }
+    let (depth, mut ticks) = (recorder.depth(), 0);
+    let head = || {
+        ticks = clock::counter_ticks();
+        Slot::head(tag, ticks, name, cat, value)
+    };
+    let pushed = (name.len() | cat.len()) <= MAX_HEAD_TEXT
+        && recorder.try_push(tag == head::BEGIN, head, parts);
+    pushed.then_some(Admitted { ticks, depth })
+}
+
+/// The way that is inlined at a call site: the usual case alone. `None`, with nothing done, in any other.
+#[inline(always)]
+pub(super) fn try_emit<const ARGS: usize>(
     gate: u32,
     tag: u8,
     name: Text<'_>,
@@ -18,49 +46,83 @@ pub(super) fn emit<const ARGS: usize>(
     value: u64,
     args: [Arg<'_>; ARGS],
 ) -> Option<Admitted> {
-    let mut parts = [Slot::default(); ARGS];
-    let mut plain = true;
-    for (part, arg) in parts.iter_mut().zip(&args) {
-        plain &= arg.as_slot().map(|slot| *part = slot).is_some();
+    local::quickest(
+        gate,
+        #[inline(always)]
+        |recorder| push(recorder, tag, name, cat, value, args),
+    )
+}
+
+/// Records an event under `gate`, whatever it takes. `None` if it was refused and counted.
+#[inline(always)]
+pub(super) fn emit(
+    gate: u32,
+    tag: u8,
+    name: Text<'_>,
+    cat: &'static str,
+    value: u64,
+    args: &[Arg<'_>],
+) -> Option<Admitted> {
+    #[inline(never)]
+    fn carefully(
+        tag: u8,
+        name: Text<'_>,
+        cat: &'static str,
+        value: u64,
+        parts: &[Arg<'_>],
+    ) -> Option<Admitted> {
+        local::record(&Entry {
+            value,
+            parts,
+            ..Entry::new(tag, name, Text::Static(cat))
+        })
     }
-    if let Text::Static(name) = name
-        && plain
-        && (name.len() | cat.len()) <= MAX_HEAD_TEXT
-    {
-        let admitted = local::quick(
-            gate,
-            #[inline(always)]
-            |recorder| {
-                let (depth, ticks) = (recorder.depth(), clock::counter_ticks());
-                let head = Slot::head(tag, ticks, name, cat, value);
-                let pushed = recorder.try_push(
-                    tag == head::BEGIN,
-                    [name, cat],
-                    args.map(|arg| arg.0),
-                    head,
-                    parts,
-                );
-                pushed.then_some(Admitted { ticks, depth })
-            },
-        );
-        if admitted.is_some() {
-            return admitted;
-        }
+    let quickly = local::quick(
+        gate,
+        #[inline(always)]
+        |recorder| {
+            let (Text::Static(text), []) = (name, args) else {
+                return None;
+            };
+            let introduced = recorder.introduce(text) && recorder.introduce(cat);
+            if introduced {
+                push(recorder, tag, name, cat, value, [])
+            } else {
+                None
+            }
+        },
+    );
+    quickly.or_else(|| carefully(tag, name, cat, value, args))
+}
+
+/// Records an instant.
+#[inline(always)]
+pub(super) fn emit_instant<const ARGS: usize>(
+    gate: u32,
+    name: Text<'_>,
+    cat: &'static str,
+    args: [Arg<'_>; ARGS],
+) {
+    #[inline(never)]
+    fn otherwise(gate: u32, name: Text<'_>, cat: &'static str, args: &[Arg<'_>]) {
+        emit(gate, head::INSTANT, name, cat, 0, args);
     }
-    // A copy, so that only this branch needs the arguments in memory.
-    let parts = args.map(|arg| arg);
-    local::record(&Entry {
-        value,
-        parts: &parts,
-        ..Entry::new(tag, name, Text::Static(cat))
-    })
+    if try_emit(gate, head::INSTANT, name, cat, 0, args).is_none() {
+        otherwise(gate, name, cat, &in_memory(args));
+    }
+}
+
+/// A copy, so that only the branch that borrows the arguments has to store them.
+#[inline(always)]
+pub(super) fn in_memory<const ARGS: usize>(args: [Arg<'_>; ARGS]) -> [Arg<'_>; ARGS] {
+    args.map(|arg| arg)
 }
 
 #[inline(always)]
 fn point(tag: u8, name: &'static str, value: u64) {
     #[inline(never)]
     fn record(gate: u32, tag: u8, name: &'static str, value: u64) {
-        emit(gate, tag, Text::Static(name), "", value, []);
+        emit(gate, tag, Text::Static(name), "", value, &[]);
     }
     let gate = gate::load();
     if gate & TRACE != 0 {

@@ -16,8 +16,8 @@ const MAX_RINGS: usize = 8;
 
 pub(crate) struct Recorder {
     ring: Producer,
-    /// Records known to be free, beyond the reserved ones. 0 sends the next event the careful way.
-    room: usize,
+    /// The ring's count at which it is full, as far as is known. 0 sends the next event the careful way.
+    limit: u64,
     /// Open spans.
     owed: usize,
     /// The last event was refused.
@@ -63,7 +63,7 @@ impl Recorder {
         track.hand_over(consumer);
         let mut recorder = Self {
             ring,
-            room: 0,
+            limit: 0,
             owed: 0,
             in_hole: false,
             registry,
@@ -118,7 +118,7 @@ impl Recorder {
         if let Some(plan) = self.next_plan.take_if(possible)
             && let Some((ring, consumer)) = plan.make(self.track.id)
         {
-            (self.ring, self.plan, self.room) = (ring, plan, 0);
+            (self.ring, self.plan, self.limit) = (ring, plan, 0);
             self.ring.note_depth(self.owed);
             if let Some(name) = &self.name {
                 self.ring.note_name(name);
@@ -137,36 +137,41 @@ impl Recorder {
         self.owed
     }
 
-    /// The quick way in, for an event without text. False, with nothing done, if the careful way is needed.
+    /// Whether its records can point to texts without [`Recorder::introduce`].
+    pub fn shares_our_memory(&self) -> bool {
+        self.ring.shares_our_memory()
+    }
+
+    /// Makes `text` known to whoever will read the ring. False if there is no room for it.
+    #[inline(always)]
+    pub fn introduce(&mut self, text: &'static str) -> bool {
+        self.ring.introduce(text)
+    }
+
+    /// Whether `need` records are known to be free, beyond the reserved ones.
+    #[inline(always)]
+    fn has_room(&self, need: usize) -> bool {
+        self.ring.count() + (self.owed + need) as u64 <= self.limit
+    }
+
+    /// The quick way in, for an event whose texts are all introduced. False, with nothing done, if the
+    /// careful way is needed.
     #[inline(always)]
     pub fn try_push<const PARTS: usize>(
         &mut self,
         opens: bool,
-        texts: [&'static str; 2],
-        keys: [&'static str; PARTS],
-        head: Slot,
+        head: impl FnOnce() -> Slot,
         parts: [Slot; PARTS],
     ) -> bool {
-        let Some(room) = self.room.checked_sub(1 + PARTS + usize::from(opens)) else {
-            return false;
-        };
-        let ring = &mut self.ring;
-        if !(ring.introduce(texts[0])
-            && ring.introduce(texts[1])
-            && keys.iter().all(|key| ring.introduce(key)))
-        {
+        if !self.has_room(1 + PARTS + usize::from(opens)) {
             return false;
         }
-        self.room = room;
         self.owed += usize::from(opens);
-        if PARTS == 0 {
-            ring.push(head);
-        } else {
-            ring.push_all(1 + PARTS, |emit| {
-                emit(head.with_parts(true));
-                parts.into_iter().for_each(emit);
-            });
+        self.ring.put(head().with_parts(PARTS > 0));
+        for part in parts {
+            self.ring.put(part);
         }
+        self.ring.publish();
         true
     }
 
@@ -175,32 +180,31 @@ impl Recorder {
     pub fn push(&mut self, entry: &Entry<'_>, may_wait: impl FnOnce() -> bool) -> Option<u64> {
         let slots = entry.slots();
         let need = slots + usize::from(entry.opens());
-        let admitted = (self.room >= need || self.find_room(need, may_wait))
+        let admitted = (self.has_room(need) || self.find_room(need, may_wait))
             && (self.ring.shares_our_memory()
                 || entry.all_static_texts(|text| self.ring.introduce(text)));
         if !admitted {
             self.refuse(entry.weight());
             return None;
         }
-        self.room -= need;
         self.owed += usize::from(entry.opens());
         let ticks = clock::ticks();
         let mut head = entry.head(ticks).with_parts(slots > 1);
         if std::mem::take(&mut self.in_hole) {
             head = head.after_hole(self.track.dropped());
         }
-        self.ring.push_all(slots, |emit| {
-            emit(head);
-            entry.write_parts(emit);
-        });
+        self.ring.put(head);
+        entry.write_parts(&mut |slot| self.ring.put(slot));
+        self.ring.publish();
         Some(ticks)
     }
 
     fn find_room(&mut self, need: usize, may_wait: impl FnOnce() -> bool) -> bool {
-        let (ring, owed, room) = (&mut self.ring, self.owed, &mut self.room);
+        let (ring, owed, limit) = (&self.ring, self.owed, &mut self.limit);
         let mut has_room = || {
-            *room = ring.free().saturating_sub(owed);
-            *room >= need
+            let free = ring.free();
+            *limit = ring.count() + free as u64;
+            free >= owed + need
         };
         let waiting_room = &self.registry.room;
         has_room()
@@ -215,7 +219,7 @@ impl Recorder {
         if count > 0 && !std::mem::replace(&mut self.in_hole, true) {
             self.track.begin_hole(clock::ticks());
         }
-        self.room = 0;
+        self.limit = 0;
         let total = self.track.count_drops(count);
         self.ring.note_drops(total);
     }
@@ -226,7 +230,8 @@ impl Recorder {
         // Nothing is owed for a span that began before a fork.
         if let Some(owed) = self.owed.checked_sub(1) {
             self.owed = owed;
-            self.ring.push(Slot::end(ticks, lost_args));
+            self.ring.put(Slot::end(ticks, lost_args));
+            self.ring.publish();
         }
     }
 }

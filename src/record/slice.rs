@@ -1,9 +1,10 @@
 //! Spans without a guard, for a caller that keeps its own stack and needs their times.
 
 use super::entry::{Arg, Entry, Packed, Text, Value};
+pub(crate) use super::local::end;
 use super::local::{self, Admitted};
 use super::slot::{MAX_HEAD_TEXT, Slot, head, part};
-use crate::gate::{self, TRACE};
+use crate::gate::TRACE;
 use crate::site::Site;
 
 /// Begins a span at `ticks` if the quick way holds under `gate`, and returns its depth. Else it does
@@ -18,11 +19,11 @@ pub(crate) fn begin_quickly(gate: u32, site: &'static Site, ticks: u64) -> Optio
         gate,
         #[inline(always)]
         |recorder| {
-            let (depth, head) = (
-                recorder.depth(),
-                Slot::head(head::BEGIN, ticks, name, cat, 0),
-            );
-            let pushed = recorder.try_push(true, [name, cat], [], head, []);
+            let depth = recorder.depth();
+            let head = || Slot::head(head::BEGIN, ticks, name, cat, 0);
+            let pushed = recorder.introduce(name)
+                && recorder.introduce(cat)
+                && recorder.try_push(true, head, []);
             pushed.then_some(depth)
         },
     )
@@ -49,16 +50,6 @@ pub(crate) fn add_args(depth: usize, args: &Packed) -> bool {
         ..Entry::new(head::LATE_ARGS, Text::Static(""), Text::Static(""))
     };
     local::record(&entry).is_some()
-}
-
-/// Ends the innermost span.
-#[inline(always)]
-pub(crate) fn end(ticks: u64, lost_args: bool) {
-    let quickly = local::quick(gate::load(), |recorder| {
-        recorder.end(ticks, lost_args);
-        Some(())
-    });
-    quickly.unwrap_or_else(|| local::end(ticks, lost_args));
 }
 
 /// A moment on a thread's track.

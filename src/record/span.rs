@@ -7,7 +7,7 @@ use std::panic::Location;
 use super::args::ArgValue;
 use super::entry::{Arg, Entry, Text};
 use super::local::{self, Admitted};
-use super::point::emit;
+use super::point::{emit, emit_instant, in_memory, try_emit};
 use super::slot::head;
 use crate::clock;
 use crate::gate::{self, PROFILE, TRACE};
@@ -37,34 +37,45 @@ pub struct Span {
 ///     let _physics = ringtrace::span("physics");
 /// }
 /// ```
-#[inline]
+#[inline(always)]
 #[track_caller]
 pub fn span(name: &'static str) -> Span {
     #[inline(never)]
-    fn open(gate: u32, name: &'static str, at: &'static Location<'static>) -> Span {
-        Span::open(gate, Text::Static(name), "", [], |ticks| {
+    fn otherwise(gate: u32, name: &'static str, at: &'static Location<'static>) -> Span {
+        Span::open(gate, Text::Static(name), "", &[], |ticks| {
             tree::enter_static(name, at, ticks)
         })
     }
-    let at = Location::caller();
-    gate::if_open().map_or(Span::none(), |gate| open(gate, name, at))
+    let Some(gate) = gate::if_open() else {
+        return Span::none();
+    };
+    match Span::try_open(gate, Text::Static(name), "", []) {
+        Some(span) => span,
+        None => otherwise(gate, name, Location::caller()),
+    }
 }
 
-/// Begins the span of a site that has a name and no arguments.
+/// Begins the span of an instrumented function. There may be thousands, so each gets only a test and a call.
 #[inline]
 pub fn enter(site: &'static Site) -> Span {
     #[inline(never)]
     fn open(gate: u32, site: &'static Site) -> Span {
-        Span::open(gate, Text::Static(site.name), site.cat, [], |ticks| {
-            tree::enter(site, ticks)
-        })
+        if gate & TRACE == 0 {
+            return Span::begun(None, Some(|ticks| tree::enter(site, ticks)));
+        }
+        open_traced(site)
     }
-    let gate = Gate::at(site);
-    if gate.is_closed() {
-        Span::none()
-    } else {
-        open(gate.0, site)
+    #[inline(never)]
+    fn open_traced(site: &'static Site) -> Span {
+        Span::open(
+            site.gate(),
+            Text::Static(site.name),
+            site.cat,
+            &[],
+            |ticks| tree::enter(site, ticks),
+        )
     }
+    gate::if_open().map_or(Span::none(), |gate| open(gate, site))
 }
 
 impl Span {
@@ -99,12 +110,25 @@ impl Span {
         }
     }
 
+    /// The usual case: a span for the ring alone, with no text to copy, and room for it.
     #[inline(always)]
-    pub(super) fn open<const ARGS: usize>(
+    fn try_open<const ARGS: usize>(
         gate: u32,
         name: Text<'_>,
         cat: &'static str,
         args: [Arg<'_>; ARGS],
+    ) -> Option<Self> {
+        // The caller has seen the gate open, and `try_emit` does nothing while the profiler is on.
+        let admitted = try_emit(gate, head::BEGIN, name, cat, 0, args)?;
+        Some(Self::begun(Some(admitted), None::<fn(u64) -> bool>))
+    }
+
+    #[inline(always)]
+    pub(super) fn open(
+        gate: u32,
+        name: Text<'_>,
+        cat: &'static str,
+        args: &[Arg<'_>],
         profile: impl FnOnce(u64) -> bool,
     ) -> Self {
         let admitted = if gate & TRACE != 0 {
@@ -140,34 +164,37 @@ fn late_arg(depth: u32, arg: Arg<'_>) -> bool {
 }
 
 impl Drop for Span {
+    /// Only a test and a call: with any more, the compiler would not inline the drop, even for a closed gate.
     #[inline]
     fn drop(&mut self) {
-        #[inline(never)]
-        fn close(state: u32) {
-            let ticks = clock::ticks();
-            if state & PROFILE != 0 {
-                tree::leave(ticks);
-            }
-            if state & TRACE != 0 {
-                let lost_args = state & LOST_ARGS != 0;
-                let ended = local::quick(
-                    gate::load(),
-                    #[inline(always)]
-                    |recorder| {
-                        recorder.end(ticks, lost_args);
-                        Some(())
-                    },
-                );
-                if ended.is_none() {
-                    local::end(ticks, lost_args);
-                }
-            }
-        }
         let state = self.state.get();
         if state != 0 {
             gate::out_of_line();
             close(state);
         }
+    }
+}
+
+/// The usual case needs no stack frame, so the others are kept out of it.
+#[inline(never)]
+fn close(state: u32) {
+    if state & (TRACE | PROFILE | LOST_ARGS) != TRACE || !local::end_quickly(clock::counter_ticks, false) {
+        close_otherwise(state);
+    }
+}
+
+#[inline(never)]
+fn close_otherwise(state: u32) {
+    #[inline(never)]
+    fn close_traced(ticks: u64, state: u32) {
+        local::end(ticks, state & LOST_ARGS != 0);
+    }
+    let ticks = clock::ticks();
+    if state & PROFILE != 0 {
+        tree::leave(ticks);
+    }
+    if state & TRACE != 0 {
+        close_traced(ticks, state);
     }
 }
 
@@ -209,7 +236,16 @@ impl Gate {
         cat: &'static str,
         args: [Arg<'_>; ARGS],
     ) -> Span {
-        Span::open(self.0, name, cat, args, |ticks| profile(site, name, ticks))
+        #[inline(never)]
+        fn otherwise(gate: u32, site: &'static Site, name: Text<'_>, args: &[Arg<'_>]) -> Span {
+            Span::open(gate, name, site.cat, args, |ticks| {
+                profile(site, name, ticks)
+            })
+        }
+        match Span::try_open(self.0, name, cat, args) {
+            Some(span) => span,
+            None => otherwise(self.0, site, name, &in_memory(args)),
+        }
     }
 
     /// Begins a span in the profile alone.
@@ -225,7 +261,7 @@ impl Gate {
         cat: &'static str,
         args: [Arg<'_>; ARGS],
     ) {
-        emit(self.0, head::INSTANT, name, cat, 0, args);
+        emit_instant(self.0, name, cat, args);
     }
 }
 

@@ -104,7 +104,7 @@ fn finish() -> io::Result<()> {
 
 fn go_idle(capacity: usize) {
     ending::restore_gate();
-    registry().set_plan(Plan::on_heap(capacity));
+    registry().set_plan(Plan::in_memory(capacity));
     gate::next_epoch();
 }
 

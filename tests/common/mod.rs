@@ -2,7 +2,7 @@
 #![allow(dead_code, reason = "each test file uses its own part")]
 
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -148,7 +148,7 @@ pub fn finish(mut child: std::process::Child) -> Output {
 
 /// Tells [`start`] to go on.
 pub fn ready() {
-    writeln!(std::io::stdout(), "ready").unwrap();
+    println!("ready");
 }
 
 /// Never returns, and outlives no test.

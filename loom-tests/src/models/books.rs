@@ -54,7 +54,7 @@ impl Books {
             ..Entry::new(tag, Text::Static(NAME), Text::Static(""))
         };
         let admitted =
-            local::careful(|ring| ring.try_push(entry.opens(), [NAME, ""], [], slot, []))
+            local::careful(|ring| ring.try_push(entry.opens(), || slot, []))
                 || local::record(&entry).is_some();
         self.dropped += u64::from(!admitted);
         admitted

@@ -22,7 +22,8 @@ fn events_arrive_whole_and_in_order_across_the_wrap() {
             let mut pushed = Vec::new();
             for event in (1..=3).map(pair) {
                 if producer.free() >= event.len() {
-                    producer.push_all(event.len(), |emit| event.into_iter().for_each(emit));
+                    event.into_iter().for_each(|slot| producer.put(slot));
+ producer.publish();
                     pushed.extend(event);
                 }
             }

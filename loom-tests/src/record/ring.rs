@@ -1,4 +1,4 @@
-//! The ring seam, with the black box's ring behind it.
+//! The ring seam, with the real ring in loom's memory behind it.
 
 #[path = "../../../src/record/ring/words.rs"]
 pub(crate) mod words;
@@ -6,7 +6,6 @@ pub(crate) mod words;
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use super::slot::Slot;
 use crate::sync::AtomicU64;
 
 loom::thread_local! {
@@ -65,10 +64,6 @@ pub(crate) type Producer = words::Producer<Region>;
 pub(crate) type Consumer = words::Consumer<Region>;
 
 impl Producer {
-    pub fn push(&mut self, slot: Slot) {
-        self.push_all(1, |emit| emit(slot));
-    }
-
     pub fn shares_our_memory(&self) -> bool {
         true
     }

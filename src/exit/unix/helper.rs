@@ -42,8 +42,10 @@ impl Helper {
 
     fn spawn(&self, work: impl Fn() + Send + 'static) -> io::Result<()> {
         let (mut reader, writer) = io::pipe()?;
-        let (mut started, starting) = io::pipe()?;
+        let (mut started, mut starting) = io::pipe()?;
         os::spawn("ringtrace-signal", move || {
+            // A byte, not the pipe's end: a child that is forked meanwhile would keep that open.
+            let _ = io::Write::write_all(&mut starting, &[0]);
             drop(starting);
             while reader.read_exact(&mut [0]).is_ok() {
                 work();

@@ -1,14 +1,25 @@
-//! The seam between the protocol and the two rings. A producer pushes; a consumer peeks, then releases.
+//! The seam between the protocol and a ring's memory. A producer puts, then publishes; a consumer peeks,
+//! then releases.
 
-mod heap;
-mod mapped;
+mod region;
 pub(crate) mod words;
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-pub(crate) use mapped::{Region, RegionSupply};
+pub(crate) use region::Region;
 
-use super::slot::Slot;
+use super::slot::Address;
+use crate::mapping::Mapping;
+
+/// Places in the table of known texts. A region's log fills before it does: an entry is 6 words or more.
+const KNOWN: usize = 1 << 14;
+
+/// Hands out regions: the black box.
+pub(crate) trait RegionSupply: Send + Sync {
+    /// An empty region for the track `tid`, or `None` if the file cannot grow.
+    fn region(&self, tid: u32) -> Option<Region>;
+}
 
 /// The ring that a thread should have.
 #[derive(Clone)]
@@ -30,7 +41,7 @@ impl PartialEq for Plan {
 }
 
 impl Plan {
-    pub fn on_heap(capacity: usize) -> Self {
+    pub fn in_memory(capacity: usize) -> Self {
         Self {
             capacity,
             supply: None,
@@ -38,141 +49,107 @@ impl Plan {
     }
 
     /// A new ring for the track `tid`. `None` if memory has run out. A black box that cannot grow
-    /// reports that itself, and the thread records on the heap.
+    /// reports that itself, and the thread gets an ordinary ring.
     pub fn make(&self, tid: u32) -> Option<(Producer, Consumer)> {
-        if let Some(region) = self.supply.as_ref().and_then(|supply| supply.region(tid)) {
-            let (producer, consumer) = mapped::new(region);
-            return Some((
-                Producer::Mapped(Box::new(producer)),
-                Consumer::Mapped(consumer),
-            ));
-        }
-        let (producer, consumer) = heap::new(self.capacity)?;
-        Some((Producer::Heap(producer), Consumer::Heap(consumer)))
+        let (region, known) = match self.supply.as_ref().and_then(|supply| supply.region(tid)) {
+            Some(region) => (
+                region,
+                vec![[0; 2]; KNOWN].into_boxed_slice().try_into().ok(),
+            ),
+            None => {
+                let pages = Mapping::anonymous(Region::words_for(self.capacity)).ok()?;
+                (Region::new(Arc::new(pages), self.capacity)?, None)
+            }
+        };
+        let (ring, consumer) = words::new(region);
+        Some((Producer { ring, known }, consumer))
     }
 }
 
-pub(crate) enum Producer {
-    Heap(heap::Producer),
-    Mapped(Box<mapped::Producer>),
+pub(crate) struct Producer {
+    ring: words::Producer<Region>,
+    /// In a black box: the address and length of each text in the log, by open addressing. Length 0 is
+    /// a free place.
+    known: Option<Box<[[u64; 2]; KNOWN]>>,
+}
+
+impl Deref for Producer {
+    type Target = words::Producer<Region>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.ring
+    }
+}
+
+impl DerefMut for Producer {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.ring
+    }
 }
 
 impl Producer {
-    /// The free records. This loads the reader's index, so the hot path keeps its own count.
-    #[inline]
-    pub fn free(&mut self) -> usize {
-        match self {
-            Self::Heap(ring) => ring.free(),
-            Self::Mapped(ring) => ring.ring.free(),
-        }
-    }
-
     /// Whether records can point to texts without [`Producer::introduce`].
     #[inline(always)]
     pub fn shares_our_memory(&self) -> bool {
-        matches!(self, Self::Heap(_))
+        self.known.is_none()
     }
 
     /// Makes `text` known to whoever will read the ring. False if there is no room for it.
     #[inline(always)]
     pub fn introduce(&mut self, text: &'static str) -> bool {
-        match self {
-            Self::Heap(_) => true,
-            Self::Mapped(ring) => text.is_empty() || ring.introduce(text),
-        }
+        let Some(known) = self.known.as_mut().filter(|_| !text.is_empty()) else {
+            return true;
+        };
+        let at = Address::of(text).at;
+        let place = (at.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % KNOWN;
+        (known[place][0] == at && known[place][1] == text.len() as u64)
+            || probe(known, place, text, self.ring.memory())
     }
 
-    /// Pushes one record, for which the caller knows there is room.
-    #[inline(always)]
-    pub fn push(&mut self, slot: Slot) {
-        match self {
-            Self::Heap(ring) => ring.push(slot),
-            Self::Mapped(ring) => ring.ring.push_all(1, |emit| emit(slot)),
-        }
-    }
-
-    /// Pushes the `count` records that `fill` emits, as one. The caller knows there is room.
-    #[inline(always)]
-    pub fn push_all(&mut self, count: usize, fill: impl FnOnce(&mut dyn FnMut(Slot))) {
-        match self {
-            Self::Heap(ring) => ring.push_all(count, fill),
-            Self::Mapped(ring) => ring.ring.push_all(count, fill),
-        }
-    }
-
-    /// Takes the page faults of the free records now.
-    pub fn touch(&mut self) {
-        match self {
-            Self::Heap(ring) => ring.touch(),
-            Self::Mapped(ring) => ring.ring.touch(),
-        }
-    }
-
-    /// Tells a ring that outlives the process its track's drop count.
+    /// The next three tell a ring that outlives the process what else its reader needs.
     #[inline]
     pub fn note_drops(&mut self, total: u64) {
-        if let Self::Mapped(ring) = self {
-            ring.note_drops(total);
-        }
+        self.memory().note_drops(total);
     }
 
-    /// Tells a new ring that outlives the process how many spans are open.
     pub fn note_depth(&mut self, depth: usize) {
-        if let Self::Mapped(ring) = self {
-            ring.note_depth(depth);
-        }
+        self.memory().note_depth(depth);
     }
 
-    /// Tells a ring that outlives the process its thread's name.
     pub fn note_name(&mut self, name: &str) {
-        if let Self::Mapped(ring) = self {
-            ring.note_name(name);
-        }
+        self.memory().note_name(name);
     }
 }
 
-pub(crate) enum Consumer {
-    Heap(heap::Consumer),
-    Mapped(mapped::Consumer),
+/// Looks on from `place`, and puts the text in the log if it is new.
+#[cold]
+fn probe(
+    known: &mut [[u64; 2]; KNOWN],
+    mut place: usize,
+    text: &'static str,
+    region: &Region,
+) -> bool {
+    let key = [Address::of(text).at, text.len() as u64];
+    while known[place][1] != 0 {
+        if known[place] == key {
+            return true;
+        }
+        place = (place + 1) % KNOWN;
+    }
+    let added = region.append(key[0], text).is_some();
+    if added {
+        known[place] = key;
+    }
+    added
 }
+
+pub(crate) type Consumer = words::Consumer<Region>;
 
 impl Consumer {
-    pub fn capacity(&self) -> usize {
-        match self {
-            Self::Heap(ring) => ring.capacity(),
-            Self::Mapped(ring) => ring.capacity(),
-        }
-    }
-
-    /// The records that are pushed and not released.
-    pub fn len(&self) -> usize {
-        match self {
-            Self::Heap(ring) => ring.len(),
-            Self::Mapped(ring) => ring.len(),
-        }
-    }
-
-    /// Copies the records after the first `skip` into `out`. All of them are within `len`.
-    pub fn peek(&mut self, skip: usize, out: &mut [Slot]) {
-        match self {
-            Self::Heap(ring) => ring.peek(skip, out),
-            Self::Mapped(ring) => ring.peek(skip, out),
-        }
-    }
-
-    /// Gives the first `count` records back to the producer.
-    pub fn release(&mut self, count: usize) {
-        match self {
-            Self::Heap(ring) => ring.release(count),
-            Self::Mapped(ring) => ring.release(count),
-        }
-    }
-
     /// For a ring in a black box: its serial number, and the records ever released from it.
     pub fn position(&self) -> Option<(u64, u64)> {
-        match self {
-            Self::Heap(_) => None,
-            Self::Mapped(ring) => Some((ring.memory().serial(), ring.released())),
-        }
+        Some((self.memory().serial(), self.released())).filter(|(serial, _)| *serial != 0)
     }
 }

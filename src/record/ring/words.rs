@@ -1,5 +1,5 @@
-//! Our own single-producer, single-consumer ring, in plain atomic words. `rtrb` can run neither in
-//! mapped memory nor under loom; this one does both.
+//! The single-producer, single-consumer ring, in plain atomic words, so that it runs in mapped memory
+//! and under loom. It does not check for room: the recorder keeps that count for its reserved ends anyway.
 //!
 //! `head` and `tail` count records since the start and never wrap: `head <= tail <= head + capacity`.
 //! Record `n` is at `n % capacity`.
@@ -28,10 +28,14 @@ pub(crate) fn new<M: Memory + Clone>(memory: M) -> (Producer<M>, Consumer<M>) {
     )
 }
 
+/// In this order, so that the compiler does not pair the two counters in one vector, whose load would
+/// wait for their separate stores.
+#[repr(C)]
 pub(crate) struct Producer<M> {
-    memory: M,
+    /// Records put, published or not.
     tail: u64,
-    /// `tail % capacity`.
+    memory: M,
+    /// Where the next record goes: `tail % capacity`, or `capacity` for 0.
     place: usize,
 }
 
@@ -40,6 +44,7 @@ impl<M: Memory> Producer<M> {
         &self.memory
     }
 
+    /// The free records. This loads the consumer's index, so the hot path remembers the answer.
     pub fn free(&self) -> usize {
         // Acquire: the consumer has finished reading what it released.
         let head = self.memory.head().load(Ordering::Acquire);
@@ -49,28 +54,37 @@ impl<M: Memory> Producer<M> {
             .saturating_sub(self.tail.wrapping_sub(head) as usize)
     }
 
+    /// The records ever put.
     #[inline(always)]
-    pub fn push_all(&mut self, count: usize, fill: impl FnOnce(&mut dyn FnMut(Slot))) {
+    pub fn count(&self) -> u64 {
+        self.tail
+    }
+
+    /// Writes a record, for which the caller knows there is room. The consumer cannot see it yet.
+    #[inline(always)]
+    pub fn put(&mut self, Slot(words): Slot) {
         let records = self.memory.records();
-        let mut place = self.place;
-        fill(&mut |Slot(words)| {
-            // Relaxed: the store to `tail` publishes them.
-            records[place]
-                .iter()
-                .zip(words)
-                .for_each(|(to, word)| to.store(word, Ordering::Relaxed));
-            place = if place + 1 == records.len() {
-                0
-            } else {
-                place + 1
-            };
-        });
-        self.place = place;
-        self.tail += count as u64;
-        // Release: the records above, and the names that they point to.
+        let (place, record) = match records.get(self.place) {
+            Some(record) => (self.place, record),
+            None => {
+                wrap_around();
+                let Some(first) = records.first() else { return };
+                (0, first)
+            }
+        };
+        (self.place, self.tail) = (place + 1, self.tail + 1);
+        // Relaxed: `publish` follows.
+        record.iter().zip(words).for_each(|(to, word)| to.store(word, Ordering::Relaxed));
+    }
+
+    /// Shows the consumer all that has been put.
+    #[inline(always)]
+    pub fn publish(&mut self) {
+        // Release: the records, and the names that they point to.
         self.memory.tail().store(self.tail, Ordering::Release);
     }
 
+    /// Takes the page faults of the free records now.
     pub fn touch(&mut self) {
         const RECORDS_IN_A_PAGE: usize = 128;
         let (before, after) = self.memory.records().split_at(self.place);
@@ -84,6 +98,11 @@ impl<M: Memory> Producer<M> {
         }
     }
 }
+
+/// Keeps the wrap a branch that is not taken, off the chain that leads to the record's address.
+#[cold]
+#[inline(always)]
+fn wrap_around() {}
 
 pub(crate) struct Consumer<M> {
     memory: M,
@@ -108,6 +127,7 @@ impl<M: Memory> Consumer<M> {
         self.memory.records().len()
     }
 
+    /// The records that are published and not released.
     pub fn len(&self) -> usize {
         // Acquire: pairs with the producer's store, and so sees the records.
         self.memory
@@ -116,15 +136,20 @@ impl<M: Memory> Consumer<M> {
             .wrapping_sub(self.head) as usize
     }
 
+    /// Copies the records after the first `skip` into `out`. All of them are within `len`.
     pub fn peek(&self, skip: usize, out: &mut [Slot]) {
         let records = self.memory.records();
         let start = (self.head + skip as u64) % records.len() as u64;
         let (before, after) = records.split_at(start as usize);
-        for (to, from) in out.iter_mut().zip(after.iter().chain(before)) {
-            *to = Slot(from.each_ref().map(|word| word.load(Ordering::Relaxed)));
+        let (front, back) = out.split_at_mut(after.len().min(out.len()));
+        for (out, records) in [(front, after), (back, before)] {
+            for (to, from) in out.iter_mut().zip(records) {
+                *to = Slot(from.each_ref().map(|word| word.load(Ordering::Relaxed)));
+            }
         }
     }
 
+    /// Gives the first `count` records back to the producer.
     pub fn release(&mut self, count: usize) {
         self.head += count as u64;
         // Release: the reads above come before the producer writes there again.

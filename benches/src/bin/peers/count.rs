@@ -14,7 +14,7 @@ pub fn puffin(mut file: &[u8]) -> u64 {
     frames.map(|frame| frame.meta().num_scopes as u64).sum()
 }
 
-/// After an 8-byte header come pages: a tag, a length, and that many bytes. Tag 0 holds 24-byte events.
+/// After an 8-byte header come pages: a tag, a length, and that many bytes. Tag 0 holds 32-byte events.
 pub fn measureme(file: &[u8]) -> u64 {
     let (mut rest, mut event_bytes) = (&file[8..], 0);
     while let Some((&[tag, a, b, c, d], after)) = rest.split_first_chunk() {
@@ -22,7 +22,7 @@ pub fn measureme(file: &[u8]) -> u64 {
         event_bytes += if tag == 0 { u64::from(len) } else { 0 };
         rest = &after[len as usize..];
     }
-    event_bytes / 24
+    event_bytes / 32
 }
 
 /// `Trace.packet.track_event.type` is `TYPE_SLICE_END`.

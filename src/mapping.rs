@@ -1,13 +1,13 @@
-//! Growing the side file by real blocks, and mapping them as atomic words.
+//! Mapped memory as atomic words, and files that are safe to map.
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::sync::atomic::AtomicU64;
 
-pub(super) const PAGE: u64 = 4096;
+pub(crate) const PAGE: u64 = 4096;
 
 /// Writes zeroes. A full disk is then an error here, and never a `SIGBUS` at a later store.
-pub(super) fn allocate(mut file: &File, offset: u64, len: u64) -> io::Result<()> {
+pub(crate) fn allocate(mut file: &File, offset: u64, len: u64) -> io::Result<()> {
     static ZEROES: [u8; 16 << 10] = [0; 16 << 10];
     // This may be an application's thread, which a write past the limit would send a `SIGXFSZ`.
     if offset + len > size_limit() {
@@ -36,10 +36,26 @@ fn size_limit() -> u64 {
     u64::MAX
 }
 
-/// Part of a file, shared with it.
-pub(super) struct Mapping(memmap2::MmapRaw);
+/// Pages of its own, or part of a file, shared with it.
+pub(crate) struct Mapping(memmap2::MmapRaw);
+
+impl AsRef<[AtomicU64]> for Mapping {
+    fn as_ref(&self) -> &[AtomicU64] {
+        self.words()
+    }
+}
 
 impl Mapping {
+    /// Zeroed pages that cost nothing until they are used. An allocator would clear memory that it reuses,
+    /// abort if there is none, and be re-entered if it is the one that records.
+    pub fn anonymous(words: usize) -> io::Result<Self> {
+        let pages = memmap2::MmapMut::map_anon(8 * words)?;
+        // A huge page would make a thread's first event clear 2 MiB.
+        #[cfg(target_os = "linux")]
+        let _ = pages.advise(memmap2::Advice::NoHugePage);
+        Ok(Self(pages.into()))
+    }
+
     /// Maps `words` words at `offset`, which is a multiple of [`PAGE`]. The file already has them.
     pub fn new(file: &File, offset: u64, words: usize) -> io::Result<Self> {
         assert!(offset.is_multiple_of(PAGE));

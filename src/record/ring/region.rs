@@ -1,4 +1,4 @@
-//! A ring in a region of the black box, with all that a reader needs once the process is gone.
+//! A ring's memory. In a black box it also holds all that a reader needs once the process is gone.
 //!
 //! A region is 64-bit words in the machine's byte order:
 //!
@@ -12,7 +12,7 @@
 //! | 5 | The spans that were open when the thread moved to this ring |
 //! | 16 | Records pushed |
 //! | 32 | Records released |
-//! | 48 on | The records, four words each, and then the text log |
+//! | 48 on | The records, four words each, and then in a black box the text log |
 //!
 //! An entry of the log is a text's address, its length, and its bytes, padded to whole records.
 
@@ -20,7 +20,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::words::{self, Memory};
+use super::words::Memory;
 use crate::record::slot::{Address, SLOT_BYTES, Slot};
 
 const SERIAL: usize = 0;
@@ -32,15 +32,6 @@ const DEPTH: usize = 5;
 const TAIL: usize = 16;
 const HEAD: usize = 32;
 const RECORDS: usize = 48;
-const LOG_WORDS: usize = (512 << 10) / 8;
-/// Places in the table of known texts. The log fills before the table does: an entry is 6 words or more.
-const KNOWN: usize = 1 << 14;
-
-/// Hands out regions: the black box.
-pub(crate) trait RegionSupply: Send + Sync {
-    /// An empty region for the track `tid`, or `None` if the file cannot grow.
-    fn region(&self, tid: u32) -> Option<Region>;
-}
 
 /// A shared handle to one region's words.
 #[derive(Clone)]
@@ -56,15 +47,15 @@ pub(crate) struct Region {
 unsafe impl Send for Region {}
 
 impl Region {
-    /// The size of a region for `capacity` records.
+    /// The size of a region for `capacity` records, without a log.
     pub fn words_for(capacity: usize) -> usize {
-        RECORDS + 4 * capacity + LOG_WORDS
+        RECORDS + 4 * capacity
     }
 
-    /// A view of the words that `owner` lends, which are as many as [`Region::words_for`] says.
-    pub fn new(owner: Arc<dyn AsRef<[AtomicU64]> + Send + Sync>) -> Option<Self> {
+    /// A view of the words that `owner` lends. Those beyond [`Region::words_for`] are the log.
+    pub fn new(owner: Arc<dyn AsRef<[AtomicU64]> + Send + Sync>, capacity: usize) -> Option<Self> {
         let (header, rest) = (*owner).as_ref().split_first_chunk()?;
-        let (records, log) = rest.split_at(rest.len().checked_sub(LOG_WORDS)?);
+        let (records, log) = rest.split_at_checked(4 * capacity)?;
         let (header, records, log) = (header.into(), records.as_chunks().0.into(), log.into());
         Some(Self {
             header,
@@ -90,6 +81,7 @@ impl Region {
     }
 
     /// Release: a kill may fall anywhere, so what a word vouches for must be stored before it.
+    #[inline]
     fn set(&self, word: usize, value: u64) {
         self.header()[word].store(value, Ordering::Release);
     }
@@ -152,8 +144,23 @@ impl Region {
         (bytes.len() == address.len).then_some((address, String::from_utf8(bytes).ok()?))
     }
 
+    #[inline]
+    pub(super) fn note_drops(&self, total: u64) {
+        self.set(DROPS, total);
+    }
+
+    pub(super) fn note_depth(&self, depth: usize) {
+        self.set(DEPTH, depth as u64);
+    }
+
+    pub(super) fn note_name(&self, name: &str) {
+        if let Some(at) = self.append(0, name) {
+            self.set(NAME, at as u64 + 1);
+        }
+    }
+
     /// Appends to the log, and returns where. `None` if it is full.
-    fn append(&self, address: u64, text: &str) -> Option<usize> {
+    pub(super) fn append(&self, address: u64, text: &str) -> Option<usize> {
         let at = self.get(LOG_LEN) as usize;
         let entry = self.log().get(at..)?.get(..entry_words(text.len()))?;
         let bytes = text
@@ -176,6 +183,7 @@ fn entry_words(text_len: usize) -> usize {
 }
 
 impl Memory for Region {
+    #[inline]
     fn head(&self) -> &AtomicU64 {
         &self.header()[HEAD]
     }
@@ -189,66 +197,5 @@ impl Memory for Region {
     fn records(&self) -> &[[AtomicU64; 4]] {
         // SAFETY: as in `header`.
         unsafe { self.records.as_ref() }
-    }
-}
-
-pub(crate) type Consumer = words::Consumer<Region>;
-
-pub(crate) struct Producer {
-    pub(super) ring: words::Producer<Region>,
-    /// The addresses and lengths of the texts in the log, by open addressing. Length 0 is a free place.
-    known: Box<[[u64; 2]]>,
-}
-
-pub(super) fn new(region: Region) -> (Producer, Consumer) {
-    let (ring, consumer) = words::new(region);
-    (
-        Producer {
-            ring,
-            known: vec![[0; 2]; KNOWN].into(),
-        },
-        consumer,
-    )
-}
-
-impl Producer {
-    /// Puts a text that is not empty in the log, unless it is there.
-    #[inline(always)]
-    pub(super) fn introduce(&mut self, text: &'static str) -> bool {
-        let key = [Address::of(text).at, text.len() as u64];
-        let place = (key[0].wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % KNOWN;
-        let [at, len] = self.known[place];
-        (at == key[0] && len == key[1]) || self.probe(place, text)
-    }
-
-    #[cold]
-    fn probe(&mut self, mut place: usize, text: &'static str) -> bool {
-        let key = [Address::of(text).at, text.len() as u64];
-        while self.known[place][1] != 0 {
-            if self.known[place] == key {
-                return true;
-            }
-            place = (place + 1) % KNOWN;
-        }
-        let added = self.ring.memory().append(key[0], text).is_some();
-        if added {
-            self.known[place] = key;
-        }
-        added
-    }
-
-    pub(super) fn note_drops(&self, total: u64) {
-        self.ring.memory().set(DROPS, total);
-    }
-
-    pub(super) fn note_depth(&self, depth: usize) {
-        self.ring.memory().set(DEPTH, depth as u64);
-    }
-
-    pub(super) fn note_name(&self, name: &str) {
-        let region = self.ring.memory();
-        if let Some(at) = region.append(0, name) {
-            region.set(NAME, at as u64 + 1);
-        }
     }
 }

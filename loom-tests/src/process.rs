@@ -5,6 +5,10 @@ pub(crate) mod clock {
     pub(crate) struct Segment;
 
     impl Segment {
+        pub fn nanos_within(&self, ticks: u64) -> u64 {
+            self.nanos_at(ticks)
+        }
+
         pub const EMPTY: Self = Self;
 
         pub fn covers(&self, _ticks: u64) -> bool {

@@ -62,3 +62,5 @@ impl AtomicU64 {
 
     forward!(fetch_add, fetch_and, fetch_or, swap);
 }
+
+pub(crate) fn prefetch_beyond(_: &[AtomicU64; 4]) {}

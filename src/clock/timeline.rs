@@ -58,9 +58,15 @@ impl Segment {
         ticks.wrapping_sub(self.start) < self.len
     }
 
-    #[inline(always)]
+    /// The time at `ticks`, which may lie outside it.
+    #[inline]
     pub fn nanos_at(&self, ticks: u64) -> u64 {
-        let run = u128::from(ticks.saturating_sub(self.start));
+        self.nanos_within(ticks.max(self.start))
+    }
+
+    #[inline(always)]
+    pub fn nanos_within(&self, ticks: u64) -> u64 {
+        let run = u128::from(ticks.wrapping_sub(self.start));
         self.nanos
             .wrapping_add(((run * u128::from(self.slope)) >> 32) as u64)
     }

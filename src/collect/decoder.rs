@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ringtrace_writer::{Buffer, Event, Kind, Thread};
+use ringtrace_writer::{Buffer, Event, Kind, PlainSpan, Thread};
 
 use super::context::Context;
 use super::frame::{Detail, Frame, extent};
@@ -48,9 +48,17 @@ impl Lane {
 
     #[inline(always)]
     pub fn nanos_at(&mut self, ticks: u64, context: &impl Context) -> u64 {
-        if !self.segment.covers(ticks) {
-            self.segment = context.segment_at(ticks);
+        if self.segment.covers(ticks) {
+            self.segment.nanos_within(ticks)
+        } else {
+            self.nanos_beyond(ticks, context)
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn nanos_beyond(&mut self, ticks: u64, context: &impl Context) -> u64 {
+        self.segment = context.segment_at(ticks);
         self.segment.nanos_at(ticks)
     }
 
@@ -111,38 +119,33 @@ impl<C: Context> Decoder<C> {
         complete: bool,
         visitor: &mut impl Visitor,
     ) -> usize {
-        let mut at = 0;
-        while let Some(slot) = slots.get(at).filter(|_| !visitor.is_full()) {
-            match slot.plain_tag() {
-                head::BEGIN => {
-                    let frame = self.frame(lane, slot, None);
-                    // A span with nothing inside never needs the stack.
-                    match slots
-                        .get(at + 1)
-                        .filter(|end| end.plain_tag() == head::END && end.value() == 0)
-                    {
-                        Some(end) => {
-                            visitor
-                                .record(|| record(&frame, RecordKind::SpanBegin, lane, frame.ts));
-                            let end = lane.advance(end.ticks(), &self.context);
-                            close(lane, &frame, end, visitor);
-                            at += 1;
-                        }
-                        None => open(lane, frame, visitor),
-                    }
-                    at += 1;
-                }
-                head::END => {
-                    self.end(lane, slot, visitor);
-                    at += 1;
-                }
-                _ => match self.any_event(lane, &slots[at..], complete, visitor) {
-                    Some(taken) => at += taken,
-                    None => break,
-                },
+        let mut rest = slots;
+        loop {
+            if rest
+                .first()
+                .is_some_and(|slot| slot.plain_tag() == head::BEGIN)
+            {
+                let (context, rest) = (&self.context, &mut rest);
+                visitor.plain_spans(
+                    lane.tid,
+                    #[inline(always)]
+                    || next_plain_span(lane, rest, context),
+                );
             }
+            let Some(slot) = rest.first().filter(|_| !visitor.is_full()) else {
+                break;
+            };
+            let taken = if slot.plain_tag() == head::END {
+                self.end(lane, slot, visitor);
+                1
+            } else if let Some(taken) = self.any_event(lane, rest, complete, visitor) {
+                taken
+            } else {
+                break;
+            };
+            rest = &rest[taken..];
         }
-        at
+        slots.len() - rest.len()
     }
 
     #[inline(always)]
@@ -154,30 +157,15 @@ impl<C: Context> Decoder<C> {
         Frame::new(name, cat, lane.advance(slot.ticks(), &self.context), detail)
     }
 
-    #[inline(always)]
     fn end(&mut self, lane: &mut Lane, slot: &Slot, visitor: &mut impl Visitor) {
-        let end = lane.advance(slot.ticks(), &self.context);
-        match lane.frames.pop() {
-            Some(frame) if frame.detail.is_none() && !frame.cleared && slot.value() == 0 => {
-                close(lane, &frame, end, visitor)
-            }
-            Some(frame) => self.close_any(lane, frame, slot.value() != 0, visitor),
-            None => self.context.malformed(),
-        }
-    }
-
-    #[inline(never)]
-    fn close_any(
-        &mut self,
-        lane: &Lane,
-        mut frame: Frame,
-        lost_args: bool,
-        visitor: &mut impl Visitor,
-    ) {
+        lane.advance(slot.ticks(), &self.context);
+        let Some(mut frame) = lane.frames.pop() else {
+            return self.context.malformed();
+        };
         if frame.cleared {
             return;
         }
-        if lost_args {
+        if slot.value() != 0 {
             frame.note_lost_args();
         }
         if frame.is_block() {
@@ -200,7 +188,6 @@ impl<C: Context> Decoder<C> {
     }
 
     /// One step for the event at the start of `slots`: its hole's marker, or itself.
-    #[inline(never)]
     fn any_event(
         &mut self,
         lane: &mut Lane,
@@ -463,6 +450,49 @@ impl<C: Context> Decoder<C> {
             self.spare.push(detail);
         }
     }
+}
+
+/// Reads up to the end of the next span, unless anything but a plain begin or a plain span's end comes first.
+#[inline(always)]
+fn next_plain_span(
+    lane: &mut Lane,
+    rest: &mut &[Slot],
+    context: &impl Context,
+) -> Option<PlainSpan> {
+    let is_plain_end = |slot: &Slot| slot.plain_tag() == head::END && slot.value() == 0;
+    let (name, cat, ts, end) = loop {
+        match *rest {
+            [begin, after @ ..] if begin.plain_tag() == head::BEGIN => {
+                let (name, cat) = (context.text(begin.name()), context.text(begin.cat()));
+                let ts = lane.advance(begin.ticks(), context);
+                // A span with nothing inside never needs the stack.
+                if let [end, after @ ..] = after
+                    && is_plain_end(end)
+                {
+                    *rest = after;
+                    break (name, cat, ts, end);
+                }
+                *rest = after;
+                lane.frames.push(Frame::new(name, cat, ts, None));
+            }
+            [end, after @ ..] if is_plain_end(end) => {
+                let frame = lane
+                    .frames
+                    .pop_if(|frame| frame.detail.is_none() && !frame.cleared && !frame.pinned)?;
+                *rest = after;
+                break (frame.name, frame.cat, frame.ts, end);
+            }
+            _ => return None,
+        }
+    };
+    let dur = lane.advance(end.ticks(), context).wrapping_sub(ts);
+    Some(PlainSpan {
+        name,
+        cat,
+        ts,
+        dur,
+        depth: lane.frames.len() as u32,
+    })
 }
 
 #[inline(always)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ringtrace_writer::{Batch, Event};
+use ringtrace_writer::{Batch, Event, PlainSpan};
 
 use super::snapshot::Record;
 
@@ -25,6 +25,10 @@ pub(crate) trait Visitor {
 
     fn event(&mut self, _event: &Event<'_>) {}
 
+    /// An offer: takes as many spans of the track `tid` from `next` as it likes, in place of their records
+    /// and events. The rest come the usual way.
+    fn plain_spans(&mut self, _tid: u32, _next: impl FnMut() -> Option<PlainSpan>) {}
+
     /// Events that no file can have.
     fn filter(&mut self, _count: u64) {}
 }
@@ -41,6 +45,11 @@ impl Visitor for Batch {
     #[inline(always)]
     fn event(&mut self, event: &Event<'_>) {
         self.push(event);
+    }
+
+    #[inline(always)]
+    fn plain_spans(&mut self, tid: u32, next: impl FnMut() -> Option<PlainSpan>) {
+        self.push_plain(tid, next);
     }
 
     fn filter(&mut self, count: u64) {

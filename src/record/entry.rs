@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 pub use ringtrace_writer::Text;
 
 use super::slot::{
-    BYTES_IN_PART, MAX_HEAD_TEXT, MAX_PART_TEXT, SLOT_BYTES, Slot, head, part, part_slots,
+    BYTES_IN_PART, MAX_HEAD_TEXT, MAX_PART_TEXT, SLOT_BYTES, Slot, head, part, part_slots, word_at,
 };
 
 /// More records than any ring has.
@@ -46,7 +46,7 @@ impl Arg<'_> {
         matches!(self.1, Value::Display(_) | Value::Debug(_))
     }
 
-    #[inline]
+    #[inline(always)]
     fn slots(&self) -> usize {
         let text_len = match self.1 {
             Value::Words(..) => 0,
@@ -60,16 +60,23 @@ impl Arg<'_> {
         }
     }
 
-    #[inline]
-    fn write(&self, emit: &mut (impl FnMut(Slot) + ?Sized)) {
+    #[inline(always)]
+    fn write(&self, emit: &mut impl FnMut(Slot)) {
+        #[inline(never)]
+        fn write_text(tag: u8, key: &'static str, bytes: &[u8], emit: &mut impl FnMut(Slot)) {
+            let words = [word_at(bytes, 0), word_at(bytes, 8)];
+            emit(Slot::part(tag, key, bytes.len(), words));
+            for chunk in bytes
+                .get(BYTES_IN_PART..)
+                .unwrap_or_default()
+                .chunks(SLOT_BYTES)
+            {
+                emit(Slot::from_bytes(chunk));
+            }
+        }
         match self.1 {
             Value::Words(tag, words) => emit(Slot::part(tag, self.0, 0, words)),
-            Value::Bytes(tag, bytes) => {
-                let (first, rest) = bytes.split_at(bytes.len().min(BYTES_IN_PART));
-                let Slot([low, high, ..]) = Slot::from_bytes(first);
-                emit(Slot::part(tag, self.0, bytes.len(), [low, high]));
-                rest.chunks(SLOT_BYTES).map(Slot::from_bytes).for_each(emit);
-            }
+            Value::Bytes(tag, bytes) => write_text(tag, self.0, bytes, emit),
             Value::Display(_) | Value::Debug(_) => {}
         }
     }
@@ -107,6 +114,7 @@ impl Packed {
         self.oversized = false;
     }
 
+    #[inline]
     pub fn push(&mut self, Arg(key, value): Arg<'_>) {
         let value = match value {
             Value::Display(shown) => format_into(&mut self.text, format_args!("{shown}")),
@@ -186,26 +194,58 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// Calls `visit` with each part but the packed ones, and returns what the head points to.
+    /// What the head points to, and the parts for a name and a category that it cannot point to.
     #[inline(always)]
-    fn split(&self, mut visit: impl FnMut(&Arg<'_>)) -> [&'static str; 2] {
-        let mut in_head = |tag, text: Text<'_>| match text {
-            Text::Static(text) if text.len() <= MAX_HEAD_TEXT => text,
-            _ if text.is_empty() => "",
-            _ => {
-                visit(&Arg("", Value::Bytes(tag, text.as_bytes())));
-                ""
-            }
+    pub fn layout(&self) -> Layout<'_> {
+        let place = |tag, text: Text<'a>| match text {
+            Text::Static(text) if text.len() <= MAX_HEAD_TEXT => (text, None),
+            _ => (
+                "",
+                Some(Arg("", Value::Bytes(tag, text.as_str().as_bytes())))
+                    .filter(|_| !text.is_empty()),
+            ),
         };
-        let pointed_to = [in_head(part::NAME, self.name), in_head(part::CAT, self.cat)];
-        self.parts.iter().for_each(visit);
-        pointed_to
+        let ((name, name_part), (cat, cat_part)) =
+            (place(part::NAME, self.name), place(part::CAT, self.cat));
+        Layout {
+            entry: self,
+            name,
+            cat,
+            name_part,
+            cat_part,
+        }
+    }
+}
+
+/// An event, sorted into its head and its parts. Plain loops throughout: chained iterators cost this
+/// path more than all else.
+pub(crate) struct Layout<'a> {
+    entry: &'a Entry<'a>,
+    name: &'static str,
+    cat: &'static str,
+    name_part: Option<Arg<'a>>,
+    cat_part: Option<Arg<'a>>,
+}
+
+impl Layout<'_> {
+    /// Calls `visit` with each part but the packed ones.
+    #[inline(always)]
+    fn each_part(&self, mut visit: impl FnMut(&Arg<'_>)) {
+        if let Some(arg) = &self.name_part {
+            visit(arg);
+        }
+        if let Some(arg) = &self.cat_part {
+            visit(arg);
+        }
+        for arg in self.entry.parts {
+            visit(arg);
+        }
     }
 
     /// The records that it takes, not counting a reserved end.
-    #[inline]
+    #[inline(always)]
     pub fn slots(&self) -> usize {
-        let packed = self.packed.map_or(0, |packed| {
+        let packed = self.entry.packed.map_or(0, |packed| {
             if packed.oversized {
                 NEVER_FITS
             } else {
@@ -213,35 +253,42 @@ impl<'a> Entry<'a> {
             }
         });
         let mut slots = 1 + packed;
-        self.split(|arg| slots = (slots + arg.slots()).min(NEVER_FITS));
+        self.each_part(
+            #[inline(always)]
+            |arg| slots = (slots + arg.slots()).min(NEVER_FITS),
+        );
         slots
     }
 
     /// Whether `test` holds for every text that its records point to.
-    pub fn all_static_texts(&self, test: impl FnMut(&'static str) -> bool) -> bool {
-        let packed = self.packed.map_or(&[][..], |packed| &packed.keys);
-        let keys = self
-            .parts
-            .iter()
-            .map(|arg| arg.0)
-            .chain(packed.iter().copied());
-        self.split(|_| ()).into_iter().chain(keys).all(test)
+    #[inline(always)]
+    pub fn all_static_texts(&self, mut test: impl FnMut(&'static str) -> bool) -> bool {
+        test(self.name)
+            && test(self.cat)
+            && self.entry.parts.iter().all(|arg| test(arg.0))
+            && self
+                .entry
+                .packed
+                .is_none_or(|packed| packed.keys.iter().all(|key| test(key)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn head(&self, ticks: u64) -> Slot {
-        let [name, cat] = self.split(|_| ());
-        Slot::head(self.tag, self.stamp.unwrap_or(ticks), name, cat, self.value)
+        let Entry {
+            tag, stamp, value, ..
+        } = *self.entry;
+        Slot::head(tag, stamp.unwrap_or(ticks), self.name, self.cat, value)
     }
 
     /// Emits the records after the head.
-    #[inline]
-    pub fn write_parts(&self, emit: &mut (impl FnMut(Slot) + ?Sized)) {
-        self.split(|arg| arg.write(emit));
-        self.packed
-            .iter()
-            .flat_map(|packed| &packed.slots)
-            .copied()
-            .for_each(emit);
+    #[inline(always)]
+    pub fn write_parts(&self, mut emit: impl FnMut(Slot)) {
+        self.each_part(
+            #[inline(always)]
+            |arg| arg.write(&mut emit),
+        );
+        for &slot in self.entry.packed.map_or(&[][..], |packed| &packed.slots) {
+            emit(slot);
+        }
     }
 }

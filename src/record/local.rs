@@ -277,9 +277,27 @@ pub(crate) struct Admitted {
     pub depth: usize,
 }
 
-/// Records any event, the careful way. `None` if it was refused and counted.
-#[inline(never)]
+/// Records any event. `None` if it was refused and counted.
+///
+/// Always inlined: most of an entry is constant where it is made, and folds away.
+#[inline(always)]
 pub(crate) fn record(entry: &Entry<'_>) -> Option<Admitted> {
+    let quickly = quick(
+        gate::load(),
+        #[inline(always)]
+        |recorder| {
+            let depth = recorder.depth();
+            Some(Admitted {
+                ticks: recorder.try_push_entry(entry)?,
+                depth,
+            })
+        },
+    );
+    quickly.or_else(|| record_carefully(&{ *entry }))
+}
+
+#[inline(never)]
+fn record_carefully(entry: &Entry<'_>) -> Option<Admitted> {
     let attempt = |busy: &mut Busy<'_>| {
         let formats = entry.parts.iter().any(Arg::needs_formatting);
         if formats {

@@ -1,6 +1,6 @@
 //! Events that mark a moment, and the way into the ring that spans share with them.
 
-use super::entry::{Arg, Entry, Text};
+use super::entry::{Arg, Entry, Text, Value};
 use super::local::{self, Admitted};
 use super::recorder::Recorder;
 use super::slot::{MAX_HEAD_TEXT, Slot, head};
@@ -64,7 +64,7 @@ pub(super) fn emit(
     args: &[Arg<'_>],
 ) -> Option<Admitted> {
     #[inline(never)]
-    fn carefully(
+    fn with_parts(
         tag: u8,
         name: Text<'_>,
         cat: &'static str,
@@ -92,7 +92,7 @@ pub(super) fn emit(
             }
         },
     );
-    quickly.or_else(|| carefully(tag, name, cat, value, args))
+    quickly.or_else(|| with_parts(tag, name, cat, value, args))
 }
 
 /// Records an instant.
@@ -112,10 +112,17 @@ pub(super) fn emit_instant<const ARGS: usize>(
     }
 }
 
-/// A copy, so that only the branch that borrows the arguments has to store them.
+/// A copy that is made field by field, so that only the branch that borrows the arguments stores them.
 #[inline(always)]
 pub(super) fn in_memory<const ARGS: usize>(args: [Arg<'_>; ARGS]) -> [Arg<'_>; ARGS] {
-    args.map(|arg| arg)
+    let mut copy = [Arg("", Value::Words(0, [0; 2])); ARGS];
+    for (to, Arg(key, value)) in copy.iter_mut().zip(args) {
+        *to = match value {
+            Value::Words(tag, [low, high]) => Arg(key, Value::Words(tag, [low, high])),
+            other => Arg(key, other),
+        };
+    }
+    copy
 }
 
 #[inline(always)]

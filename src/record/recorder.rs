@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use super::entry::Entry;
+use super::entry::{Entry, Layout};
 use super::registry::Registry;
 use super::ring::{Plan, Producer};
 use super::slot::Slot;
@@ -163,42 +163,66 @@ impl Recorder {
         head: impl FnOnce() -> Slot,
         parts: [Slot; PARTS],
     ) -> bool {
-        if !self.has_room(1 + PARTS + usize::from(opens)) {
-            return false;
+        let pushed = self.has_room(1 + PARTS + usize::from(opens))
+            && self.ring.try_put(
+                #[inline(always)]
+                || head().with_parts(PARTS > 0),
+                parts,
+            );
+        if pushed {
+            self.owed += usize::from(opens);
+            self.ring.publish();
         }
-        self.owed += usize::from(opens);
-        self.ring.put(head().with_parts(PARTS > 0));
-        for part in parts {
-            self.ring.put(part);
-        }
-        self.ring.publish();
-        true
+        pushed
     }
 
     /// The careful way in. Returns the event's ticks, or `None` if it was refused and counted.
     #[inline]
     pub fn push(&mut self, entry: &Entry<'_>, may_wait: impl FnOnce() -> bool) -> Option<u64> {
-        let slots = entry.slots();
+        let layout = entry.layout();
+        let slots = layout.slots();
         let need = slots + usize::from(entry.opens());
-        let admitted = (self.has_room(need) || self.find_room(need, may_wait))
-            && (self.ring.shares_our_memory()
-                || entry.all_static_texts(|text| self.ring.introduce(text)));
+        let admitted =
+            (self.has_room(need) || self.find_room(need, may_wait)) && self.introduces(&layout);
         if !admitted {
             self.refuse(entry.weight());
             return None;
         }
-        self.owed += usize::from(entry.opens());
-        let ticks = clock::ticks();
-        let mut head = entry.head(ticks).with_parts(slots > 1);
-        if std::mem::take(&mut self.in_hole) {
-            head = head.after_hole(self.track.dropped());
-        }
-        self.ring.put(head);
-        entry.write_parts(&mut |slot| self.ring.put(slot));
-        self.ring.publish();
-        Some(ticks)
+        let drops = std::mem::take(&mut self.in_hole).then(|| self.track.dropped());
+        Some(self.write(&layout, slots, entry.opens(), drops))
     }
 
+    /// Like [`Recorder::try_push`], for any event that needs no formatting. Returns its ticks.
+    #[inline(always)]
+    pub fn try_push_entry(&mut self, entry: &Entry<'_>) -> Option<u64> {
+        let layout = entry.layout();
+        let slots = layout.slots();
+        (self.has_room(slots + usize::from(entry.opens())) && self.introduces(&layout))
+            .then(|| self.write(&layout, slots, entry.opens(), None))
+    }
+
+    #[inline(always)]
+    fn introduces(&mut self, layout: &Layout<'_>) -> bool {
+        self.ring.shares_our_memory() || layout.all_static_texts(|text| self.ring.introduce(text))
+    }
+
+    /// Writes an event for which there is room. `drops` is the track's count, after a hole.
+    #[inline(always)]
+    fn write(&mut self, layout: &Layout<'_>, slots: usize, opens: bool, drops: Option<u64>) -> u64 {
+        self.owed += usize::from(opens);
+        let ticks = clock::ticks();
+        let head = layout.head(ticks).with_parts(slots > 1);
+        self.ring
+            .put(drops.map_or(head, |drops| head.after_hole(drops)));
+        layout.write_parts(
+            #[inline(always)]
+            |slot| self.ring.put(slot),
+        );
+        self.ring.publish();
+        ticks
+    }
+
+    #[cold]
     fn find_room(&mut self, need: usize, may_wait: impl FnOnce() -> bool) -> bool {
         let (ring, owed, limit) = (&self.ring, self.owed, &mut self.limit);
         let mut has_room = || {

@@ -135,12 +135,12 @@ impl Slot {
     /// Up to 32 bytes, padded with zeroes.
     #[inline]
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        let mut padded = [0; SLOT_BYTES];
-        padded[..bytes.len()].copy_from_slice(bytes);
-        let (words, _) = padded.as_chunks();
-        Self(std::array::from_fn(|index| {
-            u64::from_le_bytes(words[index])
-        }))
+        Self([
+            word_at(bytes, 0),
+            word_at(bytes, 8),
+            word_at(bytes, 16),
+            word_at(bytes, 24),
+        ])
     }
 
     #[inline]
@@ -218,6 +218,22 @@ impl Slot {
     #[inline]
     pub fn text_len(&self) -> usize {
         (self.0[0] >> 32) as usize & MAX_PART_TEXT
+    }
+}
+
+/// The eight bytes from `at` on, padded with zeroes. They are put together in a register: a word that is
+/// loaded from a buffer just filled byte by byte has to wait for those stores.
+#[inline(always)]
+pub(crate) fn word_at(bytes: &[u8], at: usize) -> u64 {
+    let rest = bytes.get(at..).unwrap_or_default();
+    match (rest.first_chunk(), bytes.last_chunk()) {
+        (Some(word), _) => u64::from_le_bytes(*word),
+        _ if rest.is_empty() => 0,
+        (None, Some(last)) => u64::from_le_bytes(*last) >> (64 - 8 * rest.len()),
+        (None, None) => rest
+            .iter()
+            .rev()
+            .fold(0, |word, &byte| word << 8 | u64::from(byte)),
     }
 }
 

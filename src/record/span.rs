@@ -178,7 +178,9 @@ impl Drop for Span {
 /// The usual case needs no stack frame, so the others are kept out of it.
 #[inline(never)]
 fn close(state: u32) {
-    if state & (TRACE | PROFILE | LOST_ARGS) != TRACE || !local::end_quickly(clock::counter_ticks, false) {
+    if state & (TRACE | PROFILE | LOST_ARGS) != TRACE
+        || !local::end_quickly(clock::counter_ticks, false)
+    {
         close_otherwise(state);
     }
 }

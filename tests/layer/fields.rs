@@ -132,7 +132,8 @@ fn an_event_is_named_by_its_message() {
 fn log_records_have_their_own_target_and_location() {
     isolated(|| {
         install(layer().locations(true));
-        tracing_log::LogTracer::init().unwrap();
+        // Already done if another crate has turned on tracing-subscriber's own `tracing-log` feature.
+        let _ = tracing_log::LogTracer::init();
         quiet_stream().categories("old").start().unwrap();
         log::warn!(target: "old::library", "{} left", 2);
         let line = line!() - 1;

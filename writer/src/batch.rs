@@ -1,7 +1,7 @@
 //! The events of one write: filtered, encoded and counted.
 
 use crate::flight::{Line, Watch};
-use crate::{Buffer, Encoder, Event, Format, Kind, Process};
+use crate::{Buffer, Encoder, Event, Format, Kind, PlainSpan, Process};
 
 /// How much a write carries. Writes of 64 to 256 KiB are the fastest; smaller ones reach half the rate.
 pub(crate) const WRITE_BYTES: usize = 256 << 10;
@@ -67,22 +67,50 @@ impl Batch {
         let start = self.bytes.len();
         self.encoder.event(&mut self.bytes, event);
         self.events += weight;
-        let count = if let Kind::Dropped(count) = event.kind {
-            count
-        } else {
-            weight
-        };
-        match self.stakes.last_mut() {
-            Some(run) if run.tid == event.tid => run.count += count,
-            _ if count == 0 => {}
-            _ => self.stakes.push(Hole {
-                tid: event.tid,
-                ts: event.ts,
-                count,
-            }),
-        }
+        self.stake(
+            event.tid,
+            event.ts,
+            if let Kind::Dropped(count) = event.kind {
+                count
+            } else {
+                weight
+            },
+        );
         if self.flight.is_some() {
             self.note_for_flight(*event, start);
+        }
+    }
+
+    /// Adds spans of the thread `tid` until `next` has none or the batch is full. It may stop sooner.
+    /// This is [`Batch::push`] with all that does not depend on the span taken out of the loop.
+    #[inline(always)]
+    pub fn push_plain(&mut self, tid: u32, next: impl FnMut() -> Option<PlainSpan>) {
+        if self.flight.is_some() {
+            return;
+        }
+        let (out, limits) = (&mut self.bytes, (self.room, self.min_duration));
+        let (written, filtered, ts) = match &mut self.encoder {
+            Encoder::Json(json) => run(out, limits, next, |out, span| {
+                json.plain_span(out, tid, span)
+            }),
+            Encoder::Pftrace(pftrace) => {
+                let pftrace = &mut **pftrace;
+                run(out, limits, next, |out, span| {
+                    pftrace.event(out, &span.event(tid))
+                })
+            }
+        };
+        self.events += written;
+        self.filtered += filtered;
+        self.stake(tid, ts, written);
+    }
+
+    #[inline(always)]
+    fn stake(&mut self, tid: u32, ts: u64, count: u64) {
+        match self.stakes.last_mut() {
+            Some(run) if run.tid == tid => run.count += count,
+            _ if count == 0 => {}
+            _ => self.stakes.push(Hole { tid, ts, count }),
         }
     }
 
@@ -114,4 +142,27 @@ impl Batch {
         self.stakes.clear();
         (self.header, self.events) = (0, 0);
     }
+}
+
+/// Returns the spans written and filtered, and the time of one that was written. A function for each
+/// format, so that its loop has the registers to itself.
+#[inline(never)]
+fn run(
+    out: &mut Buffer,
+    (room, min_duration): (usize, u64),
+    mut next: impl FnMut() -> Option<PlainSpan>,
+    mut encode: impl FnMut(&mut Buffer, PlainSpan),
+) -> (u64, u64, u64) {
+    let (mut written, mut filtered, mut ts) = (0, 0, 0);
+    while out.len() < room
+        && let Some(span) = next()
+    {
+        if span.dur < min_duration {
+            filtered += 1;
+        } else {
+            encode(out, span);
+            (written, ts) = (written + 1, span.ts);
+        }
+    }
+    (written, filtered, ts)
 }

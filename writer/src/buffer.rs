@@ -15,10 +15,24 @@ impl Buffer {
     /// The `N` bytes past the end. [`Buffer::advance`] keeps what was written there.
     #[inline(always)]
     pub fn spare<const N: usize>(&mut self) -> &mut [u8; N] {
-        self.reserve(N);
+        if self
+            .space
+            .get(self.len..)
+            .is_none_or(|spare| spare.len() < N)
+        {
+            return self.grown_spare();
+        }
         self.space[self.len..]
             .first_chunk_mut()
-            .expect("just reserved")
+            .expect("just tested")
+    }
+
+    #[cold]
+    fn grown_spare<const N: usize>(&mut self) -> &mut [u8; N] {
+        self.grow(N);
+        self.space[self.len..]
+            .first_chunk_mut()
+            .expect("just grown")
     }
 
     /// Keeps the first `count` bytes of the last [`Buffer::spare`].

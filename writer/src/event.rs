@@ -167,6 +167,36 @@ impl<'a> Event<'a> {
     }
 }
 
+/// A closed span with static texts and no arguments, which is nearly every event of a busy trace.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub struct PlainSpan {
+    pub name: &'static str,
+    pub cat: &'static str,
+    pub ts: u64,
+    pub dur: u64,
+    pub depth: u32,
+}
+
+impl PlainSpan {
+    /// The same, as an event of the thread `tid`.
+    #[inline]
+    pub fn event(self, tid: u32) -> Event<'static> {
+        let Self {
+            name,
+            cat,
+            ts,
+            dur,
+            depth,
+        } = self;
+        Event {
+            name: Text::Static(name),
+            cat: Text::Static(cat),
+            ..Event::new(Kind::Span { dur, depth }, tid, ts)
+        }
+    }
+}
+
 /// A thread and its name.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]

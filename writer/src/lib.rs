@@ -23,7 +23,7 @@ mod thread;
 pub use batch::Batch;
 pub use buffer::Buffer;
 pub use encoder::{Encoder, Format};
-pub use event::{Arg, Event, Kind, Process, Text, Thread, UNTRACKED, Value};
+pub use event::{Arg, Event, Kind, PlainSpan, Process, Text, Thread, UNTRACKED, Value};
 pub use flight::{Dump, FlightRecorder, SlowSpan};
 pub use output::{
     Appender, Claim, Destination, Pipe, Rotation, Series, TraceFile, WholeFile, black_box_path,

@@ -5,7 +5,7 @@
 //! Record `n` is at `n % capacity`.
 
 use crate::record::slot::Slot;
-use crate::sync::{AtomicU64, Ordering};
+use crate::sync::{AtomicU64, Ordering, prefetch_beyond};
 
 /// Where a ring lives. Both ends hold a handle to the same words.
 pub(crate) trait Memory {
@@ -73,8 +73,28 @@ impl<M: Memory> Producer<M> {
             }
         };
         (self.place, self.tail) = (place + 1, self.tail + 1);
-        // Relaxed: `publish` follows.
-        record.iter().zip(words).for_each(|(to, word)| to.store(word, Ordering::Relaxed));
+        prefetch_beyond(record);
+        store(record, words);
+    }
+
+    /// Like [`Producer::put`] for each. False, with nothing done, if they would pass the ring's end.
+    #[inline(always)]
+    pub fn try_put<const REST: usize>(
+        &mut self,
+        first: impl FnOnce() -> Slot,
+        rest: [Slot; REST],
+    ) -> bool {
+        let end = self.place.wrapping_add(1 + REST);
+        let Some([head, parts @ ..]) = self.memory.records().get(self.place..end) else {
+            return false;
+        };
+        (self.place, self.tail) = (end, self.tail + 1 + REST as u64);
+        prefetch_beyond(head);
+        store(head, first().0);
+        for index in 0..REST {
+            store(&parts[index], rest[index].0);
+        }
+        true
     }
 
     /// Shows the consumer all that has been put.
@@ -97,6 +117,15 @@ impl<M: Memory> Producer<M> {
             record[0].store(0, Ordering::Relaxed);
         }
     }
+}
+
+#[inline(always)]
+fn store(record: &[AtomicU64; 4], words: [u64; 4]) {
+    // Relaxed: `publish` follows. Spelled out, since an iterator is not always inlined here.
+    record[0].store(words[0], Ordering::Relaxed);
+    record[1].store(words[1], Ordering::Relaxed);
+    record[2].store(words[2], Ordering::Relaxed);
+    record[3].store(words[3], Ordering::Relaxed);
 }
 
 /// Keeps the wrap a branch that is not taken, off the chain that leads to the record's address.

@@ -15,7 +15,7 @@
 mod plain;
 pub mod spell;
 
-use crate::{Arg, Buffer, Event, Kind, Process, Text, Value};
+use crate::{Arg, Buffer, Event, Kind, PlainSpan, Process, Text, Value};
 use plain::PlainSpans;
 
 /// What goes before each event but the first.
@@ -64,9 +64,24 @@ impl Encoder {
             (event.kind, event.name, event.cat)
             && self.plain.write(out, name, cat, event.tid, event.ts, dur)
         {
-            close(out, event.args);
+            if !event.args.is_empty() {
+                out.truncate(out.len() - 1);
+                close(out, event.args);
+            }
         } else {
             self.any_event(out, *event);
+        }
+    }
+
+    /// [`Encoder::event`], for a plain span.
+    #[inline(always)]
+    pub(crate) fn plain_span(&mut self, out: &mut Buffer, tid: u32, span: PlainSpan) {
+        if !self
+            .plain
+            .write(out, span.name, span.cat, tid, span.ts, span.dur)
+        {
+            unusual();
+            self.any_event(out, span.event(tid));
         }
     }
 
@@ -185,6 +200,10 @@ pub fn lines(encoded: &[u8]) -> impl Iterator<Item = &str> {
 pub(crate) fn counter_value(value: u64) -> Value {
     i64::try_from(value).map_or(Value::Float(value as f64), Value::Int)
 }
+
+#[cold]
+#[inline(always)]
+fn unusual() {}
 
 fn raw(out: &mut Buffer, line: &str) {
     out.put(SEPARATOR);

@@ -35,8 +35,8 @@ struct Middle {
 #[derive(Debug)]
 pub(super) struct PlainSpans {
     pid: u32,
-    /// Empty until the first span.
-    starts: Vec<Start>,
+    /// From the first span on.
+    starts: Option<Box<[Start; STARTS]>>,
     middle: Middle,
 }
 
@@ -44,12 +44,12 @@ impl PlainSpans {
     pub fn new(pid: u32) -> Self {
         Self {
             pid,
-            starts: Vec::new(),
+            starts: None,
             middle: Middle::default(),
         }
     }
 
-    /// Writes the line up to the end of `dur`. Returns false, having written nothing, if it cannot.
+    /// Writes the line, without arguments. Returns false, having written nothing, if it cannot.
     #[inline(always)]
     pub fn write(
         &mut self,
@@ -60,22 +60,13 @@ impl PlainSpans {
         ts: u64,
         dur: u64,
     ) -> bool {
-        let key = [
-            name.as_ptr().addr(),
-            name.len(),
-            cat.as_ptr().addr(),
-            cat.len(),
-        ];
-        let hash = ((key[0] ^ key[2].rotate_left(20)) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let slot = (hash >> 48) as usize % STARTS;
-        if self
-            .starts
-            .get(slot)
-            .is_none_or(|start| !same(&start.key, &key))
-        {
-            self.cache_start(slot, key, name, cat);
-        }
-        let start = &self.starts[slot];
+        let key = key_of(name, cat);
+        let hash = ((key[0] ^ key[2]) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let slot = (hash >> (64 - STARTS.ilog2())) as usize;
+        let start = match &self.starts {
+            Some(starts) if same(&starts[slot].key, &key) => &starts[slot],
+            _ => cache_start(&mut self.starts, slot, self.pid, name, cat),
+        };
         let middle = &mut self.middle;
         let stale = middle.tid != tid || ts.wrapping_sub(middle.millis_nanos) >= middle.reach;
         if start.len == 0 || (stale && !middle.refresh(tid, ts)) {
@@ -92,44 +83,68 @@ impl PlainSpans {
         at += usize::from(middle.len);
         let rest = (ts - middle.millis_nanos) as u32;
         line[at..at + 4].copy_from_slice(&spell::triple(rest / 1000));
-        line[at + 4..at + 8].copy_from_slice(&spell::triple(rest));
-        line[at + 7..at + 15].copy_from_slice(br#","dur":0"#);
+        line[at + 4..at + 8].copy_from_slice(&spell::triple(rest % 1000));
+        line[at + 7..at + 23].copy_from_slice(br#","dur":0.000}   "#);
         if dur < 10_000 {
-            let dur = dur as u32;
-            line[at + 14] = b'0' + (dur / 1000) as u8;
-            line[at + 15] = b'.';
-            line[at + 16..at + 20].copy_from_slice(&spell::triple(dur));
-            out.advance(at + 19);
+            let (micros, nanos) = (dur as u32 / 1000, dur as u32 % 1000);
+            line[at + 14] = b'0' + micros as u8;
+            line[at + 16..at + 19].copy_from_slice(&spell::triple(nanos)[..3]);
+            out.advance(at + 20);
         } else {
             out.advance(at + 14);
-            spell::micros(out, dur);
+            finish_long(out, dur);
         }
         true
     }
+}
 
-    #[cold]
-    fn cache_start(&mut self, slot: usize, key: [usize; 4], name: &str, cat: &str) {
-        if self.starts.is_empty() {
-            self.starts = vec![
-                Start {
-                    key: [0; 4],
-                    len: 0,
-                    bytes: [0; START_BYTES]
-                };
-                STARTS
-            ];
-        }
-        // The one that gives way moves next door, so two names that collide trade places cheaply.
-        self.starts.swap(slot, slot ^ 1);
-        let start = &mut self.starts[slot];
-        if start.key != key {
-            let mut text = Buffer::default();
-            text.put(SEPARATOR);
-            open_object(&mut text, name, cat, "X", self.pid);
-            start.key = key;
-            start.len = copy_if_it_fits(&mut start.bytes, &text);
-        }
+#[inline(never)]
+fn finish_long(out: &mut Buffer, dur: u64) {
+    spell::micros(out, dur);
+    out.put(b"}");
+}
+
+#[inline(always)]
+fn key_of(name: &str, cat: &str) -> [usize; 4] {
+    [
+        name.as_ptr().addr(),
+        name.len(),
+        cat.as_ptr().addr(),
+        cat.len(),
+    ]
+}
+
+#[cold]
+#[inline(never)]
+fn cache_start<'a>(
+    starts: &'a mut Option<Box<[Start; STARTS]>>,
+    slot: usize,
+    pid: u32,
+    name: &str,
+    cat: &str,
+) -> &'a Start {
+    let starts = starts.get_or_insert_with(|| {
+        let empty = vec![
+            Start {
+                key: [0; 4],
+                len: 0,
+                bytes: [0; START_BYTES]
+            };
+            STARTS
+        ];
+        empty.try_into().expect("the length is the array's")
+    });
+    // The one that gives way moves next door, so two names that collide trade places cheaply.
+    starts.swap(slot, slot ^ 1);
+    let (start, key) = (&mut starts[slot], key_of(name, cat));
+    if start.key != key {
+        let mut text = Buffer::default();
+        text.put(SEPARATOR);
+        open_object(&mut text, name, cat, "X", pid);
+        start.key = key;
+        start.len = copy_if_it_fits(&mut start.bytes, &text);
     }
+    start
 }
 
 impl Middle {

@@ -16,8 +16,9 @@ use crate::Buffer;
 /// The longest float that is written without an exponent.
 const PLAIN_FLOAT_BYTES: usize = 17;
 
-static TRIPLES: [[u8; 4]; 1000] = {
-    let mut table = [[b'.'; 4]; 1000];
+/// A power of two long, so that a mask is its bounds check.
+const TRIPLES: &[[u8; 4]; 1024] = &{
+    let mut table = [[b'.'; 4]; 1024];
     let mut n = 0;
     while n < 1000 {
         table[n][0] = b'0' + (n / 100) as u8;
@@ -28,20 +29,46 @@ static TRIPLES: [[u8; 4]; 1000] = {
     table
 };
 
-/// The last three digits of `n`, and a point.
+/// The three digits of `n`, which is below 1000, and a point.
 #[inline(always)]
 pub(super) fn triple(n: u32) -> [u8; 4] {
-    TRIPLES[(n % 1000) as usize]
+    TRIPLES[n as usize % 1024]
 }
 
+/// The bytes that a string cannot hold as they are.
+const ESCAPED: &[bool; 256] = &{
+    let mut table = [false; 256];
+    let mut byte = 0;
+    while byte < 256 {
+        table[byte] = byte < 0x20 || byte == b'"' as usize || byte == b'\\' as usize;
+        byte += 1;
+    }
+    table
+};
+
 /// A quoted string.
+#[inline]
 pub fn string(out: &mut Buffer, text: &str) {
+    const SHORT: usize = 64;
+    if text.len() <= SHORT {
+        let quoted = out.spare::<{ SHORT + 2 }>();
+        let mut any_escaped = false;
+        for (to, &byte) in quoted[1..].iter_mut().zip(text.as_bytes()) {
+            *to = byte;
+            any_escaped |= ESCAPED[usize::from(byte)];
+        }
+        (quoted[0], quoted[text.len() + 1]) = (b'"', b'"');
+        if !any_escaped {
+            return out.advance(text.len() + 2);
+        }
+    }
+    any_string(out, text);
+}
+
+fn any_string(out: &mut Buffer, text: &str) {
     out.put(b"\"");
     let mut rest = text.as_bytes();
-    while let Some(at) = rest
-        .iter()
-        .position(|&byte| byte < b' ' || byte == b'"' || byte == b'\\')
-    {
+    while let Some(at) = rest.iter().position(|&byte| ESCAPED[usize::from(byte)]) {
         out.put(&rest[..at]);
         match rest[at] {
             b'"' => out.put(br#"\""#),

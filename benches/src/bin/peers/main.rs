@@ -92,9 +92,16 @@ fn run_once(entrant: &Entrant, measure: &str, figures: &mut Figures) {
 
 fn summary(figures: &Figures, name: &str) -> Option<f64> {
     // One run that lost spans is enough to show.
-    figures
-        .get(name)
-        .map(|values| quantile(values.clone(), if name == "kept" { 0.0 } else { 0.5 }))
+    figures.get(name).map(|values| {
+        quantile(
+            values.clone(),
+            if name == "kept" || name.starts_with("best-") {
+                0.0
+            } else {
+                0.5
+            },
+        )
+    })
 }
 
 fn compare(rounds: usize, names: &[&str]) {
@@ -149,7 +156,15 @@ fn compare(rounds: usize, names: &[&str]) {
     let (span, floor) = (("ringtrace", "empty"), ("floor", "empty"));
     let ratios = [
         ("empty span / floor", ratio(span, floor)),
+        (
+            "  in the best burst of each",
+            ratio(("ringtrace", "best-empty"), ("floor", "best-empty")),
+        ),
         ("two arguments / floor", ratio(("ringtrace", "args"), floor)),
+        (
+            "  in the best burst of each",
+            ratio(("ringtrace", "best-args"), ("floor", "best-empty")),
+        ),
         ("two threads / one", ratio(("ringtrace", "threads"), span)),
         (
             "black box / ordinary",

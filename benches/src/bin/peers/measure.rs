@@ -20,8 +20,8 @@ const BURSTS: u64 = 40;
 const PAUSE: Duration = Duration::from_millis(5);
 const DISK_SPANS: u64 = 2_000_000;
 
-/// The median burst's nanoseconds a span. `batch` records [`BATCH`] spans.
-fn bursts<T: Tracer>(tracer: &T, together: &Barrier, mut batch: impl FnMut()) -> f64 {
+/// Each burst's nanoseconds a span. `batch` records [`BATCH`] spans.
+fn bursts<T: Tracer>(tracer: &T, together: &Barrier, mut batch: impl FnMut()) -> Vec<f64> {
     tracer.begin_thread();
     let burst = |_| {
         together.wait();
@@ -35,7 +35,7 @@ fn bursts<T: Tracer>(tracer: &T, together: &Barrier, mut batch: impl FnMut()) ->
     };
     let times = (0..BURSTS).map(burst).collect();
     tracer.end_thread();
-    quantile(times, 0.5)
+    times
 }
 
 fn empty_spans(tracer: &impl Tracer) {
@@ -63,7 +63,10 @@ pub fn run<T: Tracer>(measure: &str, path: &Path) {
             let tracer = black_box(&tracer);
             println!(
                 "off {}",
-                bursts(&crate::tracers::Floor, &alone, || empty_spans(tracer))
+                quantile(
+                    bursts(&crate::tracers::Floor, &alone, || empty_spans(tracer)),
+                    0.5
+                )
             );
         }
         return;
@@ -83,7 +86,7 @@ pub fn run<T: Tracer>(measure: &str, path: &Path) {
         println!("memory {}", memory_mib("VmHWM"));
         return report_spans(DISK_SPANS);
     }
-    let figure = match measure {
+    let figures = match measure {
         "empty" => bursts(&tracer, &alone, || empty_spans(&tracer)),
         "args" => bursts(&tracer, &alone, || {
             (0..BATCH).for_each(|n| tracer.with_args(n, n ^ 0x5555))
@@ -95,15 +98,12 @@ pub fn run<T: Tracer>(measure: &str, path: &Path) {
             let (tracer, both) = (&tracer, &*Box::leak(Box::new(Barrier::new(2))));
             let threads =
                 [(); 2].map(|()| scope.spawn(move || bursts(tracer, both, || empty_spans(tracer))));
-            threads
-                .map(|thread| thread.join().unwrap())
-                .iter()
-                .sum::<f64>()
-                / 2.0
+            threads.map(|thread| thread.join().unwrap()).concat()
         }),
-        _ => tail(&tracer),
+        _ => vec![tail(&tracer)],
     };
-    println!("{measure} {figure}");
+    println!("{measure} {}", quantile(figures.clone(), 0.5));
+    println!("best-{measure} {}", quantile(figures, 0.0));
     tracer.finish();
     report_spans(BURSTS * BURST_BATCHES * BATCH * if measure == "threads" { 2 } else { 1 });
 }

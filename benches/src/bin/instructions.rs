@@ -1,0 +1,125 @@
+//! Guards the hot paths against regressions by counting instructions under callgrind. Unlike times,
+//! those do not depend on what else the machine is doing.
+//!
+//! `cargo run --release --manifest-path benches/Cargo.toml --no-default-features --bin instructions`
+
+use std::hint::black_box;
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+use ringtrace::{Stream, instrument, span};
+
+const SPANS: u64 = 20_000;
+
+/// A case, and the instructions a span that it may take on x86-64: about a fifth above what it does.
+const BUDGETS: [(&str, u64); 10] = [
+    ("gate off", 8),
+    ("category turned away", 20),
+    ("empty span", 100),
+    ("two integers", 150),
+    ("a string", 500),
+    ("black box", 200),
+    ("refused", 400),
+    ("profiled call", 100),
+    ("written as JSON", 260),
+    ("written as pftrace", 330),
+];
+
+#[instrument]
+#[inline(never)]
+fn profiled(n: u64) -> u64 {
+    black_box(n)
+}
+
+/// Callgrind counts only inside this function, on the thread that calls it.
+#[inline(never)]
+#[unsafe(no_mangle)]
+fn counted(work: &dyn Fn()) {
+    work();
+    black_box(());
+}
+
+fn repeat(span: impl Fn(u64)) {
+    // The first may register something.
+    span(0);
+    counted(&|| (0..SPANS).for_each(&span));
+}
+
+fn run(case: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(if case.ends_with("pftrace") {
+        "trace.pftrace"
+    } else {
+        "trace.json"
+    });
+    let builder = Stream::builder(path)
+        .flush_interval(Duration::MAX)
+        .black_box(case == "black box");
+    let builder = builder.capacity(if case == "refused" { 2 } else { 1 << 17 });
+    match case {
+        "gate off" => {}
+        "profiled call" => ringtrace::profile::start(),
+        "category turned away" => drop(builder.categories("io").start().unwrap()),
+        _ => drop(builder.start().unwrap()),
+    }
+    match case {
+        "category turned away" => repeat(|_| drop(span!("span", cat = "gfx"))),
+        "two integers" => repeat(|n| drop(span!("span", a = n, b = n + 1))),
+        "a string" => repeat(|_| drop(span!("span", text = black_box("twenty bytes of text")))),
+        "profiled call" => repeat(|n| _ = profiled(n)),
+        _ => repeat(|_| drop(span("span"))),
+    }
+    ringtrace::stop_streaming().unwrap();
+}
+
+fn count(case: &str) -> u64 {
+    let folder = tempfile::tempdir().unwrap();
+    let counts = folder.path().join("counts");
+    let inside = if case.starts_with("written") {
+        "*Pump<S>::finish*"
+    } else {
+        "counted"
+    };
+    let mut callgrind = Command::new("valgrind");
+    callgrind.args([
+        "--tool=callgrind",
+        &format!("--toggle-collect={inside}"),
+        &format!("--callgrind-out-file={}", counts.display()),
+    ]);
+    let output = callgrind
+        .arg(std::env::current_exe().unwrap())
+        .arg(case)
+        .output()
+        .expect("valgrind");
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let counts = std::fs::read_to_string(counts).unwrap();
+    counts
+        .lines()
+        .find_map(|line| line.strip_prefix("totals: ")?.parse::<u64>().ok())
+        .expect("a total")
+        / SPANS
+}
+
+fn main() -> ExitCode {
+    if let Some(case) = std::env::args().nth(1) {
+        run(&case);
+        return ExitCode::SUCCESS;
+    }
+    let mut within = true;
+    for (case, budget) in BUDGETS {
+        let instructions = count(case);
+        // Too few would mean that callgrind looked in the wrong place.
+        let verdict = if (budget / 4..=budget).contains(&instructions) {
+            "ok"
+        } else {
+            "OUT OF BOUNDS"
+        };
+        println!("{case:<22} {instructions:>4} instructions a span, of {budget:>3}: {verdict}");
+        within &= verdict == "ok";
+    }
+    ExitCode::from(u8::from(!within))
+}

@@ -14,7 +14,9 @@ const FRAME_TIME: Duration = Duration::from_millis(16);
 const UNLUCKY_FRAME: u64 = 150;
 
 fn main() -> std::io::Result<()> {
-    let folder = std::env::args_os().nth(1).map_or("dumps".into(), PathBuf::from);
+    let folder = std::env::args_os()
+        .nth(1)
+        .map_or("dumps".into(), PathBuf::from);
     let recorder = Stream::flight_recorder(Duration::from_secs(2), 16 << 20)
         .dump_when_slower_than("frame", 6 * FRAME_TIME, folder.join("slow-frame.json"))
         .dump_on_crash(folder.join("crash.json"))
@@ -28,7 +30,12 @@ fn main() -> std::io::Result<()> {
     }
 
     ringtrace::stop_streaming()?;
-    println!("{} events are in dumps in {}; {} never touched the disk", recorder.written(), folder.display(), recorder.filtered());
+    println!(
+        "{} events are in dumps in {}; {} never touched the disk",
+        recorder.written(),
+        folder.display(),
+        recorder.filtered()
+    );
     Ok(())
 }
 

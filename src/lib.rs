@@ -102,6 +102,21 @@ pub use ringtrace_macros::instrument;
 #[doc = include_str!("../tests/instrument_compile.md")]
 struct InstrumentCompiles;
 
+/// The examples in the README and the manual are tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/recording.md")]
+    struct Recording;
+    #[doc = include_str!("../docs/streams.md")]
+    struct Streams;
+    #[doc = include_str!("../docs/crashes.md")]
+    struct Crashes;
+    #[doc = include_str!("../docs/libraries.md")]
+    struct Libraries;
+}
+
 /// For the macros and the `ringtrace` command. Not a supported interface.
 #[doc(hidden)]
 pub mod __private {

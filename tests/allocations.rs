@@ -126,9 +126,26 @@ fn memory_is_flat_over_ten_thousand_threads() {
                     .for_each(|thread| thread.join().unwrap());
                 flush_trace().unwrap();
             }
-            LIVE_BYTES.load(Relaxed)
+            // Rings are mapped, not allocated.
+            let mappings = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+            let size = |line: &str| {
+                let (from, to) = line.split(' ').next()?.split_once('-')?;
+                Some(u64::from_str_radix(to, 16).ok()? - u64::from_str_radix(from, 16).ok()?)
+            };
+            let writable: u64 = mappings
+                .lines()
+                .filter(|line| line.contains(" rw-p "))
+                .filter_map(size)
+                .sum();
+            drop(mappings);
+            (LIVE_BYTES.load(Relaxed), writable)
         };
-        let (warm, end) = (after(20), after(180));
+        let ((warm, mapped_warm), (end, mapped_end)) = (after(20), after(180));
+        // 9,000 rings that stayed would be over 1 GiB.
+        assert!(
+            mapped_end < mapped_warm + (256 << 20),
+            "from {mapped_warm} to {mapped_end} bytes mapped"
+        );
         // The batch's buffer may still grow a little; a leak of 32 bytes a thread would pass this.
         assert!(end - warm < 256 << 10, "from {warm} to {end} bytes");
         assert_eq!((stream.written(), stream.dropped()), (110_000, 0));

@@ -14,13 +14,29 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// The command that builds and runs an example in `folder`.
 fn example(name: &str, folder: &Path) -> Command {
     // `cargo test` has built the examples beside the tests, unless it was asked for this test alone.
-    let built = env::current_exe().unwrap().ancestors().nth(2).unwrap().join("examples").join(name);
+    let built = env::current_exe()
+        .unwrap()
+        .ancestors()
+        .nth(2)
+        .unwrap()
+        .join("examples")
+        .join(name);
     let built = built.with_extension(env::consts::EXE_EXTENSION);
     if !built.exists() {
-        assert!(Command::new(env!("CARGO")).args(["build", "--example", name]).current_dir(ROOT).status().unwrap().success());
+        assert!(
+            Command::new(env!("CARGO"))
+                .args(["build", "--example", name])
+                .current_dir(ROOT)
+                .status()
+                .unwrap()
+                .success()
+        );
     }
     let mut command = Command::new(built);
-    command.current_dir(folder).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+        .current_dir(folder)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
     command
 }
 
@@ -29,25 +45,56 @@ fn the_demo_counts_words_and_streams_its_trace() {
     let (input, folder) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     fs::write(input.path().join("a.txt"), "One two, one.").unwrap();
     fs::write(input.path().join("b.bin"), [0xff]).unwrap();
-    let printed = text(&finish(example("demo", folder.path()).arg(input.path()).spawn().unwrap()).stdout);
+    let printed = text(
+        &finish(
+            example("demo", folder.path())
+                .arg(input.path())
+                .spawn()
+                .unwrap(),
+        )
+        .stdout,
+    );
     let trace = Trace::read(folder.path().join("trace.json"));
-    assert!(printed.starts_with("3 words, 2 different: one 2, two 1\n"), "{printed}");
-    assert!(printed.contains(&format!("{} events written to trace.json, 0 dropped", trace.count())));
-    assert_eq!(["file", "job", "skipped", "words so far"].map(|name| trace.named(name).len()), [2, 4, 1, 1]);
+    assert!(
+        printed.starts_with("3 words, 2 different: one 2, two 1\n"),
+        "{printed}"
+    );
+    assert!(printed.contains(&format!(
+        "{} events written to trace.json, 0 dropped",
+        trace.count()
+    )));
+    assert_eq!(
+        ["file", "job", "skipped", "words so far"].map(|name| trace.named(name).len()),
+        [2, 4, 1, 1]
+    );
     trace.assert_well_formed();
 }
 
 #[test]
 fn the_game_catches_its_slow_frame_and_the_second_before_it() {
     let folder = tempfile::tempdir().unwrap();
-    assert!(finish(example("game", folder.path()).spawn().unwrap()).status.success());
+    assert!(
+        finish(example("game", folder.path()).spawn().unwrap())
+            .status
+            .success()
+    );
     // A busy machine may make other frames slow too.
     let dumps = folder.path().join("dumps");
     let has_the_frame = |trace: &Trace| !trace.named("load zone").is_empty();
-    let trace = listing(&dumps).iter().map(|name| Trace::read(dumps.join(name))).find(has_the_frame).unwrap();
+    let trace = listing(&dumps)
+        .iter()
+        .map(|name| Trace::read(dumps.join(name)))
+        .find(has_the_frame)
+        .unwrap();
     let frames = trace.named("frame");
-    let slow = frames.iter().find(|frame| frame["args"]["number"] == 150).unwrap();
-    assert!(nanos(&slow["ts"]) - nanos(&frames[0]["ts"]) > 500_000_000 && frames[0]["args"]["number"] != 0);
+    let slow = frames
+        .iter()
+        .find(|frame| frame["args"]["number"] == 150)
+        .unwrap();
+    assert!(
+        nanos(&slow["ts"]) - nanos(&frames[0]["ts"]) > 500_000_000
+            && frames[0]["args"]["number"] != 0
+    );
 }
 
 #[test]
@@ -59,8 +106,14 @@ fn an_applications_own_ctrl_c_handler_finishes_the_trace() {
     unsafe { libc::kill(child.id() as i32, libc::SIGINT) };
     let output = finish(child);
     let trace = Trace::read(folder.path().join("trace.json"));
-    assert_eq!((output.status.code(), &trace.only("serving")["ph"]), (Some(130), &"B".into()));
-    assert_eq!(text(&output.stdout), format!("{} events written to trace.json\n", trace.count()));
+    assert_eq!(
+        (output.status.code(), &trace.only("serving")["ph"]),
+        (Some(130), &"B".into())
+    );
+    assert_eq!(
+        text(&output.stdout),
+        format!("{} events written to trace.json\n", trace.count())
+    );
 }
 
 #[test]
@@ -85,8 +138,21 @@ fn a_crate_that_depends_by_git_url_keeps_its_trace_through_panic_abort() {
     fs::write(folder.path().join("Cargo.toml"), manifest).unwrap();
     fs::write(folder.path().join("src/main.rs"), MAIN).unwrap();
     let mut cargo = Command::new(env!("CARGO"));
-    let output = cargo.arg("run").env_remove("CARGO_TARGET_DIR").current_dir(&folder).output().unwrap();
-    assert_eq!(output.status.signal(), Some(libc::SIGABRT), "{}", text(&output.stderr));
+    let output = cargo
+        .arg("run")
+        .env_remove("CARGO_TARGET_DIR")
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    assert_eq!(
+        output.status.signal(),
+        Some(libc::SIGABRT),
+        "{}",
+        text(&output.stderr)
+    );
     assert!(text(&output.stderr).contains("the end"));
-    assert_eq!(Trace::read(folder.path().join("trace.json")).outline(), ["i worker", "B doomed"]);
+    assert_eq!(
+        Trace::read(folder.path().join("trace.json")).outline(),
+        ["i worker", "B doomed"]
+    );
 }

@@ -42,10 +42,14 @@ fn a_child_abandons_the_stream_and_can_start_its_own_while_the_parent_flushes() 
             let mut attempted = 0;
             thread::scope(|scope| {
                 let flusher = scope.spawn(|| {
-                    (0..)
-                        .take_while(|_| !done.load(Ordering::Relaxed))
-                        .map(|_| (instants(1), flush_trace(), drain()))
-                        .count()
+                    let mut rounds = 0;
+                    while !done.load(Ordering::Relaxed) {
+                        instants(1);
+                        flush_trace().unwrap();
+                        drain();
+                        rounds += 1;
+                    }
+                    rounds
                 });
                 for round in 0..20 {
                     let mut inherited = Some((span("inherited"), async_span("task")));
@@ -79,7 +83,7 @@ fn a_child_abandons_the_stream_and_can_start_its_own_while_the_parent_flushes() 
                     attempted += 3;
                 }
                 done.store(true, Ordering::Relaxed);
-                attempted += flusher.join().unwrap() as u64;
+                attempted += flusher.join().unwrap();
             });
             let trace = stopped();
             assert_eq!((trace.count(), stream.written()), (attempted, attempted));

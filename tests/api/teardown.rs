@@ -77,10 +77,8 @@ fn an_event_after_the_track_has_closed_is_counted() {
     isolated(|| {
         let stream = on_request(64).start().unwrap();
         // SAFETY: the place is valid for writes, and the destructor has the required signature.
-        assert_eq!(
-            unsafe { libc::pthread_key_create(KEY.as_ptr(), Some(each_round)) },
-            0
-        );
+        let created = unsafe { libc::pthread_key_create(KEY.as_ptr(), Some(each_round)) };
+        assert_eq!(created, 0);
         thread::spawn(|| (instant("alive"), arm(1))).join().unwrap();
         let trace = stopped();
         assert_eq!(stream.written() + stream.dropped(), 4);

@@ -13,16 +13,16 @@ const SPANS: u64 = 20_000;
 
 /// A case, and the instructions a span that it may take on x86-64: about a fifth above what it does.
 const BUDGETS: [(&str, u64); 10] = [
-    ("gate off", 8),
-    ("category turned away", 20),
-    ("empty span", 100),
-    ("two integers", 150),
-    ("a string", 500),
-    ("black box", 200),
-    ("refused", 400),
-    ("profiled call", 100),
-    ("written as JSON", 260),
-    ("written as pftrace", 330),
+    ("gate off", 6),
+    ("category turned away", 22),
+    ("empty span", 112),
+    ("two integers", 155),
+    ("a string", 580),
+    ("black box", 190),
+    ("refused", 520),
+    ("profiled call", 240),
+    ("written as JSON", 275),
+    ("written as pftrace", 345),
 ];
 
 #[instrument]

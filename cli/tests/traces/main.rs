@@ -4,6 +4,7 @@ mod check;
 mod input;
 mod live;
 mod merge;
+mod recover;
 mod report;
 mod rewrite;
 mod support;

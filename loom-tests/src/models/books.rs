@@ -53,9 +53,8 @@ impl Books {
             value,
             ..Entry::new(tag, Text::Static(NAME), Text::Static(""))
         };
-        let admitted =
-            local::careful(|ring| ring.try_push(entry.opens(), || slot, []))
-                || local::record(&entry).is_some();
+        let admitted = local::careful(|ring| ring.try_push(entry.opens(), || slot, []))
+            || local::record(&entry).is_some();
         self.dropped += u64::from(!admitted);
         admitted
     }

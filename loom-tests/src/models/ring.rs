@@ -23,7 +23,7 @@ fn events_arrive_whole_and_in_order_across_the_wrap() {
             for event in (1..=3).map(pair) {
                 if producer.free() >= event.len() {
                     event.into_iter().for_each(|slot| producer.put(slot));
- producer.publish();
+                    producer.publish();
                     pushed.extend(event);
                 }
             }

@@ -113,15 +113,30 @@ impl Encoder {
     /// Appends an event.
     #[inline(always)]
     pub fn event(&mut self, out: &mut Buffer, event: &Event<'_>) {
-        if let (Kind::Span { dur, .. }, Text::Static(name), Text::Static(cat), []) =
-            (event.kind, event.name, event.cat, event.args)
-            && let Some(sequence) = self.sequences.get_mut(self.current)
-            && (sequence.pid, sequence.tid) == (self.pid, event.tid)
-            && sequence.plain_span(out, &self.tables, [name, cat], event.ts, event.ts + dur)
-        {
-            return;
+        if !self.quick_span(out, event) {
+            self.any_event(out, *event);
         }
-        self.any_event(out, *event);
+    }
+
+    /// False, with nothing written, for all but the usual spans of the thread that had the last event.
+    #[inline(always)]
+    fn quick_span(&mut self, out: &mut Buffer, event: &Event<'_>) -> bool {
+        let (Kind::Span { dur, .. }, Text::Static(name), Text::Static(cat)) =
+            (event.kind, event.name, event.cat)
+        else {
+            return false;
+        };
+        let ours = |sequence: &&mut Sequence| (sequence.pid, sequence.tid) == (self.pid, event.tid);
+        let Some(sequence) = self.sequences.get_mut(self.current).filter(ours) else {
+            return false;
+        };
+        let (tables, ts) = (&self.tables, event.ts);
+        if event.args.is_empty() {
+            return sequence.plain_span(out, tables, [name, cat], &[], ts, ts + dur);
+        }
+        let window = &mut [0; _];
+        let args = sequence.integers(tables, event.args, window);
+        args.is_some_and(|args| sequence.plain_span(out, tables, [name, cat], args, ts, ts + dur))
     }
 
     #[inline(never)]

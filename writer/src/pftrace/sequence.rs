@@ -2,9 +2,9 @@
 
 use super::intern::{Defined, Table};
 use super::packet::{self, Owner};
-use super::schema::{PACKET, clock, defaults, event, interned, packet as field};
+use super::schema::{PACKET, argument, clock, defaults, event, interned, packet as field};
 use super::wire::{self, Piece, Window, number_tag};
-use crate::{Buffer, Text};
+use crate::{Arg, Buffer, Text, Value};
 
 /// A sort of interned text. The value is its field in `InternedData`.
 #[derive(Clone, Copy)]
@@ -122,7 +122,35 @@ impl Sequence {
         self.defined[sort.index()].has(number).then_some(number)
     }
 
-    /// The fast way to write a span without arguments. Returns false, having changed nothing, if
+    /// The fields for a few integer arguments whose keys the sequence has, made in `window`.
+    pub fn integers<'a>(
+        &self,
+        tables: &Tables,
+        args: &[Arg],
+        window: &'a mut Window,
+    ) -> Option<&'a [u8]> {
+        /// At 16 bytes each, these leave the packet's length in one byte.
+        const MOST: usize = 5;
+        let mut at = 0;
+        for arg in Some(args).filter(|args| args.len() <= MOST)? {
+            let Value::Int(value) = arg.value else {
+                return None;
+            };
+            let key = Piece::number(argument::KEY_ID, self.known(tables, Sort::Key, arg.key)?);
+            let tag = Piece::byte(number_tag(argument::INTEGER) as u8);
+            let start = at;
+            at = Piece::message(event::ARGUMENT, 0)
+                .and(key)
+                .and(tag)
+                .write(window, at);
+            at = wire::varint_at(window, at, value.cast_unsigned());
+            window[usize::from(start) + 1] = at - start - 2;
+        }
+        Some(&window[..at.into()])
+    }
+
+    /// The fast way to write a span, with the fields that [`Sequence::integers`] made of its arguments.
+    /// Returns false, having changed nothing, if
     /// it needs a name or a clock that the sequence does not have yet.
     #[inline(always)]
     pub fn plain_span(
@@ -130,6 +158,7 @@ impl Sequence {
         out: &mut Buffer,
         tables: &Tables,
         [name, cat]: [&'static str; 2],
+        args: &[u8],
         ts: u64,
         end: u64,
     ) -> bool {
@@ -161,16 +190,23 @@ impl Sequence {
             begin = begin.and(Piece::number(event::CATEGORY_ID, cat));
         }
         let window = out.spare();
-        let at = self.packet(window, 0, step, clock, begin);
+        let at = self.packet(window, 0, step, clock, (begin, args));
         let end = Piece::number(event::TYPE, event::END as u16);
-        let at = self.packet(window, at, end_step, Piece::default(), end);
+        let at = self.packet(window, at, end_step, Piece::default(), (end, &[]));
         out.advance(at.into());
         true
     }
 
     /// Writes a short event's packet at `start`, and returns where it ends.
     #[inline(always)]
-    fn packet(&self, window: &mut Window, start: u8, step: u64, clock: Piece, event: Piece) -> u8 {
+    fn packet(
+        &self,
+        window: &mut Window,
+        start: u8,
+        step: u64,
+        clock: Piece,
+        (event, more): (Piece, &[u8]),
+    ) -> u8 {
         let tag = Piece::byte(number_tag(field::TIMESTAMP) as u8);
         let mut at = Piece::message(PACKET, 0).and(tag).write(window, start);
         at = match u16::try_from(step) {
@@ -181,8 +217,10 @@ impl Sequence {
             }
         };
         at = self.id_field.write(window, at);
-        at = Piece::message(field::EVENT, event.len).write(window, at);
+        at = Piece::message(field::EVENT, event.len + more.len() as u8).write(window, at);
         at = event.write(window, at);
+        window[usize::from(at)..][..more.len()].copy_from_slice(more);
+        at += more.len() as u8;
         window[usize::from(start) + 1] = at - start - 2;
         at
     }

@@ -215,7 +215,19 @@ fn the_fast_path_writes_what_the_general_one_does() {
         } else {
             [1, 200][n as usize / 1000 % 2]
         };
-        let event = span(name, tid, now - dur, dur);
+        let arg = |key| Arg {
+            key,
+            value: Value::Int(rng.i64(..) >> rng.u8(..64)),
+        };
+        let args: Vec<_> = names[..n as usize % 14 / 2]
+            .iter()
+            .copied()
+            .map(arg)
+            .collect();
+        let event = Event {
+            args: &args,
+            ..span(name, tid, now - dur, dur)
+        };
         files[0].push(&Event {
             cat: Text::Static(cat),
             ..event

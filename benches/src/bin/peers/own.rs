@@ -10,7 +10,8 @@ use ringtrace_benches::{memory_mib, paced, quantile};
 use crate::measure::to_disk;
 use crate::tracers::{Ringtrace, Tracer};
 
-pub const LABELS: [(&str, &str); 7] = [
+pub const LABELS: [(&str, &str); 8] = [
+    ("M spans a second that a bare write() can take", "write"),
     ("ns a span that a full ring refuses", "refused"),
     ("ns a span that a category turns away", "category"),
     ("us to start a stream", "start"),
@@ -22,9 +23,9 @@ pub const LABELS: [(&str, &str); 7] = [
 
 /// The long ones run once.
 pub fn measures(round: usize) -> impl Iterator<Item = &'static str> {
-    ["cheap", "start", "memory", "paced"]
+    ["cheap", "start", "write", "memory", "paced"]
         .into_iter()
-        .take(if round == 1 { 4 } else { 2 })
+        .take(if round == 1 { 5 } else { 3 })
 }
 
 fn median_nanos(count: u32, work: impl Fn()) -> f64 {
@@ -69,6 +70,17 @@ pub fn run(measure: &str, path: &Path) {
                     .unwrap()
             };
             println!("first {}", quantile((0..21).map(first_span).collect(), 0.5));
+        }
+        "write" => {
+            // As many bytes as 2M spans of JSON, in writes of the same size.
+            let (chunk, mut file, start) = (
+                vec![b'x'; 256 << 10],
+                std::fs::File::create(path).unwrap(),
+                Instant::now(),
+            );
+            (0..2_000_000 * 83 / chunk.len())
+                .for_each(|_| std::io::Write::write_all(&mut file, &chunk).unwrap());
+            println!("write {}", 2.0 / start.elapsed().as_secs_f64());
         }
         "memory" => {
             to_disk(Ringtrace::<false>::start(path), 20_000_000);

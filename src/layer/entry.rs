@@ -7,6 +7,7 @@ use super::table::{self, Key, Live};
 use crate::clock;
 use crate::gate::{PROFILE, TRACE};
 use crate::profile::tree;
+use crate::record::entry::Arg;
 use crate::record::local::Admitted;
 use crate::record::slice::{self, Moment};
 use crate::record::slot::{head, part};
@@ -48,12 +49,18 @@ impl Entry {
             key,
             #[inline(always)]
             |live| {
-                if !live.fields.is_empty() || !live.arrows.is_empty() || live.history.is_async {
+                if !live.arrows.is_empty() || live.history.is_async {
                     return None;
                 }
                 let gate = live.site.gate();
-                ticks = clock::ticks();
-                let depth = slice::begin_quickly(gate, live.site, ticks)?;
+                let depth = if live.fields.is_empty() {
+                    ticks = clock::ticks();
+                    slice::begin_quickly(gate, live.site, ticks)?
+                } else {
+                    let begun = begin_with_fields(live, gate)?;
+                    ticks = begun.ticks;
+                    begun.depth
+                };
                 call = note_entry(live, gate);
                 live.history.begin_slice(Moment { ticks, tid });
                 Some(depth)
@@ -141,6 +148,15 @@ impl Entry {
             slice::end(ticks, news && !add_news(self.key, depth));
         }
     }
+}
+
+/// The quick way for a span with a few arguments, straight from the table to the ring.
+#[inline(never)]
+fn begin_with_fields(live: &mut Live, gate: u32) -> Option<Admitted> {
+    let begin = |parts: &[Arg<'_>]| slice::begin_quickly_with(gate, live.site, parts);
+    let begun = live.fields.with_few(begin)??;
+    live.history.news = false;
+    Some(begun)
 }
 
 /// Gives a slice the values that were recorded on another thread while it was open.

@@ -10,7 +10,7 @@ use super::options::{Layer, SpanOrEvent, Subject};
 use super::table::gate_of;
 use super::{sites, stack};
 use crate::gate::TRACE;
-use crate::record::entry::{Arg, Value};
+use crate::record::entry::{Arg, Text, Value};
 use crate::record::slice;
 use crate::record::slot::{head, part};
 
@@ -24,9 +24,8 @@ pub(super) fn record(layer: &Layer, event: &Event<'_>) {
 
 fn record_with(layer: &Layer, event: &Event<'_>, Scratch { fields, packed, .. }: &mut Scratch) {
     let (metadata, item) = (event.metadata(), SpanOrEvent(Subject::Event(event)));
-    let site = sites::of(metadata);
-    // `tracing-log` sends every record through a few call sites, with the rest in fields.
-    let from_log = site.cat == "log" && site.name == "log event";
+    let link = sites::of(metadata);
+    let (site, from_log) = (&link.site, link.from_log);
     if layer.renames() {
         layer.choose_labels(&item, fields);
     }
@@ -46,13 +45,20 @@ fn record_with(layer: &Layer, event: &Event<'_>, Scratch { fields, packed, .. }:
             false => event.record(fields),
         });
     }
-    // Unless its author named it, an event is called `event src/main.rs:12`.
-    if (from_log || site.name.starts_with("event ") && site.name.contains(site.file))
+    let mut name = Text::Static(site.name);
+    if link.unnamed
         && fields.label(part::NAME).is_none()
         && let Some(line) = fields.text("message").and_then(|text| text.lines().next())
     {
-        let name = &line.as_bytes()[..line.floor_char_boundary(MAX_NAME)];
-        packed.push(Arg("", Value::Bytes(part::NAME, name)));
+        name = Text::Runtime(&line[..line.floor_char_boundary(MAX_NAME)]);
+    }
+    let directly = |parts: &[Arg<'_>]| slice::instant(site, name, parts);
+    // An empty name needs a part of its own, to take the place of the site's.
+    if !name.is_empty() && fields.with_few(directly).is_some() {
+        return;
+    }
+    if let Text::Runtime(name) = name {
+        packed.push(Arg("", Value::Bytes(part::NAME, name.as_bytes())));
     }
     fields.pack(packed);
     slice::record_packed(head::INSTANT, site.name, site.cat, packed);

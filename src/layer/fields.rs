@@ -19,6 +19,9 @@ const KEPT_TEXT: usize = 1024;
 /// get no fields, and no chosen names.
 const MAX_NESTING: u32 = 3;
 
+/// The most fields that go to a ring without being packed first.
+const FEW: usize = 6;
+
 /// Arguments by key, and a name and a category that were made at run time.
 #[derive(Debug, Default)]
 pub(super) struct Fields {
@@ -37,6 +40,16 @@ struct Item {
     text: String,
 }
 
+impl Item {
+    #[inline(always)]
+    fn arg(&self) -> Arg<'_> {
+        match self.words {
+            Some(words) => Arg(self.key, Value::Words(self.tag, words)),
+            None => Arg(self.key, Value::Bytes(self.tag, self.text.as_bytes())),
+        }
+    }
+}
+
 impl Fields {
     #[inline]
     pub fn is_empty(&self) -> bool {
@@ -53,14 +66,7 @@ impl Fields {
 
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = Arg<'_>> {
-        self.items[..self.len].iter().map(|item| {
-            let text = Value::Bytes(item.tag, item.text.as_bytes());
-            Arg(
-                item.key,
-                item.words
-                    .map_or(text, |words| Value::Words(item.tag, words)),
-            )
-        })
+        self.items[..self.len].iter().map(Item::arg)
     }
 
     /// The run-time name for `part::NAME`, or the category for `part::CAT`.
@@ -121,6 +127,20 @@ impl Fields {
     #[inline]
     pub fn pack(&self, packed: &mut Packed) {
         self.iter().for_each(|arg| packed.push(arg));
+    }
+
+    /// Lends the arguments as a slice. `None` if they are many, or if there is a name or a category.
+    #[inline(always)]
+    pub fn with_few<T>(&self, work: impl FnOnce(&[Arg<'_>]) -> T) -> Option<T> {
+        let mut few = [Arg("", Value::Words(0, [0; 2])); FEW];
+        let few = few.get_mut(..self.len)?;
+        for (to, item) in few.iter_mut().zip(&self.items) {
+            if item.tag > part::STR {
+                return None;
+            }
+            *to = item.arg();
+        }
+        Some(work(few))
     }
 
     /// The bytes of text, and the number of items.

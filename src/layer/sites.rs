@@ -10,9 +10,13 @@ use crate::site::Site;
 
 const CHAINS: usize = 1024;
 
-struct Link {
+pub(super) struct Link {
     metadata: &'static Metadata<'static>,
-    site: Site,
+    pub site: Site,
+    /// `tracing-log` sends every record through a few call sites, with the rest in fields.
+    pub from_log: bool,
+    /// Unless its author named it, an event is called `event src/main.rs:12`.
+    pub unnamed: bool,
     next: OnceLock<&'static Link>,
 }
 
@@ -21,12 +25,12 @@ static SITES: PerProcess<Box<[OnceLock<&'static Link>]>> =
 
 /// Made once and never freed, like the metadata.
 #[inline]
-pub(super) fn of(metadata: &'static Metadata<'static>) -> &'static Site {
+pub(super) fn of(metadata: &'static Metadata<'static>) -> &'static Link {
     let mut place = &SITES.get()[ptr::from_ref(metadata).addr() / 64 % CHAINS];
     loop {
         let link = place.get().copied().unwrap_or_else(|| add(place, metadata));
         if ptr::eq(link.metadata, metadata) {
-            return &link.site;
+            return link;
         }
         place = &link.next;
     }
@@ -35,10 +39,14 @@ pub(super) fn of(metadata: &'static Metadata<'static>) -> &'static Site {
 #[cold]
 fn add(place: &OnceLock<&'static Link>, metadata: &'static Metadata<'static>) -> &'static Link {
     let (file, line) = (metadata.file().unwrap_or(""), metadata.line().unwrap_or(0));
+    let (name, target) = (metadata.name(), metadata.target());
+    let from_log = target == "log" && name == "log event";
     // Made first, so that the allocator does not run while other threads wait for this place.
     let link = Box::new(Link {
         metadata,
-        site: Site::new(metadata.name(), metadata.target(), file, line),
+        site: Site::new(name, target, file, line),
+        from_log,
+        unnamed: from_log || name.starts_with("event ") && name.contains(file),
         next: OnceLock::new(),
     });
     place.get_or_init(|| Box::leak(link))

@@ -23,7 +23,7 @@ pub(super) fn create(
     metadata: &'static Metadata<'static>,
     attributes: Option<&Attributes<'_>>,
 ) {
-    let site = sites::of(metadata);
+    let site = &sites::of(metadata).site;
     let has_fields = layer.args && !metadata.fields().is_empty();
     if has_fields || layer.locations || layer.renames() || layer.style == LayerStyle::Async {
         return create_in_full(layer, key, site, Subject::Span(metadata, attributes));

@@ -29,6 +29,39 @@ pub(crate) fn begin_quickly(gate: u32, site: &'static Site, ticks: u64) -> Optio
     )
 }
 
+/// Like [`begin_quickly`], with parts that need no formatting. It reads the clock itself.
+#[inline]
+pub(crate) fn begin_quickly_with(
+    gate: u32,
+    site: &'static Site,
+    parts: &[Arg<'_>],
+) -> Option<Admitted> {
+    let entry = Entry {
+        parts,
+        ..Entry::new(head::BEGIN, Text::Static(site.name), Text::Static(site.cat))
+    };
+    if gate & TRACE == 0 {
+        return None;
+    }
+    local::quick(
+        gate,
+        #[inline(always)]
+        |recorder| {
+            let depth = recorder.depth();
+            let ticks = recorder.try_push_entry(&entry)?;
+            Some(Admitted { ticks, depth })
+        },
+    )
+}
+
+/// Records an instant.
+pub(crate) fn instant(site: &'static Site, name: Text<'_>, parts: &[Arg<'_>]) {
+    local::record(&Entry {
+        parts,
+        ..Entry::new(head::INSTANT, name, Text::Static(site.cat))
+    });
+}
+
 /// Records an event whose parts are all packed.
 pub(crate) fn record_packed(
     tag: u8,

@@ -55,6 +55,29 @@ fn fields_keep_their_types() {
     });
 }
 
+/// A few fields go straight to the ring, and more are packed first.
+#[test]
+fn few_fields_and_many_are_recorded_alike() {
+    isolated(|| {
+        let long = "x".repeat(100);
+        let trace = traced(layer(), || {
+            info!("registers the thread");
+            info_span!("six", a = 1, b = long, c = 3, d = 4, e = 5, f = 6).in_scope(|| ());
+            info_span!("seven", a = 1, b = long, c = 3, d = 4, e = 5, f = 6, g = 7).in_scope(|| ());
+            info!(a = 1, b = long, c = 3, d = 4, "few");
+            info!(a = 1, b = long, c = 3, d = 4, e = 5, "many");
+        });
+        let mut args = json!({"a": 1, "b": long, "c": 3, "d": 4, "e": 5, "f": 6});
+        assert_eq!(trace.only("six")["args"], args);
+        args["g"] = json!(7);
+        assert_eq!(trace.only("seven")["args"], args);
+        args = json!({"level": "INFO", "message": "few", "a": 1, "b": long, "c": 3, "d": 4});
+        assert_eq!(trace.only("few")["args"], args);
+        (args["message"], args["e"]) = (json!("many"), json!(5));
+        assert_eq!(trace.only("many")["args"], args);
+    });
+}
+
 #[test]
 fn later_values_are_never_lost() {
     isolated(|| {

@@ -8,6 +8,10 @@ pub(crate) mod context;
 pub(crate) mod decoder;
 #[path = "../../src/collect/frame.rs"]
 pub(crate) mod frame;
+#[path = "../../src/collect/halves.rs"]
+mod halves;
+#[path = "../../src/collect/lane.rs"]
+pub(crate) mod lane;
 #[path = "../../src/collect/pairs.rs"]
 pub(crate) mod pairs;
 #[path = "../../src/collect/raw.rs"]

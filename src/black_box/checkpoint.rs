@@ -16,8 +16,8 @@ use serde_json::{Value as Json, from_value, json};
 
 use crate::clock::{self, Segment};
 use crate::collect::collector::Collector;
-use crate::collect::decoder::Lane;
 use crate::collect::frame::{Detail, Frame};
+use crate::collect::lane::Lane;
 use crate::collect::live::ThisProcess;
 use crate::collect::pairs::Half;
 use crate::collect::reader::Reader;

@@ -5,7 +5,8 @@ use std::collections::VecDeque;
 use ringtrace_writer::{Event, Fill, UNTRACKED};
 
 use super::context::{Ask, Context};
-use super::decoder::{Decoder, Lane};
+use super::decoder::Decoder;
+use super::lane::Lane;
 use super::pairs::Pairs;
 use super::reader::{Bench, Reader};
 use super::visitor::Visitor;

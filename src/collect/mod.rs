@@ -4,6 +4,8 @@ pub(crate) mod collector;
 pub(crate) mod context;
 pub(crate) mod decoder;
 pub(crate) mod frame;
+mod halves;
+pub(crate) mod lane;
 pub(crate) mod live;
 pub(crate) mod pairs;
 mod raw;

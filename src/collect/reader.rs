@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::context::Context;
-use super::decoder::{Decoder, Lane};
+use super::decoder::Decoder;
+use super::lane::Lane;
 use super::visitor::Visitor;
 use crate::record::ring::Consumer;
 use crate::record::room::Room;

@@ -9,7 +9,7 @@ use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use fork::{PerProcess, fork_generation, in_forked_child};
-pub(crate) use spawn::{aside, may_wait, never_wait, never_waiting, spawn};
+pub(crate) use spawn::{Thread, aside, may_wait, never_wait, never_waiting, spawn};
 pub(crate) use thread_end::at_thread_end;
 
 /// A part of the library that can hold one hook for each occasion. Hooks run in this order.

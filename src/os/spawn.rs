@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::mpsc::{Receiver, channel};
 use std::thread::{Builder, JoinHandle};
 
 thread_local! {
@@ -31,37 +33,80 @@ pub(crate) fn never_waiting<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// A thread of the library. Dropping this lets it run on.
+pub(crate) struct Thread<T> {
+    outcome: Receiver<T>,
+    handle: Option<JoinHandle<()>>,
+}
+
+impl<T> Thread<T> {
+    /// Waits for its work to end. `None` if that panicked.
+    pub fn join(self) -> Option<T> {
+        let _ = self.handle.map(JoinHandle::join);
+        self.outcome.recv().ok()
+    }
+}
+
 /// Starts a thread with signals blocked from its first instruction. That covers `SIGPIPE` and
 /// `SIGXFSZ`, which go to the thread that writes: its writes fail with an error instead.
 pub(crate) fn spawn<T: Send + 'static>(
     name: &str,
     work: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<JoinHandle<T>> {
+) -> io::Result<Thread<T>> {
+    let (report, outcome) = channel();
+    let run = move || {
+        never_wait();
+        let _ = catch_unwind(AssertUnwindSafe(work)).map(|done| report.send(done));
+    };
     #[cfg(unix)]
     let _blocked = Blocked::all_but_faults();
-    Builder::new().name(name.to_owned()).spawn(|| {
-        never_wait();
-        work()
+    #[cfg(unix)]
+    if super::fork_generation() > 0 {
+        return spawn_without_std(Box::new(run)).map(|()| Thread {
+            outcome,
+            handle: None,
+        });
+    }
+    let handle = Builder::new().name(name.to_owned()).spawn(run)?;
+    Ok(Thread {
+        outcome,
+        handle: Some(handle),
     })
 }
 
 /// Runs `work`, which writes files, on such a thread, and waits for it.
-pub(crate) fn aside<T: Send>(work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
-    std::thread::scope(|scope| {
-        let thread = {
-            #[cfg(unix)]
-            let _blocked = Blocked::all_but_faults();
-            Builder::new()
-                .name("ringtrace-save".to_owned())
-                .spawn_scoped(scope, || {
-                    never_wait();
-                    work()
-                })?
-        };
-        thread
-            .join()
-            .unwrap_or_else(|_| Err(io::Error::other("the saving thread panicked")))
-    })
+pub(crate) fn aside<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    spawn("ringtrace-save", work)?
+        .join()
+        .unwrap_or_else(|| Err(io::Error::other("the saving thread panicked")))
+}
+
+/// Each thread of `std` takes one process-wide lock as it starts and ends. In a forked child that lock
+/// may belong to a thread that is gone.
+#[cfg(unix)]
+fn spawn_without_std(run: Box<dyn FnOnce() + Send>) -> io::Result<()> {
+    type Run = Box<dyn FnOnce() + Send>;
+    extern "C" fn start(run: *mut libc::c_void) -> *mut libc::c_void {
+        // SAFETY: the box that was leaked below, which only this thread gets.
+        unsafe { Box::from_raw(run.cast::<Run>())() };
+        std::ptr::null_mut()
+    }
+    let run: *mut Run = Box::into_raw(Box::new(run));
+    // SAFETY: `thread` is valid for writes, and is used only once it is set. If no thread starts, the
+    // box is still ours.
+    unsafe {
+        let mut thread = std::mem::zeroed();
+        match libc::pthread_create(&mut thread, std::ptr::null(), start, run.cast()) {
+            0 => _ = libc::pthread_detach(thread),
+            error => {
+                drop(Box::from_raw(run));
+                return Err(io::Error::from_raw_os_error(error));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The calling thread's signal mask as it was, put back on drop.

@@ -391,6 +391,8 @@ fn end_carefully(ticks: u64, lost_args: bool) {
     });
     if ended.is_none() {
         let _ = LOCAL.try_with(|local| local.deferred_ends.set(local.deferred_ends.get() + 1));
+        // If it was the quick way that was interrupted, the next event has to go the careful one to see this.
+        gate::next_epoch();
     }
 }
 

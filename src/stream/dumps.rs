@@ -121,7 +121,8 @@ impl Trigger {
             return;
         };
         if let Ok(Some(dump)) = running.wait_briefly(&running.ask(Pump::dump))
-            && let Err(error) = os::aside(|| dump.write_next(&self.series))
+            && let series = self.series.clone()
+            && let Err(error) = os::aside(move || dump.write_next(&series))
         {
             running.status.fail(&error);
             exit::say(error);

@@ -160,7 +160,7 @@ impl Stream {
         let dump = dump.ok_or_else(|| {
             invalid("only a flight recorder can dump; this stream writes its events as they come")
         })?;
-        os::aside(|| dump.write(&path))
+        os::aside(move || dump.write(&path))
     }
 
     fn while_running<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {

@@ -5,7 +5,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
@@ -44,7 +43,7 @@ pub(super) struct Running {
     pub capacity: usize,
     generation: u32,
     commands: Sender<Command<Feed>>,
-    thread: Mutex<Option<JoinHandle<io::Result<()>>>>,
+    thread: Mutex<Option<os::Thread<io::Result<()>>>>,
     /// Never has a message: it disconnects when the writer is done.
     done: Receiver<()>,
     refusals: Arc<Refusals>,
@@ -199,9 +198,7 @@ impl Running {
 
     pub fn join(&self) -> io::Result<()> {
         let thread = lock(&self.thread).take();
-        thread
-            .and_then(|thread| thread.join().ok())
-            .unwrap_or(Ok(()))
+        thread.and_then(os::Thread::join).unwrap_or(Ok(()))
     }
 
     /// Waits for an answer while the writer makes progress, and for a bounded time.

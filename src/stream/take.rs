@@ -111,7 +111,11 @@ pub fn save_trace(path: impl AsRef<Path>) -> io::Result<usize> {
             with_copy(pump, capacity, |tap, feed| save_copy(&path, tap, feed))
         }
     };
-    let saved = on_writer(copied, || os::aside(|| save_rings(&path)))?;
+    let direct = {
+        let path = path.clone();
+        move || save_rings(&path)
+    };
+    let saved = on_writer(copied, || os::aside(direct))?;
     let (written, dropped) = saved.unwrap_or_else(|| {
         Err(io::Error::other(format!(
             "cannot write {}: the process is exiting",

@@ -115,3 +115,25 @@ fn a_child_does_not_keep_a_dead_parents_lock() {
         Stream::builder(TRACE).start().unwrap();
     });
 }
+
+#[test]
+fn a_child_can_stream_and_save_when_forked_among_threads_that_start_and_end() {
+    isolated(|| {
+        Stream::builder(TRACE).start().unwrap();
+        for _ in 0..2 {
+            thread::spawn(|| {
+                loop {
+                    thread::spawn(|| instants(1)).join().unwrap()
+                }
+            });
+        }
+        for _ in 0..10 * crate::exits::kills() {
+            assert_succeeds(fork(|| {
+                save_trace("saved.json").unwrap();
+                Stream::builder("child.json").start().unwrap();
+                instant("child");
+            }));
+            assert_eq!(Trace::read("child.json").outline(), ["i child"]);
+        }
+    });
+}

@@ -10,7 +10,7 @@ use super::encoding::{self, Encoding};
 use super::flaws::{Flaw, Flaws};
 use super::frame::{self, Visitor};
 use super::live::Settled;
-use crate::terminal::Progress;
+use crate::terminal::{Progress, say};
 
 /// What reading a file showed, apart from its content.
 pub struct Findings {
@@ -42,6 +42,11 @@ impl Input {
         } else {
             path.display().to_string()
         };
+        if ringtrace_writer::black_box_path(path).exists() {
+            say(&format!(
+                "{name} has a black box: if its program has ended, `ringtrace recover` adds the last events"
+            ));
+        }
         Self {
             name,
             path: path.to_owned(),

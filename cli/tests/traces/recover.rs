@@ -21,6 +21,12 @@ fn version_1() -> Folder {
 #[test]
 fn a_black_box_of_version_1_is_recovered_whole() {
     let folder = version_1();
+    assert!(
+        folder
+            .succeed("check trace.json")
+            .stderr
+            .contains("ringtrace recover")
+    );
     assert_eq!(
         folder.succeed("recover trace.json").stdout,
         "trace.json: recovered 9 events, with 1 span still open\n"

@@ -1,4 +1,8 @@
 //! The hooks, each of which runs once however many ways the process is ending.
+#![cfg_attr(
+    not(any(unix, windows)),
+    allow(dead_code, reason = "nothing ends a process there")
+)]
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
@@ -15,7 +19,7 @@ pub(super) const SLOTS: usize = Part::Exit as usize + 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
     Exit,
-    #[cfg_attr(not(feature = "signals"), expect(dead_code))]
+    #[cfg_attr(not(feature = "signals"), allow(dead_code))]
     Signal(i32),
 }
 

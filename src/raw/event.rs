@@ -13,6 +13,7 @@ use crate::{clock, os};
 /// Make one with [`build_event`], set fields with the chained setters, and pass it to
 /// [`record_trace`](crate::record_trace). What you set is written as it is. Optional fields appear only
 /// when given.
+#[must_use = "an event is recorded only by `record_trace`"]
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     /// The name.
@@ -71,7 +72,6 @@ pub fn build_event(name: impl Into<Cow<'static, str>>) -> Event {
 macro_rules! setters {
     ($($field:ident: $type:ty => |$value:ident| $stored:expr;)+) => {$(
         #[doc = concat!("Sets [`", stringify!($field), "`](#structfield.", stringify!($field), ").")]
-        #[must_use]
         pub fn $field(mut self, $value: $type) -> Self {
             self.$field = $stored;
             self
@@ -128,7 +128,6 @@ impl Event {
     }
 
     /// Sets [`ts`](#structfield.ts). An event whose `ts` or `dur` is not finite is counted as filtered.
-    #[must_use]
     pub fn ts(mut self, micros: impl Into<f64>) -> Self {
         (self.ts, self.untimed) = (micros.into(), false);
         self
@@ -136,7 +135,6 @@ impl Event {
 
     /// Adds the keys of a JSON object to [`extra`](#structfield.extra). Any other value goes under the
     /// key `extra`.
-    #[must_use]
     pub fn extra(mut self, object: impl Into<Value>) -> Self {
         match object.into() {
             Value::Object(keys) => self.extra.extend(keys),

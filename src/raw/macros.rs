@@ -10,7 +10,7 @@ use serde_json::Value;
 /// nothing but the block is evaluated.
 ///
 /// A block yields its value. Its `E` is recorded on `return`, `?`, `break` and a panic too. The pair
-/// counts as two events, which are refused together.
+/// counts as two events, which are refused together. The keys go on the `B`, except `ph`, which is ignored.
 ///
 /// ```
 /// use ringtrace::trace_event;
@@ -90,7 +90,6 @@ macro_rules! __json {
     (null) => { $crate::__private::serde_json::Value::Null };
     ([$($items:tt)*]) => { $crate::__json!(@array [] $($items)*) };
     ({ $($key:tt : $($rest:tt)*)? }) => {{
-        #[allow(unused_mut)]
         let mut map = $crate::__private::serde_json::Map::new();
         $crate::__json!(@object map $($key : $($rest)*)?);
         $crate::__private::serde_json::Value::Object(map)
@@ -98,7 +97,6 @@ macro_rules! __json {
     ($leaf:expr) => {
         match &$leaf {
             leaf => {
-                #[allow(unused_imports)]
                 use $crate::__private::{NotAFloat as _, SomeFloat as _};
                 $crate::__private::leaf_value($crate::__private::serde_json::to_value(leaf), (&$crate::__private::Leaf(leaf)).float())
             }

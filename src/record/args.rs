@@ -22,6 +22,10 @@ pub trait ArgValue: Sealed {}
 impl<T: Sealed + ?Sized> ArgValue for T {}
 
 /// The conversion behind [`ArgValue`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be recorded as it is",
+    note = "write `%value` to record it with Display, or `?value` with Debug"
+)]
 pub trait Sealed {
     /// The value as a ring takes it.
     fn to_value(&self) -> Value<'_>;

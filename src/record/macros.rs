@@ -4,11 +4,11 @@
 ///
 /// The name is any `&str`; one that is not a literal is copied into the ring. `cat` is a constant.
 /// Every other key is an argument: an [`ArgValue`](crate::ArgValue), or `%value` for `Display`, or
-/// `?value` for `Debug`. A key may be a string literal. With the gate off, nothing is evaluated.
+/// `?value` for `Debug`. A key may be a string literal, and `key` alone is `key = key`. With the gate off, nothing is evaluated.
 ///
 /// ```
 /// let (path, bytes) = (std::path::Path::new("level.bin"), 4096);
-/// let _load = ringtrace::span!("load", cat = "io", path = path, bytes = bytes);
+/// let _load = ringtrace::span!("load", cat = "io", path = path, bytes);
 ///
 /// let step = format!("pass {}", 3);
 /// let _step = ringtrace::span!(&step, "blend.mode" = ?Some(1), address = %std::net::Ipv4Addr::LOCALHOST);
@@ -51,12 +51,19 @@ macro_rules! __record {
     (@next $head:tt $cat:tt [$($args:tt)*] $key:tt = $value:expr $(, $($rest:tt)*)?) => {
         $crate::__record!(@next $head $cat [$($args)* ($key, $crate::__private::value(&$value))] $($($rest)*)?)
     };
+    (@next $head:tt $cat:tt $args:tt $key:ident $(, $($rest:tt)*)?) => {
+        $crate::__record!(@next $head $cat $args $key = $key, $($($rest)*)?)
+    };
     (@next $head:tt [] $args:tt) => { $crate::__record!(@next $head [""] $args) };
     (@next ($kind:ident, $site_name:expr, $name:expr) [$cat:expr] [$(($key:tt, $value:expr))*]) => {{
         static __RINGTRACE_SITE: $crate::__private::Site =
             $crate::__private::Site::new($site_name, $cat, ::core::file!(), ::core::line!());
         $crate::__record!(@$kind __RINGTRACE_SITE, $name, $cat, [$($crate::__private::Arg($crate::__record!(@key $key), $value)),*])
     }};
+
+    (@next $head:tt $cat:tt $args:tt $($unknown:tt)+) => {
+        ::core::compile_error!("after the name, write `key = value`, `\"any.key\" = value`, `key = %value` or `key = ?value`")
+    };
 
     (@key $key:ident) => { const { $crate::__private::key(::core::stringify!($key)) } };
     (@key $key:literal) => { $key };

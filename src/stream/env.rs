@@ -23,6 +23,7 @@ use crate::{gate, profile};
 /// | `RINGTRACE_CATEGORIES` | Such as `io,db,-db.pool` |
 /// | `RINGTRACE_ROTATE` | A segment's size and how many to keep, such as `100MB,5` |
 /// | `RINGTRACE_GZIP` | A flag: compress closed segments |
+/// | `RINGTRACE_CLOCK` | `os`: use the OS clock, not the cycle counter. This works without the call. |
 /// | `PROFILE`, `PROFILE_FILE`, `FLAME_GRAPH` | See [`profile`](crate::profile) |
 ///
 /// With none set, nothing changes. Turning the gate on prints one line that says where events go. A bad
@@ -38,6 +39,13 @@ pub fn init_from_env() -> bool {
         return false;
     }
     profile::init_from_env();
+    // The clock reads this by itself, where it cannot warn.
+    setting("RINGTRACE_CLOCK", |text| {
+        let known = text.trim().eq_ignore_ascii_case("os");
+        known
+            .then_some(())
+            .ok_or_else(|| format!("{text:?} is not `os`, its only value"))
+    });
     let switch = setting("RINGTRACE", parse_flag);
     if switch == Some(false) {
         gate::set_enabled(false);

@@ -39,7 +39,11 @@ fn the_switch_takes_every_spelling_and_a_bad_one_only_warns() {
         run_with(&program, &[]),
         ("false false".into(), String::new())
     );
-    for (name, value) in [("RINGTRACE", "maybe"), ("RINGTRACE_FILE", ".")] {
+    for (name, value) in [
+        ("RINGTRACE", "maybe"),
+        ("RINGTRACE_FILE", "."),
+        ("RINGTRACE_CLOCK", "tsc"),
+    ] {
         let (state, said) = run_with(&program, &[(name, value)]);
         assert!(
             state == "false false" && said.contains(&format!("{name} is ignored")),

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
@@ -38,53 +39,51 @@ fn a_child_abandons_the_stream_and_can_start_its_own_while_the_parent_flushes() 
                 .black_box(black_box)
                 .start()
                 .unwrap();
-            let done = AtomicBool::new(false);
+            let done = Arc::new(AtomicBool::new(false));
             let mut attempted = 0;
-            thread::scope(|scope| {
-                let flusher = scope.spawn(|| {
-                    let mut rounds = 0;
-                    while !done.load(Ordering::Relaxed) {
-                        instants(1);
-                        flush_trace().unwrap();
-                        drain();
-                        rounds += 1;
-                    }
-                    rounds
-                });
-                for round in 0..20 {
-                    let mut inherited = Some((span("inherited"), async_span("task")));
-                    let path = format!("child-{round}.json");
-                    let child = fork(|| {
-                        assert!(
-                            Stream::current().is_none()
-                                && !is_enabled()
-                                && stream.error().is_none()
-                        );
-                        assert!(
-                            flush_trace().unwrap() == 0
-                                && stop_streaming().is_ok()
-                                && drain().is_empty()
-                        );
-                        assert_eq!(stream.dropped(), 0);
-                        assert!(Stream::builder(TRACE).start().is_err());
-                        if round % 2 == 0 {
-                            drop(inherited.take());
-                        }
-                        Stream::builder(&path).start().unwrap();
-                        instant("child");
-                        drop(inherited.take());
-                    });
-                    assert_succeeds(child);
-                    let trace = Trace::read(path);
-                    assert_eq!(
-                        (trace.outline(), &trace.only("child")["pid"]),
-                        (vec!["i child".into()], &child.into())
-                    );
-                    attempted += 3;
+            let flushing = Arc::clone(&done);
+            let flusher = thread::spawn(move || {
+                let mut rounds = 0;
+                while !flushing.load(Ordering::Relaxed) {
+                    instants(1);
+                    flush_trace().unwrap();
+                    drain();
+                    rounds += 1;
                 }
-                done.store(true, Ordering::Relaxed);
-                attempted += flusher.join().unwrap();
+                rounds
             });
+            for round in 0..20 {
+                let mut inherited = Some((span("inherited"), async_span("task")));
+                let path = format!("child-{round}.json");
+                let child = fork(|| {
+                    assert!(
+                        Stream::current().is_none() && !is_enabled() && stream.error().is_none()
+                    );
+                    assert!(
+                        flush_trace().unwrap() == 0
+                            && stop_streaming().is_ok()
+                            && drain().is_empty()
+                    );
+                    assert_eq!(stream.dropped(), 0);
+                    assert!(Stream::builder(TRACE).start().is_err());
+                    if round % 2 == 0 {
+                        drop(inherited.take());
+                    }
+                    Stream::builder(&path).start().unwrap();
+                    instant("child");
+                    drop(inherited.take());
+                });
+                assert_succeeds(child);
+                let trace = Trace::read(path);
+                assert_eq!(
+                    (trace.outline(), &trace.only("child")["pid"]),
+                    (vec!["i child".into()], &child.into())
+                );
+                attempted += 3;
+            }
+            done.store(true, Ordering::Relaxed);
+            attempted += flusher.join().unwrap();
+
             let trace = stopped();
             assert_eq!((trace.count(), stream.written()), (attempted, attempted));
             trace.assert_well_formed();

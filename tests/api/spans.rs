@@ -58,7 +58,7 @@ fn arguments_keep_their_types() {
         let owned = String::from("owned");
         drop(span!(
             name, int = -7_i8, cat = CAT, big = u64::MAX, wide = i128::MIN, float = 0.1, nan = f64::NAN, inf = f32::NEG_INFINITY,
-            flag = true, text = "a\"\\", owned = owned, path = Path::new("/a/b"), shown = %std::net::Ipv4Addr::LOCALHOST,
+            flag = true, text = "a\"\\", owned, path = Path::new("/a/b"), shown = %std::net::Ipv4Addr::LOCALHOST,
             debug = ?Some("x"), r#type = 1, "dotted.key" = format_args!("{owned}!"), int = -8,
         ));
         let trace = stopped();

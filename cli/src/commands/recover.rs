@@ -36,8 +36,10 @@ pub fn run(args: &Args) -> Result<()> {
             counted(recovered.events as u64, "event"),
             counted(recovered.open_spans as u64, "span")
         ),
-        None => "no black box, so nothing to recover; if the file is cut, use `ringtrace repair`"
-            .to_owned(),
+        None => {
+            "no black box, so nothing to recover; `ringtrace check` tells whether the file is whole"
+                .to_owned()
+        }
     };
     print(&format!(
         "{}: {outcome}\n",

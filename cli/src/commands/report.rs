@@ -4,6 +4,7 @@ use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use ringtrace::__private::{ProfileBuilder, TERMINAL_ROWS, format_nanos, table_top};
 use ringtrace_writer::WholeFile;
 use serde_json::json;
@@ -28,6 +29,7 @@ pub struct Args {
     files: Vec<PathBuf>,
     /// Also write a flame graph
     #[arg(long, value_name = "OUT.svg")]
+    #[arg(value_parser = PathBufValueParser::new().try_map(crate::write::flame_path))]
     flame: Option<PathBuf>,
     /// Count only this thread: a name, a TID or PID:TID. May be repeated
     #[arg(long)]

@@ -21,6 +21,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::NonEmptyStringValueParser;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use ringtrace::__private::parse_duration;
 use serde_json::Value;
 
@@ -47,6 +48,7 @@ pub struct Build {
 pub struct Run {
     /// Also write a flame graph [default: flame.svg]
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "flame.svg")]
+    #[arg(value_parser = PathBufValueParser::new().try_map(crate::write::flame_path))]
     flame: Option<PathBuf>,
     /// Show only the N functions with the most self time
     #[arg(long, value_name = "N")]

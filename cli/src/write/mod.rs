@@ -183,3 +183,15 @@ fn spill(bytes: &mut Buffer, sink: &mut Sink) -> Result<()> {
     }
     Ok(())
 }
+
+/// Reads the value of `--flame`. It is easy to give it the next argument by mistake, so an existing file
+/// is replaced only if it is named as an SVG.
+pub fn flame_path(path: PathBuf) -> Result<PathBuf, &'static str> {
+    let is_svg = path
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("svg"));
+    if path.is_file() && !is_svg {
+        return Err("the flame graph would replace this file; name an .svg file");
+    }
+    Ok(path)
+}

@@ -152,3 +152,20 @@ fn control_characters_never_reach_the_terminal() {
     }
     assert_eq!(rows(&folder.report("in.json"), &["name"]), json!([[name]]));
 }
+
+#[test]
+fn flame_does_not_replace_a_file_that_it_was_given_by_mistake() {
+    let folder = Folder::with(&[]);
+    folder.write("precious.json", "kept");
+    for arguments in [
+        "report --flame precious.json in.json",
+        "run --flame precious.json",
+    ] {
+        let outcome = folder.run(arguments);
+        assert!(
+            outcome.code == 2 && outcome.stderr.contains("would replace"),
+            "{outcome:?}"
+        );
+    }
+    assert_eq!(folder.text("precious.json"), "kept");
+}

@@ -22,7 +22,10 @@ fn the_books_balance_with_64_threads_flat_out_through_flushes_and_restarts() {
                     let _outer = span("outer");
                     trace_event!("block", { instant!("inside", n = attempted) });
                     attempted += 4;
-                    if attempted % 256 == 0 {
+                    // However long a slow machine takes over the restarts, the files stay small.
+                    if attempted > 20_000 {
+                        crate::pause(20);
+                    } else if attempted % 256 == 0 {
                         thread::yield_now();
                     }
                 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ringtrace::{Stream, instrument, span};
 
-const SPANS: u64 = 20_000;
+const SPANS: u64 = 100_000;
 
 /// A case, and the instructions a span that it may take on x86-64: about a fifth above what it does.
 const BUDGETS: [(&str, u64); 10] = [
@@ -21,8 +21,8 @@ const BUDGETS: [(&str, u64); 10] = [
     ("black box", 190),
     ("refused", 520),
     ("profiled call", 240),
-    ("written as JSON", 275),
-    ("written as pftrace", 345),
+    ("all the way to JSON", 365),
+    ("all the way to pftrace", 445),
 ];
 
 #[instrument]
@@ -55,7 +55,7 @@ fn run(case: &str) {
     let builder = Stream::builder(path)
         .flush_interval(Duration::MAX)
         .black_box(case == "black box");
-    let builder = builder.capacity(if case == "refused" { 2 } else { 1 << 17 });
+    let builder = builder.capacity(if case == "refused" { 2 } else { 1 << 19 });
     match case {
         "gate off" => {}
         "profiled call" => ringtrace::profile::start(),
@@ -75,17 +75,13 @@ fn run(case: &str) {
 fn count(case: &str) -> u64 {
     let folder = tempfile::tempdir().unwrap();
     let counts = folder.path().join("counts");
-    let inside = if case.starts_with("written") {
-        "*Pump<S>::finish*"
-    } else {
-        "counted"
-    };
     let mut callgrind = Command::new("valgrind");
     callgrind.args([
         "--tool=callgrind",
-        &format!("--toggle-collect={inside}"),
         &format!("--callgrind-out-file={}", counts.display()),
     ]);
+    // The cases that go all the way to the file count the whole process.
+    callgrind.args((!case.starts_with("all the way")).then_some("--toggle-collect=counted"));
     let output = callgrind
         .arg(std::env::current_exe().unwrap())
         .arg(case)
@@ -118,7 +114,7 @@ fn main() -> ExitCode {
         } else {
             "OUT OF BOUNDS"
         };
-        println!("{case:<22} {instructions:>4} instructions a span, of {budget:>3}: {verdict}");
+        println!("{case:<24} {instructions:>4} instructions a span, of {budget:>3}: {verdict}");
         within &= verdict == "ok";
     }
     ExitCode::from(u8::from(!within))

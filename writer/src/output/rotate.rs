@@ -11,6 +11,9 @@ use super::series::ENDINGS;
 use super::{Appender, Claim, Series, path_error};
 use crate::{Format, Status, lock};
 
+/// The most files whose freeing is left to another thread at once. Only a restart deletes more.
+const HANDLES: usize = 4;
+
 /// The rotating destination.
 pub struct Rotation {
     series: Series,
@@ -104,8 +107,14 @@ impl Rotation {
     fn prune(&self, keep: usize) {
         let mut numbers = lock(&self.numbers);
         let surplus = numbers.len().saturating_sub(keep);
+        // Freeing a large file takes longer than a ring takes to fill. On Unix that happens when its
+        // last handle is closed, which another thread can do.
+        let mut handles = Vec::new();
         for number in numbers.drain(..surplus) {
             for path in ENDINGS.map(|ending| self.series.member(number, ending)) {
+                if cfg!(unix) && handles.len() < HANDLES && path.is_file() {
+                    handles.extend(fs::File::open(&path));
+                }
                 match fs::remove_file(&path) {
                     Err(error) if error.kind() != ErrorKind::NotFound => {
                         self.status.fail(&path_error("delete", &path, &error));
@@ -113,6 +122,9 @@ impl Rotation {
                     _ => {}
                 }
             }
+        }
+        if !handles.is_empty() {
+            let _ = self.status.spawn("ringtrace-delete", move || drop(handles));
         }
     }
 

@@ -126,7 +126,7 @@ fn the_flame_graph_keeps_names_as_text() {
     assert_has(&svg, "&lt;T as A&gt;::f");
     assert_has(&svg, "inner");
     assert_has(
-        &folder.fail("report in.json --flame in.json"),
+        &folder.fail("report flame.svg --flame flame.svg"),
         "is an input",
     );
 }

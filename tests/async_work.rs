@@ -7,28 +7,15 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use common::{Trace, isolated, nanos, perfetto};
+use common::{FILE, flush, isolated, nanos, perfetto, stop};
 use ringtrace::{FutureExt, Stream, WhenFull, async_span, flow, span};
 use serde_json::json;
 
-const FILE: &str = "trace.json";
 /// The async spans and arrows that can be under way at once.
 const TICKETS: u64 = 262_144;
 
 fn start(capacity: usize) -> Stream {
     ringtrace::stream_trace(FILE, capacity, Duration::MAX).unwrap()
-}
-
-fn flush() -> Trace {
-    ringtrace::flush_trace().unwrap();
-    Trace::read(FILE)
-}
-
-fn stop() -> Trace {
-    ringtrace::stop_streaming().unwrap();
-    let trace = Trace::read(FILE);
-    trace.assert_well_formed();
-    trace
 }
 
 fn poll<F: Future>(future: Pin<&mut F>) -> Poll<F::Output> {

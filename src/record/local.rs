@@ -282,18 +282,22 @@ pub(crate) struct Admitted {
 /// Always inlined: most of an entry is constant where it is made, and folds away.
 #[inline(always)]
 pub(crate) fn record(entry: &Entry<'_>) -> Option<Admitted> {
-    let quickly = quick(
-        gate::load(),
+    record_quickly(gate::load(), entry).or_else(|| record_carefully(&{ *entry }))
+}
+
+/// Records an event that needs no formatting, if the quick way holds under `gate`. Else it does and
+/// counts nothing.
+#[inline(always)]
+pub(super) fn record_quickly(gate: u32, entry: &Entry<'_>) -> Option<Admitted> {
+    quick(
+        gate,
         #[inline(always)]
         |recorder| {
             let depth = recorder.depth();
-            Some(Admitted {
-                ticks: recorder.try_push_entry(entry)?,
-                depth,
-            })
+            let ticks = recorder.try_push_entry(entry)?;
+            Some(Admitted { ticks, depth })
         },
-    );
-    quickly.or_else(|| record_carefully(&{ *entry }))
+    )
 }
 
 #[inline(never)]

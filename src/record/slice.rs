@@ -43,15 +43,7 @@ pub(crate) fn begin_quickly_with(
     if gate & TRACE == 0 {
         return None;
     }
-    local::quick(
-        gate,
-        #[inline(always)]
-        |recorder| {
-            let depth = recorder.depth();
-            let ticks = recorder.try_push_entry(&entry)?;
-            Some(Admitted { ticks, depth })
-        },
-    )
+    local::record_quickly(gate, &entry)
 }
 
 /// Records an instant.

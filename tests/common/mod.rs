@@ -347,3 +347,20 @@ pub fn perfetto<const N: usize>(trace: impl AsRef<Path>, queries: [&str; N]) -> 
     let answer: Value = serde_json::from_str(&viewer("tp.mjs", &args)).unwrap();
     std::array::from_fn(|index| answer["results"][index]["rows"].clone())
 }
+
+/// Where a test streams to.
+pub const FILE: &str = "trace.json";
+
+/// Flushes the stream, and reads its file.
+pub fn flush() -> Trace {
+    ringtrace::flush_trace().unwrap();
+    Trace::read(FILE)
+}
+
+/// Stops the stream, and reads its file, which must be well formed.
+pub fn stop() -> Trace {
+    ringtrace::stop_streaming().unwrap();
+    let trace = Trace::read(FILE);
+    trace.assert_well_formed();
+    trace
+}

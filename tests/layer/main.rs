@@ -11,11 +11,9 @@ mod tail;
 
 use std::time::Duration;
 
-use common::Trace;
+use common::{FILE, Trace, flush, stop};
 use ringtrace::{Layer, LayerStyle, Stream, StreamBuilder};
 use tracing_subscriber::prelude::*;
-
-const FILE: &str = "trace.json";
 
 fn install(layer: Layer) {
     tracing_subscriber::registry().with(layer).init();
@@ -32,18 +30,6 @@ fn traced(layer: Layer, work: impl FnOnce()) -> Trace {
     quiet_stream().start().unwrap();
     work();
     stop()
-}
-
-fn flush() -> Trace {
-    ringtrace::flush_trace().unwrap();
-    Trace::read(FILE)
-}
-
-fn stop() -> Trace {
-    ringtrace::stop_streaming().unwrap();
-    let trace = Trace::read(FILE);
-    trace.assert_well_formed();
-    trace
 }
 
 fn elsewhere(work: impl FnOnce() + Send) {

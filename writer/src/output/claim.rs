@@ -83,11 +83,6 @@ impl Claim {
         self.regular
     }
 
-    /// The open file.
-    pub fn file(&self) -> &File {
-        &self.file
-    }
-
     /// Keeps the descriptor in `status` until the drop.
     pub(super) fn announce(&mut self, status: &Arc<Status>) {
         #[cfg(unix)]

@@ -10,14 +10,13 @@
 //!   variables, find it gone, and put their process id in the trace's name.
 
 use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 use std::{env, fs};
 
 pub use crate::__private::Site;
 use crate::exit::{self, Ending, say};
-use crate::os::{self, Part};
+use crate::os::{self, OnceBox, Part};
 use crate::{__private, Stream, WhenFull};
 
 const IDLE: u8 = 0;
@@ -27,7 +26,7 @@ const STARTED: u8 = 2;
 /// Relaxed throughout: what the start sets up is published by the gate.
 static STATE: AtomicU8 = AtomicU8::new(IDLE);
 /// The timeline, its file, and the process that writes it.
-static TRACE: OnceLock<(Stream, PathBuf, u32)> = OnceLock::new();
+static TRACE: OnceBox<(Stream, PathBuf, u32)> = OnceBox::new();
 
 /// Times the caller until the result is dropped.
 #[inline(always)]

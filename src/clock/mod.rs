@@ -4,15 +4,15 @@ mod counter;
 mod timeline;
 
 use std::cell::Cell;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock};
 use std::time::{Instant, SystemTime};
 
 pub(crate) use counter::read as counter_ticks;
 pub(crate) use timeline::Segment;
 use timeline::{Sample, Timeline};
 
-use crate::os::{PerProcess, lock};
+use crate::os::{OnceBox, PerProcess, lock};
 
 /// `std` has no clock on bare wasm, and panics if asked.
 const HAS_CLOCK: bool = !cfg!(all(target_family = "wasm", target_os = "unknown"));
@@ -24,7 +24,7 @@ struct Origin {
     unix_nanos: u64,
 }
 
-static ORIGIN: OnceLock<Origin> = OnceLock::new();
+static ORIGIN: OnceBox<Origin> = OnceBox::new();
 static USES_COUNTER: AtomicBool = AtomicBool::new(false);
 static TIMELINE: PerProcess<Mutex<Timeline>> =
     PerProcess::new(|| Mutex::new(Timeline::new(origin().ticks)));
@@ -32,7 +32,7 @@ static TIMELINE: PerProcess<Mutex<Timeline>> =
 fn origin() -> &'static Origin {
     ORIGIN.get_or_init(|| {
         let uses_counter = !counter::is_unwanted() && counter::is_trusted();
-        // Relaxed: published by the `OnceLock`, and by the gate, which opens only after this.
+        // Relaxed: threads that race here store the same. The box publishes it, and so does the gate.
         USES_COUNTER.store(uses_counter, Ordering::Relaxed);
         let (ticks, instant) = if uses_counter {
             read_both()

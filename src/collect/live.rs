@@ -1,11 +1,11 @@
 //! This process's collector.
 
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{Mutex, MutexGuard};
 
 use super::collector::Collector;
 use super::context::{Ask, Context};
 use crate::clock::{self, Segment};
-use crate::os::{self, PerProcess, lock};
+use crate::os::{self, OnceBox, PerProcess, lock};
 use crate::record::local::registry;
 use crate::record::slot::Address;
 
@@ -13,7 +13,7 @@ static COLLECTOR: PerProcess<Mutex<Collector<ThisProcess>>> =
     PerProcess::new(|| Mutex::new(Collector::new(registry(), ThisProcess(()))));
 
 /// Answers for the `tracing` layer's table, once there is a layer.
-pub(crate) static TABLE: OnceLock<fn(Ask<'_>)> = OnceLock::new();
+pub(crate) static TABLE: OnceBox<fn(Ask<'_>)> = OnceBox::new();
 
 /// The right to empty the rings (rule 10). The writer thread holds it for as long as its stream runs.
 pub(crate) type Live = MutexGuard<'static, Collector<ThisProcess>>;

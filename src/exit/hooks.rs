@@ -4,11 +4,10 @@
     allow(dead_code, reason = "nothing ends a process there")
 )]
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::time::Duration;
 
-use crate::os::{Part, PerProcess};
+use crate::os::{OnceBox, Part, PerProcess};
 
 /// How long a signal waits for the hooks.
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
@@ -23,7 +22,7 @@ pub(crate) enum Ending {
     Signal(i32),
 }
 
-static HOOKS: [OnceLock<fn(Ending)>; SLOTS] = [const { OnceLock::new() }; SLOTS];
+static HOOKS: [OnceBox<fn(Ending)>; SLOTS] = [const { OnceBox::new() }; SLOTS];
 pub(super) static PROGRESS: PerProcess<Progress> = PerProcess::new(Progress::default);
 
 /// SeqCst throughout: none of it is hot, and an exit may race a signal.
@@ -43,7 +42,7 @@ impl Progress {
 }
 
 pub(super) fn set(part: Part, hook: fn(Ending)) {
-    let _ = HOOKS[part as usize].set(hook);
+    HOOKS[part as usize].set(hook);
     watch_exit();
 }
 
@@ -86,10 +85,11 @@ pub(super) fn watch_exit() {
         }
     }
 
-    static WATCHING: AtomicBool = AtomicBool::new(false);
-    if !WATCHING.swap(true, Ordering::SeqCst) {
+    static WATCHING: crate::os::AtLeastOnce = crate::os::AtLeastOnce::new();
+    WATCHING.call(|| {
+        crate::os::stay_loaded();
         atexit(at_exit);
-    }
+    });
 }
 
 #[cfg(not(any(unix, windows)))]

@@ -47,7 +47,7 @@ use table::Key;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub fn layer() -> Layer {
-    let _ = live::TABLE.set(tail::answer);
+    live::TABLE.set(tail::answer);
     Layer::new()
 }
 

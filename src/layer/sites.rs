@@ -1,11 +1,10 @@
 //! A [`Site`] for each of `tracing`'s call sites, which the profile and the category filter need.
 
 use std::ptr;
-use std::sync::OnceLock;
 
 use tracing_core::Metadata;
 
-use crate::os::PerProcess;
+use crate::os::OnceBox;
 use crate::site::Site;
 
 const CHAINS: usize = 1024;
@@ -17,18 +16,17 @@ pub(super) struct Link {
     pub from_log: bool,
     /// Unless its author named it, an event is called `event src/main.rs:12`.
     pub unnamed: bool,
-    next: OnceLock<&'static Link>,
+    next: OnceBox<Link>,
 }
 
-static SITES: PerProcess<Box<[OnceLock<&'static Link>]>> =
-    PerProcess::new(|| (0..CHAINS).map(|_| OnceLock::new()).collect());
+static SITES: [OnceBox<Link>; CHAINS] = [const { OnceBox::new() }; CHAINS];
 
 /// Made once and never freed, like the metadata.
 #[inline]
 pub(super) fn of(metadata: &'static Metadata<'static>) -> &'static Link {
-    let mut place = &SITES.get()[ptr::from_ref(metadata).addr() / 64 % CHAINS];
+    let mut place = &SITES[ptr::from_ref(metadata).addr() / 64 % CHAINS];
     loop {
-        let link = place.get().copied().unwrap_or_else(|| add(place, metadata));
+        let link = place.get_or_init(|| new_link(metadata));
         if ptr::eq(link.metadata, metadata) {
             return link;
         }
@@ -37,17 +35,15 @@ pub(super) fn of(metadata: &'static Metadata<'static>) -> &'static Link {
 }
 
 #[cold]
-fn add(place: &OnceLock<&'static Link>, metadata: &'static Metadata<'static>) -> &'static Link {
+fn new_link(metadata: &'static Metadata<'static>) -> Link {
     let (file, line) = (metadata.file().unwrap_or(""), metadata.line().unwrap_or(0));
     let (name, target) = (metadata.name(), metadata.target());
     let from_log = target == "log" && name == "log event";
-    // Made first, so that the allocator does not run while other threads wait for this place.
-    let link = Box::new(Link {
+    Link {
         metadata,
         site: Site::new(name, target, file, line),
         from_log,
         unnamed: from_log || name.starts_with("event ") && name.contains(file),
-        next: OnceLock::new(),
-    });
-    place.get_or_init(|| Box::leak(link))
+        next: OnceBox::new(),
+    }
 }

@@ -3,15 +3,12 @@
 //! The child inherits locks that other threads held, and no thread to release them. So it never
 //! touches the parent's state: it leaks it, and starts afresh.
 
-use std::alloc::{GlobalAlloc, Layout, System, handle_alloc_error};
-use std::ptr;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::{PARTS, Part};
+use super::{OnceBox, PARTS, Part};
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
-static CHILD_HOOKS: [OnceLock<fn()>; PARTS] = [const { OnceLock::new() }; PARTS];
+static CHILD_HOOKS: [OnceBox<fn()>; PARTS] = [const { OnceBox::new() }; PARTS];
 
 /// Differs between a process and its forked children.
 #[inline]
@@ -20,28 +17,28 @@ pub(crate) fn fork_generation() -> u32 {
     GENERATION.load(Ordering::Relaxed)
 }
 
-/// Has `hook` run in each forked child, on the forking thread. It must be async-signal-safe.
+/// Has `hook` run in each forked child, on the forking thread. It must be async-signal-safe, and
+/// may run more than once.
 pub(crate) fn in_forked_child(part: Part, hook: fn()) {
-    let _ = CHILD_HOOKS[part as usize].set(hook);
+    CHILD_HOOKS[part as usize].set(hook);
     watch_forks();
 }
 
 #[cfg(unix)]
 fn watch_forks() {
-    use std::sync::atomic::AtomicBool;
-
     extern "C" fn child() {
         GENERATION.fetch_add(1, Ordering::Relaxed);
         CHILD_HOOKS
             .iter()
-            .filter_map(OnceLock::get)
+            .filter_map(OnceBox::get)
             .for_each(|hook| hook());
     }
-    static WATCHING: AtomicBool = AtomicBool::new(false);
-    if !WATCHING.swap(true, Ordering::Relaxed) {
+    static WATCHING: super::AtLeastOnce = super::AtLeastOnce::new();
+    WATCHING.call(|| {
+        super::stay_loaded();
         // SAFETY: `child` has the required signature and does only async-signal-safe work.
         unsafe { libc::pthread_atfork(None, None, Some(child)) };
-    }
+    });
 }
 
 #[cfg(not(unix))]
@@ -49,14 +46,15 @@ fn watch_forks() {}
 
 /// A lazy static that a forked child makes anew. Threads that race to make it do not wait for each other.
 pub(crate) struct PerProcess<T: 'static> {
-    current: AtomicPtr<(u32, T)>,
+    /// The value, after the fork generation that made it.
+    current: OnceBox<(u32, T)>,
     make: fn() -> T,
 }
 
 impl<T: Send + Sync> PerProcess<T> {
     pub const fn new(make: fn() -> T) -> Self {
         Self {
-            current: AtomicPtr::new(ptr::null_mut()),
+            current: OnceBox::new(),
             make,
         }
     }
@@ -64,7 +62,8 @@ impl<T: Send + Sync> PerProcess<T> {
     /// This process's value, if it has been made.
     #[inline]
     pub fn existing(&self) -> Option<&'static T> {
-        Self::if_current(self.current.load(Ordering::Acquire))
+        let (generation, value) = self.current.get()?;
+        (*generation == fork_generation()).then_some(value)
     }
 
     #[inline]
@@ -72,40 +71,15 @@ impl<T: Send + Sync> PerProcess<T> {
         self.existing().unwrap_or_else(|| self.install())
     }
 
-    #[inline]
-    fn if_current(stored: *mut (u32, T)) -> Option<&'static T> {
-        // SAFETY: callers pass what an Acquire load of `current` gave: null, or a value that `install`
-        // wrote before its Release store and never frees.
-        let (generation, value) = unsafe { stored.as_ref() }?;
-        (*generation == fork_generation()).then_some(value)
-    }
-
     #[cold]
     fn install(&self) -> &'static T {
         watch_forks();
-        loop {
-            let seen = self.current.load(Ordering::Acquire);
-            if let Some(value) = Self::if_current(seen) {
-                return value;
-            }
-            let layout = Layout::new::<(u32, T)>();
-            // SAFETY: the layout is not empty. `System`, because the global allocator may be the caller.
-            let made = unsafe { System.alloc(layout) }.cast::<(u32, T)>();
-            if made.is_null() {
-                handle_alloc_error(layout);
-            }
-            // SAFETY: `made` is fresh memory of this type's layout.
-            unsafe { made.write((fork_generation(), (self.make)())) };
-            let swap =
-                self.current
-                    .compare_exchange(seen, made, Ordering::Release, Ordering::Relaxed);
-            if swap.is_err() {
-                // SAFETY: another thread won, so `made` was never shared.
-                unsafe {
-                    made.drop_in_place();
-                    System.dealloc(made.cast(), layout);
-                }
-            }
-        }
+        let (_, value) = match self.current.get() {
+            Some(ours) if ours.0 == fork_generation() => ours,
+            inherited => (self.current)
+                .replace(inherited, (fork_generation(), (self.make)()))
+                .unwrap_or_else(|theirs| theirs),
+        };
+        value
     }
 }

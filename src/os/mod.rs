@@ -1,6 +1,8 @@
 //! What the library needs from the process around it: forks, thread ends, threads of its own.
 
 mod fork;
+mod loaded;
+mod once;
 mod spawn;
 mod thread_end;
 
@@ -9,6 +11,8 @@ use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub(crate) use fork::{PerProcess, fork_generation, in_forked_child};
+pub(crate) use loaded::stay_loaded;
+pub(crate) use once::{AtLeastOnce, OnceBox};
 pub(crate) use spawn::{Thread, aside, may_wait, never_wait, never_waiting, spawn};
 pub(crate) use thread_end::at_thread_end;
 

@@ -3,19 +3,18 @@
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
 use super::model::Profile;
 use super::table::{TERMINAL_ROWS, table_top};
 use crate::exit::{self, Console, Ending, say};
-use crate::os::{self, Part};
+use crate::os::{self, OnceBox, Part};
 use crate::{env, gate};
 
 /// In a `ringtrace build` binary the injected copy of the library reports on every function, so the
 /// project's own copy keeps quiet.
 const REPORTS: bool = !cfg!(ringtrace_hosted);
 
-static SETTINGS: OnceLock<Settings> = OnceLock::new();
+static SETTINGS: OnceBox<Settings> = OnceBox::new();
 
 /// Where the report goes. Paths are absolute, since the program may change its directory.
 struct Settings {

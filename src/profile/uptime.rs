@@ -1,12 +1,12 @@
 //! How long the process has run. The loader notes the start, before `main`.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use crate::gate;
+use crate::os::OnceBox;
 
-static LOADED: OnceLock<Instant> = OnceLock::new();
+static LOADED: OnceBox<Instant> = OnceBox::new();
 /// When this process was forked, in nanoseconds after `LOADED`.
 /// Relaxed: it changes only while the process has one thread.
 static FORKED: AtomicU64 = AtomicU64::new(0);

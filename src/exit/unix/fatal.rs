@@ -5,13 +5,13 @@
 
 use std::ffi::{c_int, c_void};
 use std::io;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGSEGV, SIGTERM, siginfo_t};
 
 use super::action::{self, Action};
 use super::finalize::{self, Poll};
+use crate::os::OnceBox;
 
 /// Taken only where they are at their default.
 pub(super) const REQUESTS: [c_int; 4] = [SIGINT, SIGTERM, SIGHUP, SIGABRT];
@@ -38,7 +38,7 @@ struct Join {
 }
 
 /// What each of the `FAULTS` did before.
-static EARLIER: [OnceLock<Action>; FAULTS.len()] = [const { OnceLock::new() }; FAULTS.len()];
+static EARLIER: [OnceBox<Action>; FAULTS.len()] = [const { OnceBox::new() }; FAULTS.len()];
 
 /// An earlier handler has given up on a fault. Relaxed: it publishes nothing.
 static DYING: AtomicBool = AtomicBool::new(false);
@@ -59,7 +59,7 @@ pub(in crate::exit) fn arm() -> io::Result<()> {
     }
     for (signal, earlier) in FAULTS.into_iter().zip(&EARLIER) {
         let found = Action::of(signal)?;
-        if !found.is_ignored() && earlier.set(found).is_ok() {
+        if !found.is_ignored() && earlier.set(found) {
             ours.install(signal)?;
         }
     }

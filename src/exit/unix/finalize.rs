@@ -2,13 +2,13 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use super::action;
 use super::helper::Helper;
 use crate::exit::hooks::{self, Ending, PATIENCE, PROGRESS, SLOTS};
+use crate::os::OnceBox;
 
 /// A copy's [`poll`]. Copies of any version call each other this way, so it cannot change.
 pub(super) type Poll = extern "C" fn(c_int) -> bool;
@@ -16,7 +16,7 @@ pub(super) type Poll = extern "C" fn(c_int) -> bool;
 static WANTED: AtomicBool = AtomicBool::new(false);
 /// A thread for each hook, so that one that hangs does not hold up another.
 static HELPERS: [Helper; SLOTS] = [const { Helper::new() }; SLOTS];
-static GUESTS: [OnceLock<Poll>; 16] = [const { OnceLock::new() }; 16];
+static GUESTS: [OnceBox<Poll>; 16] = [const { OnceBox::new() }; 16];
 
 /// From now on every hook has a thread.
 pub(super) fn prepare() -> io::Result<()> {
@@ -41,7 +41,7 @@ pub(in crate::exit) fn staff() -> io::Result<()> {
 
 /// Has this copy's handlers wait for another copy's hooks too. False if there is no room.
 pub(super) fn admit(guest: Poll) -> bool {
-    GUESTS.iter().any(|place| place.set(guest).is_ok())
+    GUESTS.iter().any(|place| place.set(guest))
 }
 
 /// Sets this copy's hooks going, the first time, and says whether they have all finished.
@@ -62,7 +62,7 @@ pub(super) fn run_hooks(signal: c_int) -> c_int {
     let start = Instant::now();
     loop {
         let mut finished = poll(signal);
-        for guest in GUESTS.iter().filter_map(OnceLock::get) {
+        for guest in GUESTS.iter().filter_map(OnceBox::get) {
             finished &= guest(signal);
         }
         if finished || start.elapsed() >= PATIENCE {

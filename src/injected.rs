@@ -15,8 +15,8 @@ use std::time::Duration;
 use std::{env, fs};
 
 pub use crate::__private::Site;
-use crate::exit::{self, Ending, say};
-use crate::os::{self, OnceBox, Part};
+use crate::exit::{self, Ending};
+use crate::os::{self, OnceBox, Part, say};
 use crate::{__private, Stream, WhenFull};
 
 const IDLE: u8 = 0;
@@ -96,10 +96,7 @@ fn trace_path() -> Option<PathBuf> {
     if env::var_os("RINGTRACE_RUN_TICKET").is_none_or(|ticket| fs::remove_file(ticket).is_ok()) {
         return Some(path);
     }
-    // Before the first dot, because the extensions choose the format.
-    let name = path.file_name()?.to_string_lossy();
-    let (stem, extensions) = name.split_at(name.find('.').unwrap_or(name.len()));
-    Some(path.with_file_name(format!("{stem}.{}{extensions}", os::pid())))
+    Some(crate::stream::env::beside(&path))
 }
 
 /// Has the next timed call start the profile.

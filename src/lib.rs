@@ -29,6 +29,15 @@
 //! The features are `macros` (`#[instrument]`) and `signals` (`finalize_on_signals`), both on by default,
 //! and `tracing` (`layer`). Building with `--cfg ringtrace_off` compiles recording out.
 
+#![cfg_attr(
+    not(test),
+    warn(
+        clippy::disallowed_macros,
+        clippy::disallowed_methods,
+        clippy::disallowed_types
+    )
+)]
+
 mod black_box;
 mod clock;
 mod collect;

@@ -7,32 +7,14 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-use common::{Trace, finish, listing, nanos, text};
+use common::{Trace, built_example, finish, listing, nanos, text};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// The command that builds and runs an example in `folder`.
 fn example(name: &str, folder: &Path) -> Command {
-    // `cargo test` has built the examples beside the tests, unless it was asked for this test alone.
-    let built = env::current_exe()
-        .unwrap()
-        .ancestors()
-        .nth(2)
-        .unwrap()
-        .join("examples")
-        .join(name);
-    let built = built.with_extension(env::consts::EXE_EXTENSION);
-    if !built.exists() {
-        assert!(
-            Command::new(env!("CARGO"))
-                .args(["build", "--example", name])
-                .current_dir(ROOT)
-                .status()
-                .unwrap()
-                .success()
-        );
-    }
-    let mut command = Command::new(built);
+    let file = format!("{name}{}", env::consts::EXE_SUFFIX);
+    let mut command = Command::new(built_example(name, &file));
     command
         .current_dir(folder)
         .stdout(Stdio::piped())

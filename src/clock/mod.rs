@@ -10,7 +10,7 @@ use std::time::{Instant, SystemTime};
 
 pub(crate) use counter::read as counter_ticks;
 pub(crate) use timeline::Segment;
-use timeline::{Sample, Timeline};
+use timeline::{LONG_TICKS, Sample, Timeline};
 
 use crate::os::{OnceBox, PerProcess, lock};
 
@@ -69,6 +69,23 @@ fn sample() -> Sample {
     Sample { ticks, nanos }
 }
 
+/// The counter's rate now, within about 0.05%. It spins for 250 µs, or longer where clocks are slow to read.
+#[cold]
+fn measure_rate() -> Sample {
+    let start = sample();
+    // A sample is the tightest of three readings, so it is off by less than a third of what it takes.
+    let cost = (0..3)
+        .map(|_| sample())
+        .map(|first| sample().since(first).nanos);
+    let wanted = (1000 * cost.min().unwrap_or(0)).max(250_000);
+    loop {
+        let stretch = sample().since(start);
+        if stretch.nanos >= wanted || stretch.ticks >= LONG_TICKS {
+            return stretch;
+        }
+    }
+}
+
 /// Chooses the clock and fixes its origin, once.
 pub(crate) fn init() {
     if HAS_CLOCK {
@@ -101,14 +118,27 @@ fn os_ticks() -> u64 {
     }
 }
 
-/// The length of a tick, averaged over the time since the origin. It takes no lock.
+/// The length of a tick: the average since the origin, unless a suspend has spoiled that. It takes no lock.
 pub(crate) fn nanos_per_tick() -> f64 {
+    static MEASURED: OnceBox<Sample> = OnceBox::new();
     init();
     if !uses_counter() {
         return 1.0;
     }
-    let now = sample();
-    now.nanos as f64 / now.ticks.saturating_sub(origin().ticks).max(1) as f64
+    let average = sample().since(Sample {
+        ticks: origin().ticks,
+        nanos: 0,
+    });
+    let measured = (average.ticks >= LONG_TICKS).then(|| *MEASURED.get_or_init(measure_rate));
+    let rate = measured
+        .filter(|rate| !rate.agrees_with(average))
+        .unwrap_or(average);
+    rate.nanos as f64 / rate.ticks as f64
+}
+
+/// The origin, in ticks and on the OS clock. `None` where there is no clock.
+pub(crate) fn start() -> Option<(u64, Instant)> {
+    HAS_CLOCK.then(|| (origin().ticks, origin().instant))
 }
 
 /// The wall-clock time of `ts` 0, in nanoseconds since 1970.
@@ -121,7 +151,7 @@ pub(crate) fn unix_origin() -> u64 {
 pub(crate) fn segment_at(ticks: u64) -> Segment {
     init();
     if uses_counter() {
-        lock(TIMELINE.get()).segment_at(ticks, sample)
+        lock(TIMELINE.get()).segment_at(ticks, sample(), measure_rate)
     } else {
         Segment::IDENTITY
     }

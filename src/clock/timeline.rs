@@ -3,6 +3,9 @@
 //! The mapping is fixed up to a horizon. Converting a tick beyond it samples the OS clock and adds one
 //! piece, aimed at where that clock will be a little later. So nothing sleeps to calibrate, a tick
 //! that has been converted keeps its value, and drift is corrected by later slopes alone.
+//!
+//! Across a suspend one clock may run on while the other stands. The slope stays the counter's true rate,
+//! so spans before and after keep their lengths, and the time that either clock counted is in the mapping.
 
 /// How far ahead a piece reaches, at most. Early ones reach as far as the clock has already run.
 const REACH_NANOS: u64 = 250_000_000;
@@ -10,6 +13,8 @@ const REACH_NANOS: u64 = 250_000_000;
 const STEADY_NANOS: u64 = 100_000;
 /// More than cores' counters differ by: one that falls further back has started again.
 const SKEW_TICKS: u64 = 10_000_000;
+/// Fewer ticks than this hold no suspend: 7 ms at 2.5 GHz, 0.7 s at 24 MHz.
+pub(super) const LONG_TICKS: u64 = 1 << 24;
 /// Corners kept. When they run out, every second one of the older half goes.
 const KNOTS: usize = 512;
 
@@ -20,10 +25,26 @@ pub(super) struct Sample {
     pub nanos: u64,
 }
 
+/// These take a sample as a rate: so many ticks in so many nanoseconds.
 impl Sample {
-    /// Taken as a rate: the ticks in `nanos`.
-    fn ticks_in(&self, nanos: u64) -> u64 {
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            ticks: self.ticks.saturating_sub(earlier.ticks).max(1),
+            nanos: self.nanos.saturating_sub(earlier.nanos).max(1),
+        }
+    }
+
+    fn ticks_in(self, nanos: u64) -> u64 {
         (u128::from(nanos) * u128::from(self.ticks) / u128::from(self.nanos)) as u64
+    }
+
+    fn nanos_in(self, ticks: u64) -> u64 {
+        (u128::from(ticks) * u128::from(self.nanos) / u128::from(self.ticks)) as u64
+    }
+
+    /// Whether the rates are within 0.25%, five times what NTP slews a clock by.
+    pub fn agrees_with(self, other: Self) -> bool {
+        self.nanos_in(other.ticks).abs_diff(other.nanos) <= other.nanos / 400
     }
 }
 
@@ -78,8 +99,10 @@ pub(super) struct Timeline {
     knots: [Sample; KNOTS],
     len: usize,
     last_sample: Sample,
-    /// The ticks and nanoseconds between the last two samples, if they can be believed.
+    /// The latest rate that can be believed.
     rate: Option<Sample>,
+    /// The nanoseconds in which the counter ran and the OS clock did not. The mapping is this far ahead of it.
+    suspended: u64,
 }
 
 impl Timeline {
@@ -93,14 +116,20 @@ impl Timeline {
             len: 1,
             last_sample: origin,
             rate: None,
+            suspended: 0,
         }
     }
 
-    /// The piece that covers `ticks`, or the nearest one.
-    pub fn segment_at(&mut self, ticks: u64, sample: impl FnOnce() -> Sample) -> Segment {
-        let now = sample();
+    /// The piece that covers `ticks`, or the nearest one. `measure_rate` takes a moment, and is called only
+    /// when a long stretch cannot be checked against a known rate.
+    pub fn segment_at(
+        &mut self,
+        ticks: u64,
+        now: Sample,
+        measure_rate: impl FnOnce() -> Sample,
+    ) -> Segment {
         if now.ticks.saturating_add(SKEW_TICKS) < self.last_sample.ticks {
-            let nanos = now.nanos.max(self.horizon().nanos);
+            let nanos = (now.nanos + self.suspended).max(self.horizon().nanos);
             (self.knots[0], self.len, self.last_sample) = (
                 Sample {
                     ticks: now.ticks,
@@ -112,7 +141,7 @@ impl Timeline {
         }
         // A tick that is yet to come gets the last piece, which extrapolates.
         if self.len == 1 || ticks.min(now.ticks) >= self.horizon().ticks {
-            self.extend(now);
+            self.extend(now, measure_rate);
         }
         let knots = &self.knots[..self.len];
         let after = knots
@@ -132,39 +161,38 @@ impl Timeline {
         self.knots[self.len - 1]
     }
 
-    fn extend(&mut self, now: Sample) {
-        let measured = Sample {
-            ticks: now.ticks.saturating_sub(self.last_sample.ticks).max(1),
-            nanos: now.nanos.saturating_sub(self.last_sample.nanos).max(1),
+    fn extend(&mut self, now: Sample, measure_rate: impl FnOnce() -> Sample) {
+        let stretch = now.since(std::mem::replace(&mut self.last_sample, now));
+        let is_long = stretch.ticks >= LONG_TICKS || stretch.nanos >= REACH_NANOS;
+        let rate = match self.rate {
+            Some(known) if stretch.nanos < STEADY_NANOS && !is_long => known,
+            Some(known) if known.agrees_with(stretch) => stretch,
+            _ if is_long => self.check(stretch, measure_rate()),
+            _ => stretch,
         };
-        self.last_sample = now;
-        let jumped = |rate: &Sample| {
-            rate.ticks_in(measured.nanos).abs_diff(measured.ticks) > measured.ticks / 4
-        };
-        let rate = match self.rate.take().filter(jumped) {
-            // One clock went on through a suspend and the other did not. The jump gets a piece of its
-            // own, so that what follows has the true slope. The next measurement is believed again.
-            Some(rate) => {
-                let behind = now
-                    .nanos
-                    .saturating_sub(self.horizon().nanos)
-                    .min(REACH_NANOS);
-                self.push(
-                    now.ticks.saturating_sub(rate.ticks_in(behind)),
-                    now.nanos - behind,
-                );
-                rate
-            }
-            None => {
-                self.rate = Some(measured).filter(|rate| rate.nanos >= STEADY_NANOS);
-                measured
-            }
-        };
+        self.rate = Some(rate).filter(|rate| rate.nanos >= STEADY_NANOS);
         let reach = (2 * rate.nanos).min(REACH_NANOS);
         self.push(
             now.ticks.saturating_add(rate.ticks_in(reach)),
-            now.nanos + reach,
+            now.nanos + self.suspended + reach,
         );
+    }
+
+    /// Accounts for a clock that stood during the `stretch` that has just ended. Returns the rate to go on with.
+    fn check(&mut self, stretch: Sample, rate: Sample) -> Sample {
+        let counted = rate.nanos_in(stretch.ticks);
+        if rate.agrees_with(stretch) {
+            return stretch;
+        } else if counted > stretch.nanos {
+            self.suspended += counted - stretch.nanos;
+        } else if stretch.nanos - counted > counted / 4 {
+            // The counter stood, and nothing tells when. The step goes after every tick so far.
+            let now = self.last_sample;
+            let nanos = now.nanos + self.suspended;
+            self.push(now.ticks, nanos - (stretch.nanos - counted));
+            self.push(now.ticks + 1, nanos);
+        }
+        rate
     }
 
     fn push(&mut self, ticks: u64, nanos: u64) {
@@ -192,6 +220,11 @@ impl Timeline {
 mod tests {
     use super::*;
 
+    const RATE: Sample = Sample {
+        ticks: 625_000,
+        nanos: 250_000,
+    };
+
     /// A 2.5 GHz counter against an OS clock that is slewed by 200 ppm after 100 s, read with jitter.
     fn os_nanos(ticks: u64) -> u64 {
         let nanos = ticks * 2 / 5;
@@ -208,7 +241,7 @@ mod tests {
                 ticks,
                 nanos: os_nanos(ticks) + rng.u64(..40),
             };
-            let nanos = timeline.segment_at(ticks, || now).nanos_at(ticks);
+            let nanos = timeline.segment_at(ticks, now, || RATE).nanos_at(ticks);
             assert!(nanos >= before, "{nanos} after {before}");
             assert!(
                 nanos.abs_diff(os_nanos(ticks)) < 100_000,
@@ -228,10 +261,11 @@ mod tests {
                 let jumped = i64::from(millis > 10_000);
                 let ticks = (millis * 2_500_000).strict_add_signed(jumped * ticks_jump);
                 let nanos = (millis * 1_000_000).strict_add_signed(jumped * nanos_jump);
+                let suspended = RATE.nanos_in((jumped * ticks_jump).max(0) as u64);
                 timeline
-                    .segment_at(ticks, || Sample { ticks, nanos })
+                    .segment_at(ticks, Sample { ticks, nanos }, || RATE)
                     .nanos_at(ticks)
-                    .abs_diff(nanos)
+                    .abs_diff(nanos + suspended)
             };
             let errors: Vec<_> = (1..15_000).map(&mut at_millis).collect();
             assert!(
@@ -242,11 +276,29 @@ mod tests {
     }
 
     #[test]
+    fn spans_that_are_converted_long_after_a_suspend_keep_their_lengths() {
+        const SECOND: u64 = 1_000_000_000;
+        for (ticks, nanos) in [(5, 1), (3600, 1), (101, 100), (1, 5)] {
+            let now = Sample {
+                ticks: RATE.ticks_in(ticks * SECOND),
+                nanos: nanos * SECOND,
+            };
+            let mut timeline = Timeline::new(0);
+            let mut convert = |ticks| timeline.segment_at(ticks, now, || RATE).nanos_at(ticks);
+            let length = RATE.ticks_in(SECOND / 5);
+            for begin in [1000, now.ticks - length - 1000] {
+                let (begin, end) = (convert(begin), convert(begin + length));
+                assert!((end - begin).abs_diff(SECOND / 5) < 10, "{ticks} {nanos}");
+            }
+        }
+    }
+
+    #[test]
     fn a_converted_tick_keeps_its_value_after_corrections() {
         let mut timeline = Timeline::new(0);
         let mut convert = |ticks, now, nanos| {
             timeline
-                .segment_at(ticks, || Sample { ticks: now, nanos })
+                .segment_at(ticks, Sample { ticks: now, nanos }, || RATE)
                 .nanos_at(ticks)
         };
         let first = convert(1000, 1000, 400);

@@ -1,9 +1,8 @@
 //! The end of the process: hooks that run at exit and, on request, before a signal kills it.
 //!
 //! A hook that runs for a signal has a thread of its own, and two seconds. The thread that took the
-//! signal is stopped wherever it was, so a hook must not need its locks: it prints with [`say`].
+//! signal is stopped wherever it was, so a hook must not need its locks.
 
-mod console;
 mod hooks;
 #[cfg(all(feature = "signals", unix))]
 #[path = "unix/mod.rs"]
@@ -12,7 +11,6 @@ mod signals;
 #[path = "portable.rs"]
 mod signals;
 
-pub(crate) use console::{Console, block_write_signals, say};
 pub(crate) use hooks::Ending;
 #[cfg(ringtrace_injected)]
 pub(crate) use hooks::wait_for;
@@ -27,7 +25,7 @@ pub(crate) fn register(part: Part, hook: fn(Ending)) {
     hooks::set(part, hook);
     #[cfg(all(feature = "signals", unix))]
     if let Err(error) = signals::staff() {
-        say(error);
+        crate::os::say(error);
     }
 }
 
@@ -45,7 +43,7 @@ pub(crate) fn register(part: Part, hook: fn(Ending)) {
 ///
 /// # Errors
 ///
-/// If the system refuses a thread, a pipe or the handler.
+/// If the system refuses a thread, a semaphore or the handler.
 ///
 /// ```
 /// ringtrace::finalize_on_signals()?;

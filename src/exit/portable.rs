@@ -4,6 +4,7 @@ use std::io;
 
 #[cfg(windows)]
 pub(super) fn arm() -> io::Result<()> {
+    crate::os::stay_loaded();
     match ctrlc::try_set_handler(interrupted) {
         // The handler in place is the application's, or this one.
         Ok(()) | Err(ctrlc::Error::MultipleHandlers) => Ok(()),
@@ -25,7 +26,7 @@ fn interrupted() {
     progress.signal.store(SIGINT, Ordering::SeqCst);
     for slot in hooks::registered() {
         let run = move || hooks::run(slot, Ending::Signal(SIGINT));
-        let _ = crate::os::spawn("ringtrace-exit", run);
+        let _ = crate::os::spawn(c"ringtrace-exit", run);
     }
     while start.elapsed() < PATIENCE && !hooks::registered().all(|slot| progress.has_finished(slot))
     {

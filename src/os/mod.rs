@@ -1,19 +1,19 @@
-//! What the library needs from the process around it: forks, thread ends, threads of its own.
+//! What the library needs from the process around it: forks, thread ends, threads of its own, a console.
 
+mod console;
 mod fork;
 mod loaded;
 mod once;
 mod spawn;
 mod thread_end;
 
-use std::fmt::Display;
-use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub(crate) use console::{Console, block_write_signals, say};
 pub(crate) use fork::{PerProcess, fork_generation, in_forked_child};
 pub(crate) use loaded::stay_loaded;
 pub(crate) use once::{AtLeastOnce, OnceBox};
-pub(crate) use spawn::{Thread, aside, may_wait, never_wait, never_waiting, spawn};
+pub(crate) use spawn::{aside, may_wait, never_waiting, spawn};
 pub(crate) use thread_end::at_thread_end;
 
 /// A part of the library that can hold one hook for each occasion. Hooks run in this order.
@@ -30,11 +30,6 @@ const PARTS: usize = 4;
 /// Locks without passing on another thread's panic.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Prints one line on stderr. Unlike `eprintln!`, it does not panic when stderr is closed.
-pub(crate) fn say(message: impl Display) {
-    let _ = std::io::stderr().write_all(format!("ringtrace: {message}\n").as_bytes());
 }
 
 /// The process id, or 1 where there is none.

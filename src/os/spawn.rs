@@ -1,10 +1,12 @@
 //! The library's own threads. They take none of the application's signals, and never wait for a ring.
 
 use std::cell::Cell;
+use std::ffi::CStr;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, channel};
-use std::thread::{Builder, JoinHandle};
+
+type Work = Box<dyn FnOnce() + Send>;
 
 thread_local! {
     static MAY_WAIT: Cell<bool> = const { Cell::new(true) };
@@ -13,11 +15,6 @@ thread_local! {
 /// Whether this thread may block until the writer has made room.
 pub(crate) fn may_wait() -> bool {
     MAY_WAIT.get()
-}
-
-/// Marks this thread as one of the library's own.
-pub(crate) fn never_wait() {
-    MAY_WAIT.set(false);
 }
 
 /// Runs `work`, during which a full ring refuses whatever the stream's policy. The work may hold what
@@ -33,80 +30,86 @@ pub(crate) fn never_waiting<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// A thread of the library. Dropping this lets it run on.
-pub(crate) struct Thread<T> {
-    outcome: Receiver<T>,
-    handle: Option<JoinHandle<()>>,
-}
-
-impl<T> Thread<T> {
-    /// Waits for its work to end. `None` if that panicked.
-    pub fn join(self) -> Option<T> {
-        let _ = self.handle.map(JoinHandle::join);
-        self.outcome.recv().ok()
-    }
-}
-
-/// Starts a thread with signals blocked from its first instruction. That covers `SIGPIPE` and
-/// `SIGXFSZ`, which go to the thread that writes: its writes fail with an error instead.
+/// Starts a detached thread. The receiver gets what `work` returns, and disconnects if it panics.
+///
+/// Signals are blocked from the thread's first instruction. That covers `SIGPIPE` and `SIGXFSZ`, which
+/// go to the thread that writes: its writes fail with an error instead.
 pub(crate) fn spawn<T: Send + 'static>(
-    name: &str,
+    name: &'static CStr,
     work: impl FnOnce() -> T + Send + 'static,
-) -> io::Result<Thread<T>> {
+) -> io::Result<Receiver<T>> {
     let (report, outcome) = channel();
     let run = move || {
-        never_wait();
+        MAY_WAIT.set(false);
         let _ = catch_unwind(AssertUnwindSafe(work)).map(|done| report.send(done));
     };
-    #[cfg(unix)]
-    let _blocked = Blocked::all_but_faults();
-    #[cfg(unix)]
-    if super::fork_generation() > 0 {
-        return spawn_without_std(Box::new(run)).map(|()| Thread {
-            outcome,
-            handle: None,
-        });
-    }
-    let handle = Builder::new().name(name.to_owned()).spawn(run)?;
-    Ok(Thread {
-        outcome,
-        handle: Some(handle),
-    })
+    super::stay_loaded();
+    start_thread(name, Box::new(run)).map(|()| outcome)
 }
 
 /// Runs `work`, which writes files, on such a thread, and waits for it.
 pub(crate) fn aside<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    spawn("ringtrace-save", work)?
-        .join()
-        .unwrap_or_else(|| Err(io::Error::other("the saving thread panicked")))
+    let outcome = spawn(c"ringtrace-file", work)
+        .map_err(|error| io::Error::new(error.kind(), format!("cannot start a thread: {error}")))?;
+    (outcome.recv()).unwrap_or_else(|_| Err(io::Error::other("a thread of ringtrace panicked")))
 }
 
-/// Each thread of `std` takes one process-wide lock as it starts and ends. In a forked child that lock
-/// may belong to a thread that is gone.
+/// Not through `std`, whose threads all take one process-wide lock as they start and end. In a forked
+/// child that lock may belong to a thread that is gone, and a child cannot always tell that it is one.
 #[cfg(unix)]
-fn spawn_without_std(run: Box<dyn FnOnce() + Send>) -> io::Result<()> {
-    type Run = Box<dyn FnOnce() + Send>;
-    extern "C" fn start(run: *mut libc::c_void) -> *mut libc::c_void {
+fn start_thread(name: &'static CStr, run: Work) -> io::Result<()> {
+    /// What `std` gives a thread. An application's sink runs on one of ours, and musl's default is 128 KiB.
+    const MIN_STACK: usize = 2 << 20;
+
+    extern "C" fn start(task: *mut libc::c_void) -> *mut libc::c_void {
         // SAFETY: the box that was leaked below, which only this thread gets.
-        unsafe { Box::from_raw(run.cast::<Run>())() };
+        let (name, run) = *unsafe { Box::from_raw(task.cast::<(&CStr, Work)>()) };
+        name_this_thread(name);
+        run();
         std::ptr::null_mut()
     }
-    let run: *mut Run = Box::into_raw(Box::new(run));
-    // SAFETY: `thread` is valid for writes, and is used only once it is set. If no thread starts, the
-    // box is still ours.
+
+    let task: *mut (&CStr, Work) = Box::into_raw(Box::new((name, run)));
+    let _blocked = Blocked::all_but_faults();
+    // SAFETY: the attributes are initialized before they are used, and do not move. `thread` and `stack`
+    // are valid for writes. If no thread starts, the box is still ours.
     unsafe {
-        let mut thread = std::mem::zeroed();
-        match libc::pthread_create(&mut thread, std::ptr::null(), start, run.cast()) {
-            0 => _ = libc::pthread_detach(thread),
-            error => {
-                drop(Box::from_raw(run));
-                return Err(io::Error::from_raw_os_error(error));
-            }
+        let (mut attributes, mut thread, mut stack) = (std::mem::zeroed(), std::mem::zeroed(), 0);
+        let mut error = libc::pthread_attr_init(&mut attributes);
+        if error == 0 {
+            libc::pthread_attr_setdetachstate(&mut attributes, libc::PTHREAD_CREATE_DETACHED);
+            libc::pthread_attr_getstacksize(&attributes, &mut stack);
+            libc::pthread_attr_setstacksize(&mut attributes, stack.max(MIN_STACK));
+            error = libc::pthread_create(&mut thread, &attributes, start, task.cast());
+            libc::pthread_attr_destroy(&mut attributes);
+        }
+        if error != 0 {
+            drop(Box::from_raw(task));
+            return Err(io::Error::from_raw_os_error(error));
         }
     }
     Ok(())
+}
+
+#[cfg(not(unix))]
+#[allow(clippy::disallowed_types, reason = "nothing forks here")]
+fn start_thread(name: &'static CStr, run: Work) -> io::Result<()> {
+    let builder = std::thread::Builder::new().name(name.to_string_lossy().into_owned());
+    builder.spawn(run).map(drop)
+}
+
+#[cfg(unix)]
+#[allow(unused_variables, unused_unsafe)]
+fn name_this_thread(name: &CStr) {
+    // SAFETY: the name is a C string, which Linux cuts to its limit.
+    unsafe {
+        #[cfg(any(target_os = "linux", target_os = "android"))]
+        libc::prctl(libc::PR_SET_NAME, name.as_ptr());
+        #[cfg(target_vendor = "apple")]
+        libc::pthread_setname_np(name.as_ptr());
+    }
 }
 
 /// The calling thread's signal mask as it was, put back on drop.

@@ -40,7 +40,7 @@ pub(super) fn profile_of(pool: &Pool, nanos_per_tick: f64) -> Profile {
     };
     // All is read before any of it is worked on, so that running calls are seen at nearly one moment.
     let trees: Vec<_> = pool.trees().map(read).collect();
-    let run = uptime::nanos();
+    let run = uptime::nanos(nanos_per_tick);
     trees.iter().for_each(|tree| gathering.add(tree));
     let mut profile = gathering.builder.finish(run, Vec::new());
     let call_cost = tree::ticks_per_call() * nanos_per_tick;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::model::Profile;
 use super::table::{TERMINAL_ROWS, table_top};
-use crate::exit::{self, Console, Ending, say};
-use crate::os::{self, OnceBox, Part};
+use crate::exit::{self, Ending};
+use crate::os::{self, Console, OnceBox, Part, say};
 use crate::{env, gate};
 
 /// In a `ringtrace build` binary the injected copy of the library reports on every function, so the
@@ -155,7 +155,7 @@ impl Settings {
 
 fn report(_: Ending) {
     gate::set(gate::PROFILE, false);
-    exit::block_write_signals();
+    os::block_write_signals();
     let profile = super::gather::snapshot();
     if let Some(settings) = SETTINGS.get().filter(|_| !profile.rows.is_empty()) {
         settings.write_table(&profile);

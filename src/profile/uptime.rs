@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use crate::gate;
+use crate::clock;
 use crate::os::OnceBox;
 
 static LOADED: OnceBox<Instant> = OnceBox::new();
-/// When this process was forked, in nanoseconds after `LOADED`.
+/// When this process was forked, in ticks, or 0 if it was not.
 /// Relaxed: it changes only while the process has one thread.
 static FORKED: AtomicU64 = AtomicU64::new(0);
 
@@ -25,24 +25,27 @@ static FORKED: AtomicU64 = AtomicU64::new(0);
 #[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
-        since_load();
+        LOADED.set(Instant::now());
     }
     on_load
 };
 
-fn since_load() -> u64 {
-    if gate::AVAILABLE {
-        LOADED.get_or_init(Instant::now).elapsed().as_nanos() as u64
-    } else {
-        0
-    }
-}
-
-/// Makes this moment the start. For a forked child.
+/// Makes this moment the start. For a forked child, whose parent has started the clock.
 pub(super) fn restart() {
-    FORKED.store(since_load(), Ordering::Relaxed);
+    FORKED.store(clock::ticks(), Ordering::Relaxed);
 }
 
-pub(super) fn nanos() -> u64 {
-    since_load().saturating_sub(FORKED.load(Ordering::Relaxed))
+/// In ticks where it can be, like the calls, so that a suspend counts for both or for neither.
+pub(super) fn nanos(nanos_per_tick: f64) -> u64 {
+    let Some((origin_ticks, origin)) = clock::start() else {
+        return 0;
+    };
+    let since = |ticks| (clock::ticks().saturating_sub(ticks) as f64 * nanos_per_tick) as u64;
+    match FORKED.load(Ordering::Relaxed) {
+        0 => {
+            let before = origin.duration_since(*LOADED.get().unwrap_or(&origin));
+            before.as_nanos() as u64 + since(origin_ticks)
+        }
+        forked => since(forked),
+    }
 }

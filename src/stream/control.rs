@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use ringtrace_writer::Pump;
 
-use super::builder::{StreamBuilder, Target, check_capacity};
+use super::builder::{Options, StreamBuilder, Target, check_capacity};
 use super::dumps::Triggers;
 use super::ending;
 use super::feed::Feed;
@@ -61,33 +61,51 @@ pub(super) fn start(builder: StreamBuilder) -> io::Result<Arc<Running>> {
     let filter = builder.check()?;
     let StreamBuilder { target, options } = builder;
     exclusively(|idle_capacity| {
-        let triggers = Triggers::new(&options)?;
-        let old = running::current();
-        let path = if let Target::Path(path) = &target {
-            identity(path)
-        } else {
-            None
-        };
-        // A bad path must leave a running stream alone, so it is opened first; but that stream's own
-        // path is free only once it has stopped. The gate stays on in between.
-        let opened = if path.is_some() && old.as_ref().is_some_and(|old| old.path == path) {
+        let (idle_capacity, when_full) = (*idle_capacity, options.when_full);
+        let (running, triggers) =
+            ending::uninterrupted(move || replace_stream(target, &options, idle_capacity))?;
+        // Not on that thread, which must not block: in a library's constructor it would wait for the
+        // loader's lock, which the caller holds.
+        running.await_start(when_full).inspect_err(|_| {
             let _ = finish();
-            open(target, &options)
-        } else {
-            let opened = open(target, &options)?;
-            triggers.take_signals()?;
-            let _ = finish();
-            Ok(opened)
-        };
-        let running = opened.and_then(|opened| Running::start(opened, &options));
-        let running = Arc::new(running.inspect_err(|_| go_idle(*idle_capacity))?);
-        running::set_current(Some(Arc::clone(&running)));
+            go_idle(idle_capacity);
+        })?;
         triggers.install();
-        ending::watch(&running.status);
         filter.install();
         gate::set_enabled(true);
         Ok(running)
     })?
+}
+
+/// Finalizes any running stream, and makes a new one the current one.
+fn replace_stream(
+    target: Target,
+    options: &Options,
+    idle_capacity: usize,
+) -> io::Result<(Arc<Running>, Triggers)> {
+    let triggers = Triggers::new(options)?;
+    let old = running::current();
+    let path = if let Target::Path(path) = &target {
+        identity(path)
+    } else {
+        None
+    };
+    // A bad path must leave a running stream alone, so it is opened first; but that stream's own
+    // path is free only once it has stopped. The gate stays on in between.
+    let opened = if path.is_some() && old.as_ref().is_some_and(|old| old.path == path) {
+        let _ = finish();
+        open(target, options)
+    } else {
+        let opened = open(target, options)?;
+        triggers.take_signals()?;
+        let _ = finish();
+        Ok(opened)
+    };
+    let running = opened.and_then(|opened| Running::start(opened, options));
+    let running = Arc::new(running.inspect_err(|_| go_idle(idle_capacity))?);
+    running::set_current(Some(Arc::clone(&running)));
+    ending::watch(&running.status);
+    Ok((running, triggers))
 }
 
 /// Finalizes the stream, if there is one. Its error stays readable through its handles.

@@ -11,7 +11,6 @@ use ringtrace_writer::{Pump, Series};
 use super::builder::Options;
 use super::open::dump_series;
 use super::running;
-use crate::exit;
 use crate::os::{self, PerProcess, lock};
 
 /// The least time between two dumps of one trigger.
@@ -66,6 +65,7 @@ impl Triggers {
             && !std::thread::panicking()
             && !HOOKED.swap(true, Ordering::Relaxed)
         {
+            os::stay_loaded();
             let earlier = std::panic::take_hook();
             std::panic::set_hook(Box::new(move |panic| {
                 earlier(panic);
@@ -83,7 +83,7 @@ fn triggers() -> Arc<Triggers> {
 
 #[cfg(feature = "signals")]
 fn take_signal(signal: i32) -> io::Result<()> {
-    exit::on_signal(signal, |signal| {
+    crate::exit::on_signal(signal, |signal| {
         triggers()
             .signals
             .iter()
@@ -125,7 +125,7 @@ impl Trigger {
             && let Err(error) = os::aside(move || dump.write_next(&series))
         {
             running.status.fail(&error);
-            exit::say(error);
+            os::say(error);
         }
         *last_dump = Some(Instant::now());
     }

@@ -1,15 +1,21 @@
 //! What becomes of the stream when the process exits, dies of a signal, or forks.
 
+use std::cell::Cell;
 use std::ptr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicPtr, AtomicU8, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, Ordering};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use std::io;
 
 use ringtrace_writer::Status;
 
-use super::{dumps, running};
+use super::dumps;
+use super::running::{self, STALL};
 use crate::exit::{self, Ending};
 use crate::gate::{self, TRACE};
-use crate::os::{self, Part};
+use crate::os::{self, Part, PerProcess};
 use crate::record::categories;
 
 const NO_STREAM: u8 = 0;
@@ -22,13 +28,48 @@ static GATE_BEFORE: AtomicU8 = AtomicU8::new(NO_STREAM);
 /// Null, or the status of the current stream, which keeps it alive.
 static STATUS: AtomicPtr<Status> = AtomicPtr::new(ptr::null_mut());
 
+/// A start and the end of the process each set their own flag, and then read the other's. SeqCst, so
+/// that at least one sees the other.
+#[derive(Default)]
+struct UnderWay {
+    start: AtomicBool,
+    end: AtomicBool,
+}
+
+static UNDER_WAY: PerProcess<UnderWay> = PerProcess::new(UnderWay::default);
+
+thread_local! {
+    /// This thread is running the exit handlers, so the process lives until they return.
+    static IS_EXITING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs the part of a start that changes files, so that the end of the process falls before or after it.
+///
+/// It gets a thread of the library, since a signal could stop the caller halfway. If the end has begun,
+/// the process is given time to be gone first.
+pub(super) fn uninterrupted<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    os::in_forked_child(Part::Stream, abandon);
+    exit::register(Part::Stream, finalize);
+    let (under_way, is_exiting) = (UNDER_WAY.get(), IS_EXITING.get());
+    os::aside(move || {
+        under_way.start.store(true, Ordering::SeqCst);
+        if under_way.end.load(Ordering::SeqCst) && !is_exiting {
+            under_way.start.store(false, Ordering::SeqCst);
+            sleep(2 * STALL);
+        }
+        let outcome = work();
+        under_way.start.store(false, Ordering::SeqCst);
+        outcome
+    })
+}
+
 /// Looks after a stream that has just become the current one, before it turns the gate on.
 pub(super) fn watch(status: &Arc<Status>) {
     let gate = if gate::is_enabled() { WAS_ON } else { WAS_OFF };
     let _ = GATE_BEFORE.compare_exchange(NO_STREAM, gate, Ordering::SeqCst, Ordering::SeqCst);
     STATUS.store(Arc::as_ptr(status).cast_mut(), Ordering::SeqCst);
-    os::in_forked_child(Part::Stream, abandon);
-    exit::register(Part::Stream, finalize);
 }
 
 /// Comes before the stream ceases to be the current one.
@@ -47,21 +88,39 @@ pub(super) fn restore_gate() {
 
 /// It takes none of the locks that a start, a stop or a flush holds while it waits.
 fn finalize(ending: Ending) {
-    let Some(running) = running::current() else {
-        return;
-    };
+    IS_EXITING.set(true);
+    let under_way = UNDER_WAY.get();
+    under_way.end.store(true, Ordering::SeqCst);
+    let is_starting = || under_way.start.load(Ordering::SeqCst);
+    let was_starting = is_starting();
     os::never_waiting(|| {
-        restore_gate();
-        if let Ending::Signal(_) = ending {
-            dumps::on_fatal_signal();
-        }
-        running.ask_to_stop();
-        if !running.finishes_soon() {
-            exit::say("the trace's sink is not taking writes, so the trace is left unfinished");
-        } else if let Err(error) = running.join() {
-            exit::say(error);
+        if finish_current(ending) && was_starting {
+            let since = Instant::now();
+            while is_starting() && since.elapsed() < STALL {
+                sleep(Duration::from_millis(1));
+            }
+            finish_current(ending);
         }
     });
+}
+
+/// False if the stream's sink hangs.
+fn finish_current(ending: Ending) -> bool {
+    let Some(running) = running::current() else {
+        return true;
+    };
+    restore_gate();
+    if let Ending::Signal(_) = ending {
+        dumps::on_fatal_signal();
+    }
+    running.ask_to_stop();
+    let finished = running.finishes_soon();
+    if !finished {
+        os::say("the trace's sink is not taking writes, so the trace is left unfinished");
+    } else if let Err(error) = running.join() {
+        os::say(error);
+    }
+    finished
 }
 
 /// In a forked child, the stream is over. Closing the file gives up the child's share of its lock.
@@ -70,12 +129,16 @@ fn abandon() {
     // SAFETY: null, or alive: `unwatch` comes before the stream is let go of, and the child has only this thread.
     let status = unsafe { STATUS.swap(ptr::null_mut(), Ordering::SeqCst).as_ref() };
     #[cfg(unix)]
-    if let Some(descriptor) = status
-        .map(|status| status.descriptor.load(Ordering::SeqCst))
-        .filter(|&fd| fd >= 0)
+    if let Some(status) = status
+        && let descriptor @ 0.. = status.descriptor.load(Ordering::SeqCst)
     {
-        // SAFETY: its owner is the writer thread, which the child does not have: nothing else closes or uses it.
-        unsafe { libc::close(descriptor) };
+        // SAFETY: it is closed only if it is still the stream's. Its owner is then the writer thread, which
+        // the child does not have. Otherwise it is only looked at.
+        let file = unsafe { std::os::fd::FromRawFd::from_raw_fd(descriptor) };
+        let fingerprint = status.fingerprint.load(Ordering::SeqCst);
+        if !ringtrace_writer::GuardedFile::recognizes(fingerprint, &file) {
+            std::mem::forget(file);
+        }
     }
     let _ = status;
 }

@@ -2,13 +2,14 @@
 
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use super::builder::{StreamBuilder, check_capacity, expand};
 use super::control::set_capacity;
 use super::handle::Stream;
 use super::units::{parse_bytes, parse_duration};
 use crate::env::flag;
-use crate::os::{self, say};
+use crate::os::{self, PerProcess, lock, say};
 use crate::{gate, profile};
 
 /// Sets the gate, a stream and the profiler from the environment, and returns whether the gate is on.
@@ -26,6 +27,7 @@ use crate::{gate, profile};
 /// | `RINGTRACE_CLOCK` | `os`: use the OS clock, not the cycle counter. This works without the call. |
 /// | `PROFILE`, `PROFILE_FILE`, `FLAME_GRAPH` | See [`profile`](crate::profile) |
 ///
+/// Any thread may call it any number of times: a stream that it has started goes on.
 /// With none set, nothing changes. Turning the gate on prints one line that says where events go. A bad
 /// setting warns and counts as unset. If the file is another process's, as for a child that inherits the
 /// variable, this one writes beside it, to `trace-PID.json`.
@@ -38,6 +40,9 @@ pub fn init_from_env() -> bool {
     if !gate::AVAILABLE {
         return false;
     }
+    // Callers take turns, so that only the first starts the stream. A sink must not wait for its own stop.
+    static TURN: PerProcess<Mutex<()>> = PerProcess::new(Mutex::default);
+    let _turn = os::may_wait().then(|| lock(TURN.get()));
     profile::init_from_env();
     // The clock reads this by itself, where it cannot warn.
     setting("RINGTRACE_CLOCK", |text| {
@@ -193,7 +198,7 @@ fn parse_rotation(text: &str) -> Result<(u64, usize), String> {
 }
 
 /// `trace-PID.json` for `trace.json`. A dash, since a dot and digits would look like a segment.
-fn beside(path: &Path) -> PathBuf {
+pub(crate) fn beside(path: &Path) -> PathBuf {
     let mut name = path.file_stem().unwrap_or_default().to_owned();
     name.push(format!("-{}", os::pid()));
     if let Some(extension) = path.extension() {

@@ -6,13 +6,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ringtrace_writer::{
-    Appender, Claim, Destination, FlightRecorder, Format, Pipe, Process, Rotation, Series,
+    Appender, Claim, Destination, FlightRecorder, Format, Host, Pipe, Process, Rotation, Series,
     SlowSpan, Status,
 };
 
 use super::builder::{NEEDS_PLAIN_FILE, Options, Target, invalid};
 use crate::black_box::BlackBox;
 use crate::{clock, os};
+
+const HOST: Host = Host {
+    spawn: |name, work| os::spawn(name, work).map(drop),
+    say: |message| os::say(message),
+};
 
 pub(super) struct Opened {
     pub destination: Destination,
@@ -24,7 +29,7 @@ pub(super) struct Opened {
 }
 
 pub(super) fn open(target: Target, options: &Options) -> io::Result<Opened> {
-    let status = Arc::new(Status::new(os::never_wait));
+    let status = Arc::new(Status::new(HOST));
     let (mut format, mut black_box, mut identified) = (Format::Json, None, None);
     let destination = match target {
         Target::Writer(sink) => Destination::Pipe(Pipe::new(sink)),

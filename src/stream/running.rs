@@ -4,10 +4,10 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use ringtrace_writer::{Command, Destination, Pump, Status};
 
 use super::builder::{Options, WhenFull};
@@ -20,7 +20,7 @@ use crate::record::local::registry;
 use crate::record::ring::Plan;
 
 /// How long a dying process waits for a writer that gets nothing done...
-const STALL: Duration = Duration::from_secs(2);
+pub(super) const STALL: Duration = Duration::from_secs(2);
 /// ...and for one that is merely slow.
 const PATIENCE: Duration = Duration::from_secs(20);
 
@@ -43,9 +43,11 @@ pub(super) struct Running {
     pub capacity: usize,
     generation: u32,
     commands: Sender<Command<Feed>>,
-    thread: Mutex<Option<os::Thread<io::Result<()>>>>,
+    thread: Mutex<Option<Receiver<io::Result<()>>>>,
+    /// Gets a message once the trace has its header, and disconnects if that fails.
+    started: Mutex<Receiver<()>>,
     /// Never has a message: it disconnects when the writer is done.
-    done: Receiver<()>,
+    done: Mutex<Receiver<()>>,
     refusals: Arc<Refusals>,
 }
 
@@ -83,9 +85,9 @@ impl Running {
             count: AtomicU64::new(0),
             closing: Mutex::new(false),
         });
-        let (commands, inbox) = unbounded();
-        let (report_start, started) = bounded(1);
-        let (finished, done) = bounded(0);
+        let (commands, inbox) = channel();
+        let (report_start, started) = sync_channel(1);
+        let (finished, done) = channel::<()>();
         // An application's sink may block for ever, so only a file's first write is waited for.
         let waits = !matches!(destination, Destination::Pipe(_));
         let plan = Plan {
@@ -132,7 +134,7 @@ impl Running {
                 outcome
             }
         };
-        let thread = os::spawn("ringtrace-writer", {
+        let thread = os::spawn(c"ringtrace-writer", {
             let status = Arc::clone(&status);
             move || {
                 let _finished = finished;
@@ -149,27 +151,35 @@ impl Running {
                 format!("cannot start the writer thread: {error}"),
             )
         })?;
-        let running = Self {
+        Ok(Self {
             status,
             path,
             capacity: options.capacity,
             generation: os::fork_generation(),
             commands,
             thread: Mutex::new(Some(thread)),
-            done,
+            started: Mutex::new(started),
+            done: Mutex::new(done),
             refusals,
-        };
+        })
+    }
+
+    /// Waits until the writer has begun its trace, and then lets threads wait for it.
+    pub fn await_start(&self, when_full: WhenFull) -> io::Result<()> {
         // Before any thread may wait: until the writer's own code runs, it would wait like any other.
-        if started.recv().is_err() {
-            running.join()?;
+        if lock(&self.started).recv().is_err() {
+            self.join()?;
         }
-        if options.when_full == WhenFull::Wait {
-            let commands = running.commands.clone();
-            registry()
-                .room
-                .set_bell(Some(Box::new(move || drop(commands.send(Command::Poll)))));
+        if when_full == WhenFull::Wait {
+            let commands = self.commands.clone();
+            let room = &registry().room;
+            room.set_bell(Some(Box::new(move || drop(commands.send(Command::Poll)))));
+            // An exit may have stopped the stream already.
+            if *lock(&self.refusals.closing) {
+                room.set_bell(None);
+            }
         }
-        Ok(running)
+        Ok(())
     }
 
     /// False in a forked child, which has a copy of this but neither its thread nor its locks.
@@ -182,7 +192,7 @@ impl Running {
         &self,
         job: impl FnOnce(&mut Pump<Feed>) -> T + Send + 'static,
     ) -> Receiver<T> {
-        let (reply, answer) = bounded(1);
+        let (reply, answer) = sync_channel(1);
         let _ = self.commands.send(Command::Run(Box::new(move |pump| {
             drop(reply.send(job(pump)))
         })));
@@ -191,14 +201,16 @@ impl Running {
 
     /// Tells the writer to make its last pass. Threads that wait for room give up.
     pub fn ask_to_stop(&self) {
-        registry().room.set_bell(None);
         *lock(&self.refusals.closing) = true;
+        registry().room.set_bell(None);
         let _ = self.commands.send(Command::Stop);
     }
 
     pub fn join(&self) -> io::Result<()> {
         let thread = lock(&self.thread).take();
-        thread.and_then(os::Thread::join).unwrap_or(Ok(()))
+        thread
+            .and_then(|outcome| outcome.recv().ok())
+            .unwrap_or(Ok(()))
     }
 
     /// Waits for an answer while the writer makes progress, and for a bounded time.
@@ -219,7 +231,7 @@ impl Running {
 
     /// Whether the writer finished within [`Running::wait_briefly`].
     pub fn finishes_soon(&self) -> bool {
-        self.wait_briefly(&self.done) != Err(RecvTimeoutError::Timeout)
+        self.wait_briefly(&lock(&self.done)) != Err(RecvTimeoutError::Timeout)
     }
 
     /// Refused by a ring or lost in a failed write. It is up to date even while the sink blocks.

@@ -162,3 +162,24 @@ fn the_os_clock_can_be_forced() {
     trace.assert_well_formed();
     assert!(trace.only("nap")["dur"].as_f64().unwrap() >= 5000.0);
 }
+
+#[test]
+fn threads_that_init_together_share_one_stream() {
+    let program = program(|_| {
+        let together = std::sync::Barrier::new(4);
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    together.wait();
+                    assert!(init_from_env());
+                    instants(100);
+                });
+            }
+        });
+    });
+    for _ in 0..5 {
+        let (_, said) = run_with(&program, &[("RINGTRACE_FILE", "t.json")]);
+        assert_eq!(said, "ringtrace: streaming to t.json\n");
+        assert_eq!(program.trace("t.json").count(), 400);
+    }
+}

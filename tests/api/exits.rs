@@ -211,3 +211,38 @@ fn a_kill_at_any_moment_may_cut_the_end_but_never_garbles_it() {
         );
     }
 }
+
+#[test]
+#[cfg(feature = "signals")]
+fn an_end_during_a_restart_leaves_one_whole_trace() {
+    let program = program(|case| {
+        finalize_on_signals().unwrap();
+        let start = || on_request(1024).black_box(case.ends_with("boxed")).start();
+        start().unwrap();
+        ready();
+        if case.starts_with("exit") {
+            thread::spawn(|| {
+                crate::pause(2);
+                std::process::exit(0)
+            });
+        }
+        loop {
+            crate::instants(100);
+            start().unwrap();
+        }
+    });
+    let mut rng = fastrand::Rng::with_seed(11);
+    for case in ["exit", "exit boxed", "signal", "signal boxed"] {
+        for _ in 0..2 * kills() {
+            let child = program.start(case);
+            if case.starts_with("signal") {
+                thread::sleep(Duration::from_micros(rng.u64(..3000)));
+                send(&child, libc::SIGTERM);
+            }
+            let output = finish(child);
+            assert_eq!(text(&output.stderr), "", "{case}");
+            program.trace(TRACE).assert_well_formed();
+            assert_eq!(crate::common::listing(program.path("")), [TRACE], "{case}");
+        }
+    }
+}

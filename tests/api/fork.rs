@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
+use std::time::Duration;
 
 use ringtrace::*;
 
@@ -8,7 +9,7 @@ use crate::common::{Trace, eventually, isolated, listing};
 use crate::{TRACE, instants, stopped};
 
 /// Runs `body` in a forked child, which then exits normally. Returns its process id.
-fn fork(body: impl FnOnce()) -> i32 {
+pub fn fork(body: impl FnOnce()) -> i32 {
     // SAFETY: the child only runs `body` and exits.
     let pid = unsafe { libc::fork() };
     if pid == 0 {
@@ -19,7 +20,7 @@ fn fork(body: impl FnOnce()) -> i32 {
     pid
 }
 
-fn assert_succeeds(pid: i32) {
+pub fn assert_succeeds(pid: i32) {
     let mut status = -1;
     // SAFETY: `status` is valid for writes.
     eventually(
@@ -134,5 +135,69 @@ fn a_child_can_stream_and_save_when_forked_among_threads_that_start_and_end() {
             }));
             assert_eq!(Trace::read("child.json").outline(), ["i child"]);
         }
+    });
+}
+
+#[test]
+fn a_child_can_record_when_forked_during_the_first_use() {
+    isolated(|| {
+        // Each trial is a process that has not used the library yet.
+        for trial in 0..300 {
+            assert_succeeds(fork(|| {
+                static GO: AtomicBool = AtomicBool::new(false);
+                let first_use = || {
+                    set_enabled(true);
+                    instant("first");
+                    profile::start();
+                    drop(span("first"));
+                };
+                thread::spawn(move || {
+                    GO.store(true, Ordering::Relaxed);
+                    first_use();
+                });
+                while !GO.load(Ordering::Relaxed) {}
+                (0..trial * 10).for_each(|_| std::hint::spin_loop());
+                assert_succeeds(fork(|| {
+                    first_use();
+                    // SAFETY: always safe. It skips the profile's report.
+                    unsafe { libc::_exit(0) };
+                }));
+                // SAFETY: as above.
+                unsafe { libc::_exit(0) };
+            }));
+        }
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_child_of_a_parent_that_never_recorded_can_rotate_compress_and_dump() {
+    isolated(|| {
+        for _ in 0..2 {
+            thread::spawn(|| {
+                loop {
+                    thread::spawn(|| ()).join().unwrap()
+                }
+            });
+        }
+        for _ in 0..10 * crate::exits::kills() {
+            assert_succeeds(fork(|| {
+                let rotating = Stream::builder(TRACE).rotate(1024, 2).gzip(true);
+                rotating.start().unwrap();
+                instants(40);
+                let limit = Duration::from_nanos(1);
+                let flight = Stream::flight_recorder(Duration::from_secs(60), 1 << 20);
+                (flight
+                    .dump_when_slower_than("slow", limit, "slow.json")
+                    .start())
+                .unwrap();
+                let slow = span("slow");
+                instants(2);
+                drop(slow);
+                stop_streaming().unwrap();
+                eventually("its threads end", || listing("/proc/self/task").len() == 1);
+            }));
+        }
+        assert_eq!(listing(".").len() as u64, 2 + 10 * crate::exits::kills());
     });
 }

@@ -10,6 +10,8 @@ mod common;
 mod environment;
 #[cfg(unix)]
 mod exits;
+#[cfg(unix)]
+mod file_changes;
 mod filters;
 mod flight;
 #[cfg(unix)]

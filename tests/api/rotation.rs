@@ -1,5 +1,4 @@
 use std::fs;
-use std::io::Read;
 use std::time::Duration;
 
 use ringtrace::*;
@@ -124,13 +123,7 @@ fn closed_segments_are_compressed() {
             instants(2000);
             stop_streaming().unwrap();
         }
-        let count = |name: &String| {
-            let mut bytes = Vec::new();
-            flate2::read::GzDecoder::new(fs::File::open(format!("all/{name}")).unwrap())
-                .read_to_end(&mut bytes)
-                .unwrap();
-            Trace::parse(&bytes).count()
-        };
+        let count = |name: &String| Trace::read(format!("all/{name}")).count();
         assert_eq!(listing("all").iter().map(count).sum::<u64>(), 2000);
         assert!(
             listing("few").len() == 2

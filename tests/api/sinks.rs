@@ -233,37 +233,43 @@ fn a_file_size_limit_rolls_back_and_sends_no_sigxfsz() {
     });
 }
 
+/// Makes the folder `disk` a file system of 1 MiB.
+#[cfg(target_os = "linux")]
+fn mount_small_disk() {
+    std::fs::create_dir("disk").unwrap();
+    // SAFETY: the strings are valid. The mount is private to this thread and those that it starts.
+    unsafe {
+        assert_eq!(libc::unshare(libc::CLONE_NEWNS), 0);
+        let none = std::ptr::null();
+        assert_eq!(
+            libc::mount(
+                none,
+                c"/".as_ptr(),
+                none,
+                libc::MS_REC | libc::MS_PRIVATE,
+                none.cast()
+            ),
+            0
+        );
+        assert_eq!(
+            libc::mount(
+                c"tmpfs".as_ptr(),
+                c"disk".as_ptr(),
+                c"tmpfs".as_ptr(),
+                0,
+                c"size=1m".as_ptr().cast()
+            ),
+            0
+        );
+    }
+}
+
 #[test]
 #[cfg(target_os = "linux")]
 #[ignore = "needs the right to mount a tmpfs"]
 fn a_full_disk_rolls_back_and_writing_resumes() {
     isolated(|| {
-        std::fs::create_dir("disk").unwrap();
-        // SAFETY: the strings are valid. The mount is private to this thread and those that it starts.
-        unsafe {
-            assert_eq!(libc::unshare(libc::CLONE_NEWNS), 0);
-            let none = std::ptr::null();
-            assert_eq!(
-                libc::mount(
-                    none,
-                    c"/".as_ptr(),
-                    none,
-                    libc::MS_REC | libc::MS_PRIVATE,
-                    none.cast()
-                ),
-                0
-            );
-            assert_eq!(
-                libc::mount(
-                    c"tmpfs".as_ptr(),
-                    c"disk".as_ptr(),
-                    c"tmpfs".as_ptr(),
-                    0,
-                    c"size=1m".as_ptr().cast()
-                ),
-                0
-            );
-        }
+        mount_small_disk();
         let error = Stream::builder("disk/boxed.json")
             .black_box(true)
             .start()
@@ -273,5 +279,65 @@ fn a_full_disk_rolls_back_and_writing_resumes() {
         runs_out_of_room("disk/trace.json", io::ErrorKind::StorageFull, || {
             std::fs::remove_file("disk/ballast").unwrap()
         });
+    });
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+#[ignore = "needs the right to mount a tmpfs"]
+fn a_stream_that_ends_on_a_full_disk_marks_its_drops_and_leaves_no_empty_segment() {
+    isolated(|| {
+        mount_small_disk();
+        for (rotates, gzip) in [(false, false), (true, false), (true, true)] {
+            let mut builder = Stream::builder("disk/t/trace.json").gzip(gzip);
+            if rotates {
+                builder = builder.rotate(4096, 1000);
+            }
+            let stream = builder.when_full(WhenFull::Wait).start().unwrap();
+            instants(200);
+            flush_trace().unwrap();
+            std::fs::write("disk/ballast", vec![1; 1 << 20]).unwrap_err();
+            for _ in 0..300 {
+                instants(1);
+                let _ = flush_trace();
+            }
+            instants(1000);
+            stop_streaming().unwrap_err();
+
+            let (mut written, mut marked) = (0, 0);
+            for name in crate::common::listing("disk/t") {
+                let trace = Trace::read(format!("disk/t/{name}"));
+                (written, marked) = (written + trace.count(), marked + trace.dropped());
+            }
+            assert_eq!((written, marked), (stream.written(), stream.dropped()));
+            assert!(marked > 0 && written + marked == 1500);
+            std::fs::remove_dir_all("disk/t").unwrap();
+            std::fs::remove_file("disk/ballast").unwrap();
+        }
+    });
+}
+
+#[test]
+#[cfg(unix)]
+fn a_stream_can_be_flushed_and_stopped_from_a_pthread_keys_destructor() {
+    extern "C" fn destructor(_: *mut libc::c_void) {
+        instants(10);
+        flush_trace().unwrap();
+        stop_streaming().unwrap();
+    }
+    isolated(|| {
+        let stream = crate::on_request(4).when_full(WhenFull::Wait);
+        let stream = stream.start().unwrap();
+        let thread = std::thread::spawn(|| {
+            instants(1);
+            let mut key = 0;
+            // SAFETY: `key` is valid for writes, and the value is never read.
+            unsafe {
+                libc::pthread_key_create(&mut key, Some(destructor));
+                libc::pthread_setspecific(key, std::ptr::dangling());
+            }
+        });
+        thread.join().unwrap();
+        assert_eq!((stream.written(), stream.dropped()), (11, 0));
     });
 }

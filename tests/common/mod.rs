@@ -146,6 +146,25 @@ pub fn finish(mut child: std::process::Child) -> Output {
     }
 }
 
+/// The `file` that the example `name` is built into.
+pub fn built_example(name: &str, file: &str) -> PathBuf {
+    // `cargo test` has built the examples beside the tests, unless it was asked for one test alone.
+    let test = env::current_exe().unwrap();
+    let built = test.ancestors().nth(2).unwrap().join("examples").join(file);
+    if !built.exists() {
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["build", "--example", name]);
+        assert!(
+            cargo
+                .current_dir(env!("CARGO_MANIFEST_DIR"))
+                .status()
+                .unwrap()
+                .success()
+        );
+    }
+    built
+}
+
 /// Tells [`start`] to go on.
 pub fn ready() {
     println!("ready");
@@ -190,9 +209,13 @@ pub struct Trace(pub Vec<Value>);
 
 impl Trace {
     pub fn read(path: impl AsRef<Path>) -> Self {
-        Self::parse(
-            &fs::read(&path).unwrap_or_else(|error| panic!("{}: {error}", path.as_ref().display())),
-        )
+        let path = path.as_ref();
+        let bytes = fs::read(path).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+        if path.extension().is_some_and(|extension| extension == "gz") {
+            let text = std::io::read_to_string(flate2::read::GzDecoder::new(&*bytes));
+            return Self::parse(text.unwrap().as_bytes());
+        }
+        Self::parse(&bytes)
     }
 
     pub fn parse(bytes: &[u8]) -> Self {

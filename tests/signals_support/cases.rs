@@ -18,6 +18,7 @@ pub const ALL: &[Named] = named![
     a_fault_passed_on_by_a_later_handler_is_still_fatal,
     a_forked_child_has_a_profile_and_signals_of_its_own,
     two_copies_of_the_library_both_finalize,
+    a_handler_with_our_mask_is_not_taken_for_another_copy,
     a_hook_that_hangs_stops_neither_the_other_nor_the_death,
     another_threads_end_does_not_cut_the_hooks_short,
     a_closed_pipe_does_not_change_the_exit_status,
@@ -188,6 +189,16 @@ fn two_copies_of_the_library_both_finalize() {
             assert_eq!(runs, 1, "{outcome:?}");
         }
     });
+}
+
+fn a_handler_with_our_mask_is_not_taken_for_another_copy() {
+    let outcome = signalled(&mut program("borrowed_mask"), &[SIGTERM]);
+    assert_reported(&outcome, SIGTERM);
+    let said = &outcome.stderr;
+    assert!(
+        said.contains("second copy") && !said.contains("no signal"),
+        "{outcome:?}"
+    );
 }
 
 fn a_hook_that_hangs_stops_neither_the_other_nor_the_death() {

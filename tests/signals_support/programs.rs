@@ -10,7 +10,7 @@ use std::thread;
 use ringtrace::{finalize_on_signals, instrument, profile, span};
 
 use crate::exit::{self, Ending};
-use crate::os::Part;
+use crate::os::{Part, say};
 use crate::profiled::{Named, argument, named, sleep_ms};
 
 pub const ALL: &[Named] = named![
@@ -21,6 +21,7 @@ pub const ALL: &[Named] = named![
     chained,
     forking,
     two_copies,
+    borrowed_mask,
     hanging_hook,
     returning,
     broken_pipe,
@@ -232,7 +233,7 @@ fn two_copies() {
         sleep_ms(50);
         // As a stream does with its writer.
         thread::spawn(|| ()).join().unwrap();
-        exit::say(format_args!("second copy: {ending:?}"));
+        say(format_args!("second copy: {ending:?}"));
     });
     let mut copies = [finalize_on_signals, exit::finalize_on_signals];
     if std::env::var_os("REVERSED").is_some() {
@@ -242,8 +243,27 @@ fn two_copies() {
     doomed();
 }
 
+/// Like many programs, it changes only the handler of an action that it has read. A second copy comes next.
+fn borrowed_mask() {
+    extern "C" fn theirs(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {
+        say("called for no signal");
+    }
+    begin();
+    finalize_on_signals().unwrap();
+    // SAFETY: zeroes are a valid action, and the handler has the signature that the flags declare.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGFPE, std::ptr::null(), &mut action);
+        action.sa_sigaction = theirs as Handler as usize;
+        libc::sigaction(libc::SIGFPE, &action, null_mut());
+    }
+    exit::register(Part::Stream, |_| say("second copy"));
+    exit::finalize_on_signals().unwrap();
+    doomed();
+}
+
 fn hanging_hook() {
-    let mut hooks: [fn(Ending); 2] = [|_| sleep_ms(600_000), |_| exit::say("not starved")];
+    let mut hooks: [fn(Ending); 2] = [|_| sleep_ms(600_000), |_| say("not starved")];
     if std::env::var_os("REVERSED").is_some() {
         hooks.reverse();
     }
@@ -259,7 +279,7 @@ fn returning() {
     exit::register(Part::Stream, |_| {
         STARTED.store(1, Ordering::SeqCst);
         sleep_ms(200);
-        exit::say("finished");
+        say("finished");
     });
     exit::finalize_on_signals().unwrap();
     thread::spawn(segfault);

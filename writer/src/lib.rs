@@ -5,6 +5,14 @@
 //! trace in one go.
 
 #![forbid(unsafe_code)]
+#![cfg_attr(
+    not(test),
+    warn(
+        clippy::disallowed_macros,
+        clippy::disallowed_methods,
+        clippy::disallowed_types
+    )
+)]
 
 mod batch;
 mod buffer;
@@ -26,12 +34,12 @@ pub use encoder::{Encoder, Format};
 pub use event::{Arg, Event, Kind, PlainSpan, Process, Text, Thread, UNTRACKED, Value};
 pub use flight::{Dump, FlightRecorder, SlowSpan};
 pub use output::{
-    Appender, Claim, Destination, Pipe, Rotation, Series, TraceFile, WholeFile, black_box_path,
-    path_error,
+    Appender, Claim, Destination, GuardedFile, Pipe, Rotation, Series, TraceFile, WholeFile,
+    black_box_path, path_error,
 };
 pub use pump::Pump;
 pub use source::{Fill, Mark, Source};
-pub use status::Status;
+pub use status::{Host, Status};
 pub use thread::{Command, run};
 
 /// Locks without passing on another thread's panic.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::batch::{Hole, WRITE_BYTES};
+use crate::output::Reserve;
 use crate::{
     Batch, Destination, Dump, Event, Format, Kind, Mark, Process, Source, Status, UNTRACKED,
 };
@@ -34,6 +35,7 @@ pub struct Pump<S> {
     unreported_loss: bool,
     /// Events were lost, and none has been written since.
     failing: bool,
+    reserve: Option<Reserve>,
 }
 
 impl<S: Source> Pump<S> {
@@ -64,6 +66,7 @@ impl<S: Source> Pump<S> {
             holes: BTreeMap::new(),
             unreported_loss: false,
             failing: false,
+            reserve: None,
         };
         pump.next_batch();
         pump
@@ -76,7 +79,9 @@ impl<S: Source> Pump<S> {
 
     /// Writes the header and the open spans, so that the file is a trace from the start.
     pub fn open(&mut self) -> io::Result<()> {
-        self.write(false)
+        self.write(false)?;
+        self.reserve = self.destination.reserve_room();
+        Ok(())
     }
 
     /// A pass that nobody waits for.
@@ -95,6 +100,8 @@ impl<S: Source> Pump<S> {
     /// It fails if events were lost since the last flush.
     pub fn flush(&mut self) -> io::Result<usize> {
         let before = self.status.written.get();
+        self.check_file();
+        self.destination.wake();
         let outcome = self.pass();
         self.report_loss().and(outcome)?;
         Ok((self.status.written.get() - before) as usize)
@@ -121,6 +128,12 @@ impl<S: Source> Pump<S> {
     pub fn finish(mut self) -> (S, io::Result<()>) {
         self.pull_all();
         let written = self.write(true);
+        if written.is_err() {
+            // The markers alone may fit where the events did not.
+            self.destination.wait_for_compression();
+            self.reserve = None;
+            let _ = self.write(true);
+        }
         self.watch(true);
         self.unreported_loss |= self.failing;
         let outcome = self.report_loss().and(written);
@@ -136,7 +149,28 @@ impl<S: Source> Pump<S> {
         self.status.error().filter(|_| lost).map_or(Ok(()), Err)
     }
 
+    /// Begins a new trace if the file was truncated or removed. Each write checks that too, but by then
+    /// its events are encoded for the old file, and are lost.
+    fn check_file(&mut self) {
+        if let Err(error) = self.destination.check()
+            && self.destination.needs_header()
+        {
+            if self.batch.events > 0 {
+                self.status.fail(&error);
+            }
+            self.count_loss();
+            self.source.next_file();
+            self.next_batch();
+            // A black box cannot be recovered without its trace.
+            if self.source.holds_until_settled() {
+                self.destination.wake();
+                let _ = self.write(false);
+            }
+        }
+    }
+
     fn pull_all(&mut self) {
+        self.check_file();
         self.source.begin_pass();
         while !self.source.pull(&mut self.batch) {
             let _ = self.write(false);
@@ -182,6 +216,7 @@ impl<S: Source> Pump<S> {
             return Ok(());
         }
 
+        let continues = !self.destination.needs_header();
         let outcome = self.destination.write(&batch.bytes, body);
         match &outcome {
             Ok(()) => {
@@ -189,18 +224,21 @@ impl<S: Source> Pump<S> {
                 self.failing &= batch.events == 0;
                 batch.bytes[body..].clone_into(&mut self.tail);
             }
-            Err(error) => self.count_loss(error),
+            Err(error) => {
+                status.fail(error);
+                self.count_loss();
+            }
         }
         self.settle();
-        if self.destination.rotate_if_full() {
+        self.destination.rotate_if_full();
+        if (continues || outcome.is_ok()) && self.destination.needs_header() {
             self.source.next_file();
         }
         self.next_batch();
         outcome
     }
 
-    fn count_loss(&mut self, error: &io::Error) {
-        self.status.fail(error);
+    fn count_loss(&mut self) {
         self.status.lost.add(self.batch.events);
         self.unreported_loss |= self.batch.events > 0;
         self.failing |= self.batch.events > 0;

@@ -1,9 +1,11 @@
 //! What the writer thread publishes about its stream.
 
+use std::ffi::CStr;
+use std::fmt::Display;
 use std::io;
-use std::sync::atomic::{AtomicI32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
-use std::thread::{Builder, JoinHandle};
 
 use crate::lock;
 
@@ -22,6 +24,17 @@ impl Count {
     }
 }
 
+/// What the writer leaves to the library, which knows how to do it in a forked child too.
+#[derive(Clone, Copy, Debug)]
+pub struct Host {
+    /// Starts a detached thread with this name.
+    pub spawn: fn(&'static CStr, Work) -> io::Result<()>,
+    /// Prints one line for the user.
+    pub say: fn(&dyn Display),
+}
+
+type Work = Box<dyn FnOnce() + Send>;
+
 /// A stream's counters and its latest error.
 #[derive(Debug)]
 pub struct Status {
@@ -35,22 +48,27 @@ pub struct Status {
     pub progress: Count,
     /// The descriptor of the open file, or -1: what a forked child has to close.
     pub descriptor: AtomicI32,
-    /// What each thread that the writer starts runs first.
-    enter_thread: fn(),
+    /// What [`GuardedFile::recognizes`](crate::GuardedFile::recognizes) that file by.
+    pub fingerprint: AtomicU64,
+    /// A bit for each topic that has had its message.
+    said: AtomicU32,
+    host: Host,
     /// Nothing is allocated or freed under this lock: a global allocator may record, and wait for the writer.
     error: Mutex<Option<Arc<io::Error>>>,
 }
 
 impl Status {
-    /// The status of a new stream. Each thread that its writer starts will run `enter_thread` first.
-    pub fn new(enter_thread: fn()) -> Self {
+    /// The status of a new stream.
+    pub fn new(host: Host) -> Self {
         Self {
             written: Count::default(),
             filtered: Count::default(),
             lost: Count::default(),
             progress: Count::default(),
             descriptor: AtomicI32::new(-1),
-            enter_thread,
+            fingerprint: AtomicU64::new(0),
+            said: AtomicU32::new(0),
+            host,
             error: Mutex::default(),
         }
     }
@@ -67,23 +85,32 @@ impl Status {
         let _earlier = lock(&self.error).replace(error);
     }
 
-    /// Starts a thread from the writer's, whose blocked signals it inherits.
+    /// Prints `message`, unless this stream has had one on the same `topic`, which is below 32.
+    pub(crate) fn say_once(&self, topic: u32, message: impl Display) {
+        // Relaxed: it only picks who speaks.
+        if self.said.fetch_or(1 << topic, Ordering::Relaxed) & (1 << topic) == 0 {
+            (self.host.say)(&message);
+        }
+    }
+
+    /// Starts a thread. The receiver gets what `work` returns.
     pub(crate) fn spawn<T: Send + 'static>(
         &self,
-        name: &str,
+        name: &'static CStr,
         work: impl FnOnce() -> T + Send + 'static,
-    ) -> io::Result<JoinHandle<T>> {
-        let enter_thread = self.enter_thread;
-        Builder::new().name(name.to_owned()).spawn(move || {
-            enter_thread();
-            work()
-        })
+    ) -> io::Result<Receiver<T>> {
+        let (report, outcome) = channel();
+        (self.host.spawn)(name, Box::new(move || drop(report.send(work())))).map(|()| outcome)
     }
 }
 
+/// For a stream that starts no thread and prints nothing.
 impl Default for Status {
     fn default() -> Self {
-        Self::new(|| ())
+        Self::new(Host {
+            spawn: |_, _| Err(io::ErrorKind::Unsupported.into()),
+            say: |_| (),
+        })
     }
 }
 

@@ -1,8 +1,7 @@
 //! The writer thread's loop: when to make a pass.
 
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
-
-use crossbeam_channel::{Receiver, RecvTimeoutError};
 
 use crate::{Fill, Pump, Source};
 
@@ -31,7 +30,7 @@ pub fn run<S: Source>(pump: &mut Pump<S>, commands: &Receiver<Command<S>>, inter
     let mut due = last_pass.checked_add(interval);
     loop {
         let command = match due {
-            Some(due) => commands.recv_deadline(due),
+            Some(due) => commands.recv_timeout(due.saturating_duration_since(Instant::now())),
             None => commands.recv().map_err(RecvTimeoutError::from),
         };
         match command {

@@ -11,13 +11,13 @@ pub(super) type Handler = extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void
 pub(super) struct Action(libc::sigaction);
 
 impl Action {
-    fn new(handler: usize, flags: c_int, blocked: &[c_int]) -> Self {
+    fn new(handler: usize, flags: c_int, blocked: impl IntoIterator<Item = c_int>) -> Self {
         // SAFETY: zeroes are a valid `sigaction`, and its mask is valid for writes.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             (action.sa_sigaction, action.sa_flags) = (handler, flags as _);
             libc::sigemptyset(&mut action.sa_mask);
-            for &signal in blocked {
+            for signal in blocked {
                 libc::sigaddset(&mut action.sa_mask, signal);
             }
             Self(action)
@@ -25,13 +25,13 @@ impl Action {
     }
 
     /// Runs `handler` with these signals blocked, on the thread's alternate stack if it has one.
-    pub fn handle(handler: Handler, blocked: &[c_int]) -> Self {
+    pub fn handle(handler: Handler, blocked: impl IntoIterator<Item = c_int>) -> Self {
         let flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
         Self::new(handler as usize, flags, blocked)
     }
 
     pub fn of(signal: c_int) -> io::Result<Self> {
-        let mut action = Self::new(libc::SIG_DFL, 0, &[]);
+        let mut action = Self::new(libc::SIG_DFL, 0, []);
         // SAFETY: the action is valid for writes, and a null one changes nothing.
         check(unsafe { libc::sigaction(signal, ptr::null(), &mut action.0) })?;
         Ok(action)
@@ -52,6 +52,12 @@ impl Action {
 
     pub fn runs(&self, handler: Handler) -> bool {
         self.0.sa_sigaction == handler as usize
+    }
+
+    /// The address of its handler, if it has one of three arguments.
+    pub fn handler_with_info(&self) -> Option<usize> {
+        let takes_info = self.0.sa_flags as c_int & libc::SA_SIGINFO != 0;
+        (takes_info && !self.is_default() && !self.is_ignored()).then_some(self.0.sa_sigaction)
     }
 
     pub fn blocks(&self, signal: c_int) -> bool {
@@ -94,7 +100,7 @@ fn check(status: c_int) -> io::Result<()> {
 
 /// Puts a signal's default action back.
 pub(super) fn reset(signal: c_int) {
-    let _ = Action::new(libc::SIG_DFL, 0, &[]).install(signal);
+    let _ = Action::new(libc::SIG_DFL, 0, []).install(signal);
 }
 
 /// Sends this thread a signal. In a handler that blocks it, it arrives as the handler returns.

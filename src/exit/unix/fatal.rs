@@ -1,33 +1,25 @@
 //! The handler for signals that end the process.
 //!
 //! A process may hold several copies of the library, and only the first installs handlers. A later one
-//! knows them by their mask, [`MARK`], and calls one with [`JOIN`] to have its own hooks run too.
+//! knows them by their [`mark`], and calls one with [`JOIN`] to have its own hooks run too.
 
 use std::ffi::{c_int, c_void};
 use std::io;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGSEGV, SIGTERM, siginfo_t};
 
 use super::action::{self, Action};
 use super::finalize::{self, Poll};
-use crate::os::OnceBox;
+use super::mark;
+use crate::os::{self, OnceBox, PerProcess, lock};
 
 /// Taken only where they are at their default.
 pub(super) const REQUESTS: [c_int; 4] = [SIGINT, SIGTERM, SIGHUP, SIGABRT];
 /// Taken in front of any earlier handler, which still decides whether the fault is fatal.
 pub(super) const FAULTS: [c_int; 4] = [SIGSEGV, SIGBUS, SIGILL, SIGFPE];
 
-/// Exactly what the handler blocks. The first three keep it from interrupting itself. The rest are
-/// harmless, and make a set that no other handler has.
-const MARK: [c_int; 6] = [
-    SIGINT,
-    SIGTERM,
-    SIGHUP,
-    libc::SIGURG,
-    libc::SIGTTIN,
-    libc::SIGVTALRM,
-];
 /// In place of a signal number: the context is a [`Join`].
 const JOIN: c_int = -0x7274;
 
@@ -44,14 +36,22 @@ static EARLIER: [OnceBox<Action>; FAULTS.len()] = [const { OnceBox::new() }; FAU
 static DYING: AtomicBool = AtomicBool::new(false);
 
 pub(in crate::exit) fn arm() -> io::Result<()> {
+    static TURN: PerProcess<Mutex<()>> = PerProcess::new(Mutex::default);
+    /// Set last, so that a child that is forked halfway finishes the job. Relaxed: the lock orders it.
     static ARMED: AtomicBool = AtomicBool::new(false);
 
+    os::stay_loaded();
+    let _turn = lock(TURN.get());
     finalize::prepare()?;
-    // Relaxed: it only picks the one thread that goes on.
-    if ARMED.swap(true, Ordering::Relaxed) || join_another_copy() {
-        return Ok(());
+    if !ARMED.load(Ordering::Relaxed) && !join_another_copy() {
+        install_handlers()?;
     }
-    let ours = Action::handle(handler, &MARK);
+    ARMED.store(true, Ordering::Relaxed);
+    Ok(())
+}
+
+fn install_handlers() -> io::Result<()> {
+    let ours = mark::marked(handler);
     for signal in REQUESTS {
         if Action::of(signal)?.is_default() {
             ours.install(signal)?;
@@ -59,7 +59,8 @@ pub(in crate::exit) fn arm() -> io::Result<()> {
     }
     for (signal, earlier) in FAULTS.into_iter().zip(&EARLIER) {
         let found = Action::of(signal)?;
-        if !found.is_ignored() && earlier.set(found) {
+        if !found.is_ignored() && !found.runs(handler) {
+            earlier.set(found);
             ours.install(signal)?;
         }
     }
@@ -67,23 +68,16 @@ pub(in crate::exit) fn arm() -> io::Result<()> {
 }
 
 fn join_another_copy() -> bool {
-    let is_marked = |action: &Action| {
-        !action.is_default()
-            && !action.is_ignored()
-            && (1..32).all(|signal| action.blocks(signal) == MARK.contains(&signal))
-    };
-    let actions = FAULTS
-        .into_iter()
-        .rev()
-        .chain(REQUESTS)
-        .flat_map(Action::of);
+    let signals = FAULTS.into_iter().rev().chain(REQUESTS);
+    let is_host = |action: &Action| mark::is_marked(action) && !action.runs(handler);
     let mut join = Join {
         guest: finalize::poll,
         admitted: false,
     };
-    if let Some(host) = { actions }.find(is_marked) {
+    if let Some(host) = signals.flat_map(Action::of).find(is_host) {
         // SAFETY: the mark says that this is `handler` in another copy, which expects a `Join` here.
-        unsafe { host.call(JOIN, std::ptr::null_mut(), (&raw mut join).cast()) };
+        // Zeroes are a valid `siginfo_t`.
+        unsafe { host.call(JOIN, &mut std::mem::zeroed(), (&raw mut join).cast()) };
     }
     join.admitted
 }
@@ -116,7 +110,7 @@ fn is_default(signal: c_int) -> bool {
 
 #[inline(never)]
 fn reinstall(signal: c_int) {
-    let _ = Action::handle(handler, &MARK).install(signal);
+    let _ = mark::marked(handler).install(signal);
 }
 
 fn die(signal: c_int) {

@@ -1,31 +1,34 @@
-//! A thread that a signal handler can wake, through a pipe.
+//! A thread that a signal handler can wake.
 
-use std::io::{self, Read};
-use std::os::fd::IntoRawFd;
-use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
+use std::io;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc::channel;
 
-use crate::os;
+use super::semaphore::Semaphore;
+use crate::os::{self, OnceBox};
 
-/// SeqCst throughout: none of it is hot.
 pub(super) struct Helper {
-    /// The process in which the thread runs. A child has the pipe but not the thread.
-    pid: AtomicU32,
-    pipe: AtomicI32,
-    /// The process that has started the thread, or is doing so.
+    /// The process in which the thread runs, and what it waits on. A child has this but not the thread.
+    running: OnceBox<(u32, Semaphore)>,
+    /// The process that has started the thread, or is doing so. SeqCst, since none of this is hot.
     starter: AtomicU32,
 }
 
 impl Helper {
     pub const fn new() -> Self {
         Self {
-            pid: AtomicU32::new(0),
-            pipe: AtomicI32::new(-1),
+            running: OnceBox::new(),
             starter: AtomicU32::new(0),
         }
     }
 
+    fn semaphore(&self) -> Option<Semaphore> {
+        let (pid, semaphore) = self.running.get()?;
+        (*pid == os::pid()).then_some(*semaphore)
+    }
+
     pub fn is_running(&self) -> bool {
-        self.pid.load(Ordering::SeqCst) == os::pid()
+        self.semaphore().is_some()
     }
 
     /// Starts the thread, unless this process has it. It calls `work` after each wake-up.
@@ -41,31 +44,26 @@ impl Helper {
     }
 
     fn spawn(&self, work: impl Fn() + Send + 'static) -> io::Result<()> {
-        let (mut reader, writer) = io::pipe()?;
-        let (mut started, mut starting) = io::pipe()?;
-        os::spawn("ringtrace-signal", move || {
-            // A byte, not the pipe's end: a child that is forked meanwhile would keep that open.
-            let _ = io::Write::write_all(&mut starting, &[0]);
+        let semaphore = Semaphore::new()?;
+        let (starting, started) = channel::<()>();
+        os::spawn(c"ringtrace-signal", move || {
             drop(starting);
-            while reader.read_exact(&mut [0]).is_ok() {
-                work();
+            loop {
+                if semaphore.wait() {
+                    work();
+                }
             }
         })?;
         // A thread that is still starting needs locks that a crash may leave held.
-        let _ = started.read_exact(&mut [0]);
-        let pipe = writer.into_raw_fd();
-        // SAFETY: the descriptor is open. A full pipe must not block a handler.
-        unsafe { libc::fcntl(pipe, libc::F_SETFL, libc::O_NONBLOCK) };
-        self.pipe.store(pipe, Ordering::SeqCst);
-        self.pid.store(os::pid(), Ordering::SeqCst);
+        let _ = started.recv();
+        let _ = (self.running).replace(self.running.get(), (os::pid(), semaphore));
         Ok(())
     }
 
     /// Async-signal-safe.
     pub fn wake(&self) {
-        if self.is_running() {
-            // SAFETY: the descriptor is never closed, and the byte is valid for reads.
-            unsafe { libc::write(self.pipe.load(Ordering::SeqCst), [0_u8].as_ptr().cast(), 1) };
+        if let Some(semaphore) = self.semaphore() {
+            semaphore.post();
         }
     }
 }

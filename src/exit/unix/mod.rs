@@ -5,7 +5,9 @@ mod action;
 mod fatal;
 mod finalize;
 mod helper;
+mod mark;
 mod operator;
+mod semaphore;
 
 pub(super) use fatal::arm;
 pub(super) use finalize::staff;

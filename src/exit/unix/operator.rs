@@ -47,7 +47,7 @@ pub(crate) fn on_signal(signal: i32, hook: fn(i32)) -> io::Result<()> {
     }
     lock(HOOKS.get())[signal as usize] = Some(hook);
     HELPER.start(answer)?;
-    Action::handle(handler, &[]).install(signal)
+    Action::handle(handler, []).install(signal)
 }
 
 extern "C" fn handler(signal: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {
@@ -78,7 +78,7 @@ mod tests {
         static SEEN: AtomicI32 = AtomicI32::new(0);
         on_signal(libc::SIGWINCH, |_| unreachable!("replaced")).unwrap();
         on_signal(libc::SIGWINCH, |signal| {
-            assert_eq!(std::thread::current().name(), Some("ringtrace-signal"));
+            assert!(!crate::os::may_wait(), "not a thread of the library");
             SEEN.store(signal, Ordering::SeqCst);
         })
         .unwrap();
@@ -95,7 +95,7 @@ mod tests {
     #[test]
     fn signals_that_are_not_free_are_refused_with_the_reason() {
         extern "C" fn theirs(_: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {}
-        Action::handle(theirs, &[]).install(libc::SIGURG).unwrap();
+        Action::handle(theirs, []).install(libc::SIGURG).unwrap();
         for (signal, reason) in [
             (libc::SIGKILL, "cannot be caught"),
             (libc::SIGSEGV, "must still end"),

@@ -9,7 +9,7 @@ mod watch;
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::sync::mpsc::{Receiver, TryRecvError};
 use std::time::Duration;
 
 use dump::Chunk;
@@ -34,7 +34,7 @@ pub struct FlightRecorder {
     bytes: usize,
     slow_spans: Vec<SlowSpan>,
     /// The automatic dump that is being written.
-    dumping: Option<JoinHandle<io::Result<usize>>>,
+    dumping: Option<Receiver<io::Result<usize>>>,
     failure: Option<io::Error>,
 }
 
@@ -115,29 +115,39 @@ impl FlightRecorder {
     ) {
         let now = source.now();
         watch.look_at_open_spans(source, now, last);
-        while last || self.dumping.as_ref().is_none_or(JoinHandle::is_finished) {
-            self.finish_dump();
+        while self.dump_is_done(last) {
             let Some(series) = watch.due(now) else { break };
             let (dump, status) = (self.dump(source, process), Arc::clone(&self.status));
             let write = move || {
                 dump.write_next(&series)
                     .inspect_err(|error| status.fail(error))
             };
-            match self.status.spawn("ringtrace-dump", write) {
+            match self.status.spawn(c"ringtrace-dump", write) {
                 Ok(thread) => self.dumping = Some(thread),
                 Err(error) => self.status.fail(self.failure.insert(error)),
             }
         }
     }
 
-    fn finish_dump(&mut self) {
-        if let Some(Ok(Err(error))) = self.dumping.take().map(JoinHandle::join) {
+    /// Whether no automatic dump is being written, after waiting for it if asked to.
+    fn dump_is_done(&mut self, wait: bool) -> bool {
+        let outcome = match &self.dumping {
+            Some(dumping) if wait => dumping.recv().ok(),
+            Some(dumping) => match dumping.try_recv() {
+                Err(TryRecvError::Empty) => return false,
+                outcome => outcome.ok(),
+            },
+            None => None,
+        };
+        if let Some(Err(error)) = outcome {
             self.failure = Some(error);
         }
+        self.dumping = None;
+        true
     }
 
     pub(crate) fn close(mut self) -> io::Result<()> {
-        self.finish_dump();
+        self.dump_is_done(true);
         self.failure.map_or(Ok(()), Err)
     }
 }

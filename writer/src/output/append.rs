@@ -2,9 +2,13 @@
 //!
 //! A kill can stop a write at any page boundary. New bytes over an old tail would then leave a mix of
 //! the two, so the old tail goes first, and a torn file is always a prefix of a good one.
+//!
+//! Others may truncate or remove the file. Its length then goes back to 0 here, and the next write
+//! begins a new trace at the same path.
 
-use std::fs::File;
+use std::fs::Metadata;
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::{Claim, path_error};
@@ -13,31 +17,59 @@ use crate::{Format, Status};
 /// The smallest page size. A write within one page happens whole or not at all.
 const PAGE: u64 = 4096;
 
+/// What others can do to the file.
+#[derive(Clone, Copy, Debug)]
+enum Change {
+    Removed,
+    Resized,
+    Closed,
+}
+
+impl Change {
+    fn describe(self) -> &'static str {
+        match self {
+            Self::Removed => "was removed or replaced",
+            Self::Resized => "was truncated or written to by something else",
+            Self::Closed => "was closed by the program",
+        }
+    }
+}
+
 /// The appending file.
 #[derive(Debug)]
 pub struct Appender {
     claim: Claim,
     format: Format,
+    status: Arc<Status>,
     /// The length of the body.
     len: u64,
     /// What follows the body. Only spaces follow that.
     tail: Vec<u8>,
     /// What follows the body is unknown: an earlier trace, or the remains of a failed write.
     untidy: bool,
+    /// The file's size after our last write, as its file system gave it.
+    size: u64,
+    /// What ended the last trace, until a new one has begun.
+    change: Option<Change>,
+    /// The file was removed, and is made again only when there is something to put in it. Otherwise
+    /// an idle stream would bring back the folder that its program has just cleaned up.
+    dormant: bool,
 }
 
 impl Appender {
     /// Appends to the claimed file, whose content goes at the first write.
     pub fn new(mut claim: Claim, format: Format, status: &Arc<Status>) -> Self {
         claim.announce(status);
-        // ext4 syncs a file at its close if it was ever cut to nothing, so an empty one is left alone.
-        let untidy = !claim.file.metadata().is_ok_and(|about| about.len() == 0);
         Self {
             claim,
             format,
+            status: Arc::clone(status),
             len: 0,
             tail: Vec::new(),
-            untidy,
+            untidy: false,
+            size: 0,
+            change: None,
+            dormant: false,
         }
     }
 
@@ -45,18 +77,102 @@ impl Appender {
         self.len
     }
 
+    pub(super) fn absolute_path(&self) -> &Path {
+        &self.claim.absolute
+    }
+
+    pub(super) fn awaits_first_write(&self) -> bool {
+        self.len == 0 && !self.dormant
+    }
+
+    /// Has a removed file made again at the next write, even with nothing to say.
+    pub(super) fn wake(&mut self) {
+        self.dormant = false;
+    }
+
+    /// Fails unless the descriptor is our file, linked, and at our length. One that the program closed
+    /// is opened again.
+    pub(super) fn check(&mut self) -> io::Result<()> {
+        if self.len == 0 {
+            return Ok(());
+        }
+        let about = match self.claim.file.metadata() {
+            Ok(about) => Some(about),
+            Err(_) => self.reopen().map_err(|error| self.failure(&error))?,
+        };
+        match about.filter(|about| self.is_linked(about)) {
+            None => Err(self.start_over(Change::Removed)),
+            Some(about) if about.len() != self.size => Err(self.start_over(Change::Resized)),
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// `None` if the file has left its path.
+    fn reopen(&mut self) -> io::Result<Option<Metadata>> {
+        if !self.claim.file.is_at(self.absolute_path())? {
+            return Ok(None);
+        }
+        self.claim.reopen()?;
+        self.tell(Change::Closed, "it is open again, and the trace goes on");
+        self.claim.file.metadata().map(Some)
+    }
+
+    fn is_linked(&self, about: &Metadata) -> bool {
+        !self.claim.file.is_unlinked(about, self.absolute_path())
+    }
+
+    fn start_over(&mut self, change: Change) -> io::Error {
+        (self.len, self.change) = (0, Some(change));
+        self.tail.clear();
+        self.dormant = matches!(change, Change::Removed);
+        self.failure(&io::Error::other(format!("it {}", change.describe())))
+    }
+
+    fn tell(&self, change: Change, outcome: &str) {
+        let (path, what) = (self.claim.path.display(), change.describe());
+        (self.status).say_once(change as u32, format_args!("{path} {what}; {outcome}"));
+    }
+
+    fn failure(&self, error: &io::Error) -> io::Error {
+        path_error("write", &self.claim.path, error)
+    }
+
     pub(super) fn write(&mut self, bytes: &[u8], body: usize) -> io::Result<()> {
+        self.check()?;
+        if self.len == 0 {
+            self.prepare().map_err(|error| self.failure(&error))?;
+        }
         let outcome = self
             .remove_tail()
-            .and_then(|()| write_at(&self.claim.file, bytes, self.len));
-        if let Err(error) = outcome {
-            self.untidy = true;
+            .and_then(|()| self.claim.file.write_at(bytes, self.len));
+        self.untidy = outcome.is_err();
+        if self.untidy {
             self.roll_back();
-            return Err(path_error("write", &self.claim.path, &error));
         }
-        self.untidy = false;
+        let expected = self.size.max(self.len + bytes.len() as u64);
+        self.size = (self.claim.file.metadata()).map_or(expected, |about| about.len());
+        outcome.map_err(|error| self.failure(&error))?;
+        // A truncation between the check and the write leaves the length right, and zeroes at the start.
+        let mut first = [0];
+        if self.claim.file.read_at(&mut first, 0).is_ok() && first == [0] {
+            return Err(self.start_over(Change::Resized));
+        }
         self.len += body as u64;
         bytes[body..].clone_into(&mut self.tail);
+        if let Some(change) = self.change.take() {
+            self.tell(change, "a new trace begins there");
+        }
+        Ok(())
+    }
+
+    /// Before a trace's first write: has the file that is at the path now.
+    fn prepare(&mut self) -> io::Result<()> {
+        if !(self.claim.file.metadata()).is_ok_and(|about| self.is_linked(&about)) {
+            self.claim.reopen()?;
+        }
+        self.size = self.claim.file.metadata()?.len();
+        // ext4 syncs a file at its close if it was ever cut to nothing, so an empty one is left alone.
+        self.untidy = self.size > 0;
         Ok(())
     }
 
@@ -71,7 +187,7 @@ impl Appender {
                 // Blanking is cheaper than cutting, and the file stays strict JSON meanwhile.
                 let mut blank = footer.to_vec();
                 blank.resize(self.tail.len(), b' ');
-                return write_at(&self.claim.file, &blank, self.len);
+                return self.claim.file.write_at(&blank, self.len);
             }
         }
         self.claim.file.set_len(self.len)
@@ -83,7 +199,7 @@ impl Appender {
         let file = &self.claim.file;
         let end_with = |tail: &[u8]| {
             file.set_len(self.len + tail.len() as u64)?;
-            write_at(file, tail, self.len)
+            file.write_at(tail, self.len)
         };
         if end_with(&self.tail).is_err() {
             self.tail = self.format.footer().to_vec();
@@ -95,21 +211,12 @@ impl Appender {
     }
 
     /// Trims the blanks that earlier tails left.
-    pub(super) fn close(self) -> io::Result<()> {
+    pub(super) fn close(mut self) -> io::Result<()> {
+        // A file that holds no trace of ours any more is left as it is.
+        if self.check().is_err() || self.len == 0 {
+            return Ok(());
+        }
         let trimmed = self.claim.file.set_len(self.len + self.tail.len() as u64);
         trimmed.map_err(|error| path_error("finish", &self.claim.path, &error))
     }
-}
-
-#[cfg(unix)]
-fn write_at(file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
-    std::os::unix::fs::FileExt::write_all_at(file, bytes, offset)
-}
-
-#[cfg(not(unix))]
-fn write_at(mut file: &File, bytes: &[u8], offset: u64) -> io::Result<()> {
-    use std::io::{Seek, SeekFrom, Write};
-
-    file.seek(SeekFrom::Start(offset))?;
-    file.write_all(bytes)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::path_error;
+use super::{GuardedFile, path_error};
 use crate::Status;
 
 /// The side file that holds the black box of the trace at `trace`.
@@ -19,9 +19,10 @@ pub fn black_box_path(trace: &Path) -> PathBuf {
 /// A file that is open for writing and locked against other writers. Its content is untouched.
 #[derive(Debug)]
 pub struct Claim {
-    pub(super) file: File,
+    pub(super) file: GuardedFile,
+    /// As the caller spelled it, for messages.
     pub(super) path: PathBuf,
-    regular: bool,
+    pub(super) absolute: PathBuf,
     announced_to: Option<Arc<Status>>,
 }
 
@@ -62,34 +63,34 @@ impl Claim {
     }
 
     pub(super) fn open(path: &Path, options: &mut OpenOptions) -> io::Result<Self> {
-        let file = open_alone(path, options.write(true))?;
-        let regular = file.metadata()?.is_file();
-        // Windows locks would keep readers out too, so there `open_alone` does this job. A file
-        // system without locks is no reason to refuse.
-        if regular && !cfg!(windows) && matches!(file.try_lock(), Err(fs::TryLockError::WouldBlock))
-        {
-            return Err(busy());
-        }
         Ok(Self {
-            file,
+            file: open_locked(path, options)?,
             path: path.to_owned(),
-            regular,
+            absolute: std::path::absolute(path)?,
             announced_to: None,
         })
     }
 
+    /// Takes what is at the path now, creating it and its folders as needed.
+    pub(super) fn reopen(&mut self) -> io::Result<()> {
+        create_folders(&self.absolute)?;
+        self.file = open_locked(&self.absolute, OpenOptions::new().create(true))?;
+        if let Some(status) = self.announced_to.take() {
+            self.announce(&status);
+        }
+        Ok(())
+    }
+
     /// False for a pipe or a device, which cannot seek.
     pub fn is_regular(&self) -> bool {
-        self.regular
+        self.file.is_regular()
     }
 
     /// Keeps the descriptor in `status` until the drop.
     pub(super) fn announce(&mut self, status: &Arc<Status>) {
-        #[cfg(unix)]
-        status.descriptor.store(
-            std::os::fd::AsRawFd::as_raw_fd(&self.file),
-            Ordering::SeqCst,
-        );
+        let (number, fingerprint) = self.file.descriptor();
+        status.fingerprint.store(fingerprint, Ordering::SeqCst);
+        status.descriptor.store(number, Ordering::SeqCst);
         self.announced_to = Some(Arc::clone(status));
     }
 }
@@ -97,12 +98,33 @@ impl Claim {
 impl Drop for Claim {
     fn drop(&mut self) {
         // Closing is not enough: a child between its fork and its exec shares the lock.
-        let _ = self.file.unlock();
+        let _ = self.file.get().and_then(File::unlock);
         if let Some(status) = &self.announced_to {
             // SeqCst: before the descriptor is closed, and so before its number can be used again.
             status.descriptor.store(-1, Ordering::SeqCst);
         }
     }
+}
+
+fn open_locked(path: &Path, options: &mut OpenOptions) -> io::Result<GuardedFile> {
+    // Readable where that is allowed, but never a pipe: its writer would then be a reader too.
+    let readable = !path.exists() || path.is_file();
+    let file = match open_alone(path, options.write(true).read(readable)) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            open_alone(path, options.read(false))
+        }
+        opened => opened,
+    };
+    let file = GuardedFile::new(file?)?;
+    // Windows locks would keep readers out too, so there `open_alone` does this job. A file
+    // system without locks is no reason to refuse.
+    if file.is_regular()
+        && !cfg!(windows)
+        && matches!(file.get()?.try_lock(), Err(fs::TryLockError::WouldBlock))
+    {
+        return Err(busy());
+    }
+    Ok(file)
 }
 
 pub(super) fn create_folders(path: &Path) -> io::Result<()> {

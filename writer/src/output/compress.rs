@@ -3,20 +3,20 @@
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::path::Path;
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
 
-use crossbeam_channel::{Sender, unbounded};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::{Series, path_error};
+use super::{GuardedFile, Series, path_error};
 use crate::{Status, lock};
 
 /// How much is compressed between two signs of progress.
 const STEP_BYTES: u64 = 1 << 20;
+const READ_BYTES: usize = 64 << 10;
 
 #[derive(Clone)]
 struct Shared {
@@ -29,7 +29,7 @@ struct Shared {
 pub(super) struct Compressor {
     shared: Shared,
     /// Started with the first segment.
-    worker: Option<(Sender<u64>, JoinHandle<io::Result<()>>)>,
+    worker: Option<(Sender<u64>, Receiver<io::Result<()>>)>,
 }
 
 impl Compressor {
@@ -47,14 +47,14 @@ impl Compressor {
 
     pub fn add(&mut self, number: u64) -> io::Result<()> {
         if self.worker.is_none() {
-            let (queue, numbers) = unbounded();
+            let (queue, numbers) = channel();
             let shared = self.shared.clone();
             let work = move || {
                 let outcomes = numbers.iter().map(|number| shared.compress(number));
                 #[allow(clippy::manual_try_fold, reason = "one failure must not stop the rest")]
                 outcomes.fold(Ok(()), Result::and)
             };
-            self.worker = Some((queue, self.shared.status.spawn("ringtrace-gzip", work)?));
+            self.worker = Some((queue, self.shared.status.spawn(c"ringtrace-gzip", work)?));
         }
         if let Some((queue, _)) = &self.worker {
             let _ = queue.send(number);
@@ -63,11 +63,11 @@ impl Compressor {
     }
 
     /// Waits for the queue to empty.
-    pub fn finish(self) -> io::Result<()> {
-        self.worker.map_or(Ok(()), |(queue, worker)| {
+    pub fn finish(&mut self) -> io::Result<()> {
+        self.worker.take().map_or(Ok(()), |(queue, worker)| {
             drop(queue);
             worker
-                .join()
+                .recv()
                 .unwrap_or_else(|_| Err(io::Error::other("the gzip thread panicked")))
         })
     }
@@ -80,7 +80,8 @@ impl Shared {
             super::series::ENDINGS.map(|ending| self.series.member(number, ending));
         let written = self.gzip(&plain, &partial);
         let kept = lock(&self.kept);
-        let outcome = if kept.contains(&number) {
+        // Rotation or the user may have deleted it meanwhile.
+        let outcome = if kept.contains(&number) && plain.exists() {
             written
                 .and_then(|()| fs::rename(&partial, &packed))
                 .and_then(|()| fs::remove_file(&plain))
@@ -95,9 +96,14 @@ impl Shared {
     }
 
     fn gzip(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let from = File::open(from)?;
-        let mut encoder = GzEncoder::new(File::create(to)?, Compression::fast());
-        while io::copy(&mut (&from).take(STEP_BYTES), &mut encoder)? > 0 {
+        let mut from = GuardedFile::new(File::open(from)?)?;
+        let to = GuardedFile::new(File::create(to)?)?;
+        let mut encoder = GzEncoder::new(to, Compression::fast());
+        while io::copy(
+            &mut BufReader::with_capacity(READ_BYTES, (&mut from).take(STEP_BYTES)),
+            &mut encoder,
+        )? > 0
+        {
             self.status.progress.add(1);
         }
         encoder.finish().map(drop)

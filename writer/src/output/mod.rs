@@ -3,7 +3,9 @@
 mod append;
 mod claim;
 mod compress;
+mod guarded;
 mod pipe;
+mod reserve;
 mod rotate;
 mod series;
 mod whole;
@@ -14,7 +16,9 @@ use std::path::Path;
 
 pub use append::Appender;
 pub use claim::{Claim, black_box_path};
+pub use guarded::GuardedFile;
 pub use pipe::Pipe;
+pub(crate) use reserve::Reserve;
 pub use rotate::Rotation;
 pub use series::Series;
 pub use whole::{TraceFile, WholeFile};
@@ -56,8 +60,42 @@ impl Destination {
     /// A stream's first file is written even with nothing to say. A later segment waits for news.
     pub(crate) fn awaits_first_write(&self) -> bool {
         match self {
-            Self::Rotation(rotation) => rotation.is_open() && rotation.len() == 0,
+            Self::File(file) => file.awaits_first_write(),
+            Self::Rotation(rotation) => rotation.awaits_first_write(),
             _ => self.needs_header(),
+        }
+    }
+
+    /// The file that is being appended to, if there is one now.
+    fn appender(&mut self) -> Option<&mut Appender> {
+        match self {
+            Self::File(file) => Some(file),
+            Self::Rotation(rotation) => rotation.current(),
+            _ => None,
+        }
+    }
+
+    /// Fails if the file is not as the last write left it. Its length is 0 if a new trace must begin.
+    pub(crate) fn check(&mut self) -> io::Result<()> {
+        self.appender().map_or(Ok(()), Appender::check)
+    }
+
+    /// Has a removed file made again at the next write, even with nothing to say.
+    pub(crate) fn wake(&mut self) {
+        if let Some(file) = self.appender() {
+            file.wake();
+        }
+    }
+
+    pub(crate) fn reserve_room(&mut self) -> Option<Reserve> {
+        Reserve::beside(self.appender()?.absolute_path())
+    }
+
+    /// Waits until no other thread of the stream is using up the disk.
+    pub(crate) fn wait_for_compression(&mut self) {
+        if let Self::Rotation(rotation) = self {
+            // The status has the error.
+            let _ = rotation.finish_compression();
         }
     }
 
@@ -84,10 +122,9 @@ impl Destination {
         }
     }
 
-    pub(crate) fn rotate_if_full(&mut self) -> bool {
-        match self {
-            Self::Rotation(rotation) => rotation.rotate_if_full(),
-            _ => false,
+    pub(crate) fn rotate_if_full(&mut self) {
+        if let Self::Rotation(rotation) = self {
+            rotation.rotate_if_full();
         }
     }
 

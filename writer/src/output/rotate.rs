@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use super::compress::Compressor;
 use super::series::ENDINGS;
-use super::{Appender, Claim, Series, path_error};
+use super::{Appender, Claim, GuardedFile, Series, path_error};
 use crate::{Format, Status, lock};
 
 /// The most files whose freeing is left to another thread at once. Only a restart deletes more.
@@ -66,8 +66,12 @@ impl Rotation {
         })
     }
 
-    pub(super) fn is_open(&self) -> bool {
-        self.current.is_some() || self.claimed.is_some()
+    pub(super) fn awaits_first_write(&self) -> bool {
+        self.claimed.is_some() || (self.current.as_ref()).is_some_and(Appender::awaits_first_write)
+    }
+
+    pub(super) fn current(&mut self) -> Option<&mut Appender> {
+        self.current.as_mut()
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -79,17 +83,20 @@ impl Rotation {
     }
 
     pub(super) fn write(&mut self, bytes: &[u8], body: usize) -> io::Result<()> {
-        let first = self.len() == 0;
-        let mut current = match self.current.take() {
-            Some(current) => current,
-            None => Appender::new(self.next_claim()?, self.format, &self.status),
-        };
-        let outcome = current.write(bytes, body);
-        self.current = Some(current);
-        if first {
-            self.prune(self.keep);
+        if let Some(current) = &mut self.current {
+            return current.write(bytes, body);
         }
-        outcome
+        let mut next = Appender::new(self.next_claim()?, self.format, &self.status);
+        if let Err(error) = next.write(bytes, body) {
+            // An empty file is no trace, and would push a good segment out.
+            let _ = fs::remove_file(next.absolute_path());
+            lock(&self.numbers).pop_back();
+            self.newest -= 1;
+            return Err(error);
+        }
+        self.current = Some(next);
+        self.prune(self.keep);
+        Ok(())
     }
 
     fn next_claim(&mut self) -> io::Result<Claim> {
@@ -113,7 +120,7 @@ impl Rotation {
         for number in numbers.drain(..surplus) {
             for path in ENDINGS.map(|ending| self.series.member(number, ending)) {
                 if cfg!(unix) && handles.len() < HANDLES && path.is_file() {
-                    handles.extend(fs::File::open(&path));
+                    handles.extend(fs::File::open(&path).and_then(GuardedFile::new));
                 }
                 match fs::remove_file(&path) {
                     Err(error) if error.kind() != ErrorKind::NotFound => {
@@ -124,16 +131,18 @@ impl Rotation {
             }
         }
         if !handles.is_empty() {
-            let _ = self.status.spawn("ringtrace-delete", move || drop(handles));
+            let _ = self
+                .status
+                .spawn(c"ringtrace-delete", move || drop(handles));
         }
     }
 
-    pub(super) fn rotate_if_full(&mut self) -> bool {
-        let full = self.len() >= self.max_bytes;
-        if full && let Err(error) = self.close_segment() {
+    pub(super) fn rotate_if_full(&mut self) {
+        if self.len() >= self.max_bytes
+            && let Err(error) = self.close_segment()
+        {
             self.status.fail(&error);
         }
-        full
     }
 
     fn close_segment(&mut self) -> io::Result<()> {
@@ -148,6 +157,10 @@ impl Rotation {
 
     pub(super) fn close(mut self) -> io::Result<()> {
         let closed = self.close_segment();
-        closed.and(self.compressor.take().map_or(Ok(()), Compressor::finish))
+        closed.and(self.finish_compression())
+    }
+
+    pub(super) fn finish_compression(&mut self) -> io::Result<()> {
+        self.compressor.as_mut().map_or(Ok(()), Compressor::finish)
     }
 }

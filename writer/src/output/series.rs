@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, OpenOptions};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
@@ -126,14 +127,10 @@ impl Series {
         tried.map_err(|error| path_error("write in", &self.folder, &error))
     }
 
-    /// A hidden name that is this thread's alone, with the extension that picks the format.
+    /// A hidden name that no other call gets, with the extension that picks the format.
     fn draft(&self) -> PathBuf {
-        let thread =
-            format!("{:?}", std::thread::current().id()).replace(|c: char| !c.is_ascii_digit(), "");
-        self.folder.join(format!(
-            ".ringtrace-{}-{thread}{}",
-            std::process::id(),
-            self.extension
-        ))
+        // Each `RandomState` has keys of its own.
+        let random = RandomState::new().hash_one(std::process::id());
+        (self.folder).join(format!(".ringtrace-{random:016x}{}", self.extension))
     }
 }

@@ -8,7 +8,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::claim::create_folders;
-use super::{Claim, black_box_path, path_error};
+use super::{Claim, GuardedFile, black_box_path, path_error};
 use crate::{Batch, Event, Format, Process};
 
 /// A file that takes its path at [`WholeFile::commit`]. Dropped before that, it leaves nothing behind.
@@ -20,12 +20,12 @@ pub struct WholeFile {
     /// The temporary file, and the path that it will take.
     rename: Option<(PathBuf, PathBuf)>,
     /// Keeps streams away from the file that is being replaced.
-    _old: Option<Claim>,
+    _old: Option<Box<Claim>>,
 }
 
 enum Out {
-    Plain(File),
-    Gzip(Box<GzEncoder<File>>),
+    Plain(GuardedFile),
+    Gzip(Box<GzEncoder<GuardedFile>>),
 }
 
 impl WholeFile {
@@ -49,13 +49,15 @@ impl WholeFile {
     fn start(path: &Path, old: Option<Claim>, gzip: bool) -> io::Result<Self> {
         create_folders(path)?;
         let (file, rename) = match &old {
-            Some(device) if !device.is_regular() => (device.file.try_clone()?, None),
+            Some(device) if !device.is_regular() => {
+                (GuardedFile::new(device.file.get()?.try_clone()?)?, None)
+            }
             _ => {
                 // Through a symbolic link, it is the target that is replaced.
                 let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
                 let (file, temporary) = create_beside(&target)?;
                 if let Some(Ok(about)) = old.as_ref().map(|old| old.file.metadata()) {
-                    let _ = file.set_permissions(about.permissions());
+                    let _ = file.get()?.set_permissions(about.permissions());
                 }
                 (file, Some((temporary, target)))
             }
@@ -69,7 +71,7 @@ impl WholeFile {
             path: path.to_owned(),
             out: Some(out),
             rename,
-            _old: old,
+            _old: old.map(Box::new),
         })
     }
 
@@ -89,14 +91,14 @@ impl WholeFile {
     }
 }
 
-fn create_beside(target: &Path) -> io::Result<(File, PathBuf)> {
+pub(super) fn create_beside(target: &Path) -> io::Result<(GuardedFile, PathBuf)> {
     let mut attempt = 0;
     loop {
         let temporary =
             target.with_file_name(format!(".ringtrace-{}-{attempt}.tmp", std::process::id()));
         match File::create_new(&temporary) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => attempt += 1,
-            created => return created.map(|file| (file, temporary)),
+            created => return Ok((GuardedFile::new(created?)?, temporary)),
         }
     }
 }

@@ -1,7 +1,8 @@
-//! Standard output and error without their locks, which a thread that crashed may hold for good.
+//! Standard output and error without their locks, which may be held for good: by a thread that
+//! crashed, or by one that a forked child does not have.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Console {
@@ -9,24 +10,26 @@ pub(crate) enum Console {
     Stderr,
 }
 
+#[cfg(unix)]
 impl Console {
-    pub fn is_terminal(self) -> bool {
+    fn descriptor(self) -> libc::c_int {
         match self {
-            Self::Stdout => io::stdout().is_terminal(),
-            Self::Stderr => io::stderr().is_terminal(),
+            Self::Stdout => libc::STDOUT_FILENO,
+            Self::Stderr => libc::STDERR_FILENO,
         }
     }
 
-    #[cfg(unix)]
+    pub fn is_terminal(self) -> bool {
+        // SAFETY: `isatty` takes any number.
+        unsafe { libc::isatty(self.descriptor()) == 1 }
+    }
+
     pub fn write(self, text: &str) -> io::Result<()> {
         use std::os::fd::FromRawFd;
 
-        let fd = match self {
-            Self::Stdout => libc::STDOUT_FILENO,
-            Self::Stderr => libc::STDERR_FILENO,
-        };
         // SAFETY: the standard descriptors are open to every part of a process, and this never closes one.
-        let mut file = std::mem::ManuallyDrop::new(unsafe { std::fs::File::from_raw_fd(fd) });
+        let file = unsafe { std::fs::File::from_raw_fd(self.descriptor()) };
+        let mut file = std::mem::ManuallyDrop::new(file);
         let mut rest = text.as_bytes();
         while !rest.is_empty() {
             match file.write(rest) {
@@ -42,9 +45,23 @@ impl Console {
         }
         Ok(())
     }
+}
 
-    /// No thread is stopped in a signal handler here, so the locks are safe to take.
-    #[cfg(not(unix))]
+#[cfg(not(unix))]
+#[allow(
+    clippy::disallowed_methods,
+    reason = "nothing forks here, and no thread is stopped in a signal handler"
+)]
+impl Console {
+    pub fn is_terminal(self) -> bool {
+        use std::io::IsTerminal;
+
+        match self {
+            Self::Stdout => io::stdout().is_terminal(),
+            Self::Stderr => io::stderr().is_terminal(),
+        }
+    }
+
     pub fn write(self, text: &str) -> io::Result<()> {
         match self {
             Self::Stdout => io::stdout().write_all(text.as_bytes()),
@@ -53,7 +70,7 @@ impl Console {
     }
 }
 
-/// Prints one line on stderr. This is the way for a hook to speak.
+/// Prints one line on stderr. Unlike `eprintln!`, it does not panic when stderr is closed.
 pub(crate) fn say(message: impl Display) {
     let _ = Console::Stderr.write(&format!("ringtrace: {message}\n"));
 }

@@ -25,6 +25,7 @@ pub struct Batch {
     pub(crate) header: usize,
     /// Its events, and those that its drop markers stand for, by runs of one thread.
     pub(crate) stakes: Vec<Hole>,
+    pub(crate) needs_event: bool,
     pub(crate) events: u64,
     pub(crate) filtered: u64,
     pub(crate) min_duration: u64,
@@ -41,6 +42,7 @@ impl Batch {
             room: WRITE_BYTES,
             header: 0,
             stakes: Vec::new(),
+            needs_event: false,
             events: 0,
             filtered: 0,
             min_duration: 0,
@@ -48,10 +50,11 @@ impl Batch {
         }
     }
 
-    /// Whether it is time to write. A new file always gets one event, however large.
+    /// Whether it is time to write. It always takes one event, however large, if it begins a file or
+    /// follows a failed write: names and markers alone could fill it again and again.
     #[inline(always)]
     pub fn is_full(&self) -> bool {
-        self.bytes.len() >= self.room && (self.header == 0 || !self.stakes.is_empty())
+        self.bytes.len() >= self.room && (self.events > 0 || !self.needs_event)
     }
 
     /// Adds an event, or counts it as filtered.
@@ -130,7 +133,7 @@ impl Batch {
 
     pub(crate) fn begin_file(&mut self, process: &Process) {
         self.encoder.header(&mut self.bytes, process);
-        self.header = self.bytes.len();
+        (self.header, self.needs_event) = (self.bytes.len(), true);
     }
 
     pub(crate) fn provisional(&mut self, event: &Event<'_>) {
@@ -140,7 +143,7 @@ impl Batch {
     pub(crate) fn clear(&mut self) {
         self.bytes.truncate(0);
         self.stakes.clear();
-        (self.header, self.events) = (0, 0);
+        (self.header, self.events, self.needs_event) = (0, 0, false);
     }
 }
 

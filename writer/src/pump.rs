@@ -269,12 +269,12 @@ impl<S: Source> Pump<S> {
         if self.destination.needs_header() {
             self.batch.begin_file(&self.process);
         }
+        self.batch.needs_event |= !self.holes.is_empty();
         for hole in std::mem::take(&mut self.holes).into_values() {
             self.batch
                 .push(&Event::new(Kind::Dropped(hole.count), hole.tid, hole.ts));
         }
         let wanted = self.batch.bytes.len() + WRITE_BYTES.max(TAILS_PER_WRITE * self.tail.len());
-        // At least one more byte, so that each batch takes an event even when markers fill it.
         self.batch.room = wanted
             .min(self.destination.room())
             .max(self.batch.bytes.len() + 1);

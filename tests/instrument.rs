@@ -285,6 +285,57 @@ fn async_functions_infer_and_borrow_as_they_did() {
     assert_eq!(counted("Holder").len(), 7);
 }
 
+/// Defines async functions that each await the next, the last one first.
+macro_rules! chain {
+    ($last:ident) => {
+        #[instrument]
+        async fn $last() -> u32 { 1 }
+    };
+    ($first:ident $second:ident $($rest:ident)*) => {
+        chain!($second $($rest)*);
+        #[instrument]
+        async fn $first() -> u32 { $second().await + 1 }
+    };
+}
+chain!(a0 a1 a2 a3 a4 a5 a6 a7 a8 a9 b0 b1 b2 b3 b4 b5 b6 b7 b8 b9 c0 c1 c2 c3 c4 c5 c6 c7 c8 c9);
+
+#[test]
+fn thirty_async_functions_nest_in_a_future_that_must_be_send() {
+    let task: Box<dyn Future<Output = u32> + Send> = Box::new(a0());
+    assert_eq!(block_on(Box::into_pin(task)), 30);
+}
+
+#[test]
+fn an_async_function_still_implements_a_trait_recurses_and_suits_other_macros() {
+    trait Source {
+        async fn first<'a>(&self, text: &'a str, _: &u8) -> &'a str;
+        fn depth(&self, levels: u8) -> impl Future<Output = u8> + Send;
+    }
+    #[instrument]
+    impl Source for () {
+        async fn first<'a>(&self, text: &'a str, _: &u8) -> &'a str {
+            &text[..1]
+        }
+        async fn depth(&self, levels: u8) -> u8 {
+            descend(levels).await
+        }
+    }
+    #[instrument]
+    async fn descend(levels: u8) -> u8 {
+        match levels {
+            0 => 0,
+            _ => Box::pin(descend(levels - 1)).await + 1,
+        }
+    }
+    #[instrument]
+    #[tokio::main(flavor = "current_thread")]
+    async fn blocking() -> u8 {
+        ().depth(3).await
+    }
+    assert_eq!(block_on(().first("ab", &0)), "a");
+    assert_eq!(blocking(), 3);
+}
+
 #[test]
 fn async_arguments_are_dropped_in_the_same_order() {
     struct Loud<'a>(&'static str, &'a RefCell<Vec<&'static str>>);

@@ -5,15 +5,20 @@ use quote::{format_ident, quote, quote_spanned};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Block, Expr, FnArg, Ident, Item, Pat, ReturnType, Signature, Stmt, Type, parse_quote};
 
+use crate::options::Options;
+
 /// The name of the static that opens a timed body. It also marks the body as done.
 const SITE: &str = "__RINGTRACE_SITE";
 
-pub fn time(signature: &mut Signature, block: &mut Block, name: &str, cat: Option<&Expr>) {
+pub fn time(signature: &mut Signature, block: &mut Block, name: &str, options: &Options) {
     if matches!(block.stmts.first(), Some(Stmt::Item(Item::Static(first))) if first.ident == SITE) {
         return;
     }
     let site = Ident::new(SITE, Span::call_site());
-    let cat = cat.map_or_else(|| quote!(""), |cat| quote!(#cat));
+    let cat = options
+        .cat
+        .as_ref()
+        .map_or_else(|| quote!(""), |cat| quote!(#cat));
     // With the function's span, these give its place and not the attribute's.
     let place = quote_spanned!(signature.fn_token.span=> file!(), line!());
     let declaration = parse_quote! {
@@ -21,8 +26,18 @@ pub fn time(signature: &mut Signature, block: &mut Block, name: &str, cat: Optio
     };
     if signature.asyncness.is_some() {
         let future = future(signature, block);
-        let awaited = quote!(::ringtrace::__private::traced_at(&#site, #future).await);
-        block.stmts = vec![declaration, Stmt::Expr(Expr::Verbatim(awaited), None)];
+        let mut traced = quote!(::ringtrace::__private::traced_at(&#site, #future));
+        let output = output_type(&signature.output);
+        // The compiler proves `Send` through nested futures only to a fixed depth. Awaiting the
+        // traced future would put another around it, so it is returned wherever that is possible.
+        if options.keeps_async || matches!(output, Type::Never(_)) {
+            traced.extend(quote!(.await));
+        } else {
+            signature.asyncness = None;
+            // These tokens are of this crate's edition, in which `impl` captures every lifetime.
+            signature.output = parse_quote!(-> impl ::core::future::Future<Output = #output>);
+        }
+        block.stmts = vec![declaration, Stmt::Expr(Expr::Verbatim(traced), None)];
     } else {
         let guard = Ident::new("_guard", Span::mixed_site());
         let enter = parse_quote!(let #guard = ::ringtrace::__private::enter(&#site););
@@ -73,6 +88,13 @@ fn rebind(index: usize, input: &mut FnArg) -> TokenStream {
     }
 }
 
+fn output_type(output: &ReturnType) -> Type {
+    match output {
+        ReturnType::Default => parse_quote!(()),
+        ReturnType::Type(_, output) => Type::clone(output),
+    }
+}
+
 /// A `return` that never runs, and tells the block its type before `?` or a coercion needs it.
 fn output_hint(output: &ReturnType) -> TokenStream {
     struct Infer;
@@ -85,10 +107,7 @@ fn output_hint(output: &ReturnType) -> TokenStream {
         }
     }
 
-    let mut output = match output {
-        ReturnType::Default => parse_quote!(()),
-        ReturnType::Type(_, output) => Type::clone(output),
-    };
+    let mut output = output_type(output);
     if matches!(output, Type::Never(_)) {
         return TokenStream::new();
     }

@@ -14,17 +14,20 @@ const MISPLACED: &str =
 pub fn expand(arguments: TokenStream, tokens: TokenStream) -> syn::Result<TokenStream> {
     let options = Options::parse(arguments)?;
     let mut item = fragments::parse(tokens)?;
-    match &item {
+    let attributes = match &item {
         Item::Fn(function) => {
             if let Some(reason) = obstacle(&function.attrs, &function.sig).filter(|_| !options.skip)
             {
                 return Err(Error::new(function.sig.ident.span(), reason));
             }
+            &function.attrs
         }
-        Item::Impl(_) | Item::Trait(_) => {}
-        Item::Mod(module) if module.content.is_some() => {}
+        Item::Impl(item) => &item.attrs,
+        Item::Trait(item) => &item.attrs,
+        Item::Mod(module) if module.content.is_some() => &module.attrs,
         _ => return Err(Error::new(Span::call_site(), MISPLACED)),
-    }
+    };
+    let options = options.beside(attributes);
     visit(&mut item, &options, None);
     Ok(item.into_token_stream())
 }
@@ -62,7 +65,11 @@ fn visit(item: &mut Item, options: &Options, prefix: Option<&str>) {
                 if let TraitItem::Fn(f) = member
                     && let Some(block) = &mut f.default
                 {
-                    let options = options.inside(&f.attrs);
+                    // A trait's signatures are what others implement, so they stay as written.
+                    let options = Options {
+                        keeps_async: true,
+                        ..options.inside(&f.attrs)
+                    };
                     function(&f.attrs, &mut f.sig, block, &options, Some(&owner));
                 }
             }
@@ -93,7 +100,7 @@ fn function(
     if !options.skip && obstacle(attributes, signature).is_none() {
         let default = || joined(prefix, &signature.ident.unraw().to_string());
         let name = options.name.clone().unwrap_or_else(default);
-        body::time(signature, block, &name, options.cat.as_ref());
+        body::time(signature, block, &name, options);
     }
 }
 

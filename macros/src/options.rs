@@ -9,7 +9,23 @@ pub struct Options {
     pub name: Option<String>,
     pub cat: Option<Expr>,
     pub skip: bool,
+    /// Another attribute, on this item or around it, may look for the word `async`.
+    pub keeps_async: bool,
 }
+
+/// Attributes that mean the same on an `async fn` and on a function that returns a future.
+const INERT: [&str; 10] = [
+    "allow",
+    "cfg",
+    "cold",
+    "deny",
+    "deprecated",
+    "doc",
+    "forbid",
+    "inline",
+    "rustfmt",
+    "warn",
+];
 
 impl Options {
     pub fn parse(arguments: TokenStream) -> syn::Result<Self> {
@@ -48,7 +64,18 @@ impl Options {
     pub fn inside(&self, attributes: &[Attribute]) -> Self {
         let mut own = attributes.iter().find_map(Self::of).unwrap_or_default();
         own.cat = own.cat.or_else(|| self.cat.clone());
-        own
+        own.keeps_async = self.keeps_async;
+        own.beside(attributes)
+    }
+
+    /// These options, for an item that also has `attributes`.
+    pub fn beside(mut self, attributes: &[Attribute]) -> Self {
+        let is_inert = |attribute: &Attribute| {
+            let first = attribute.path().segments.first();
+            first.is_some_and(|first| INERT.iter().any(|name| first.ident == name))
+        };
+        self.keeps_async |= !attributes.iter().all(is_inert);
+        self
     }
 
     fn of(attribute: &Attribute) -> Option<Self> {

@@ -81,7 +81,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Weight::Note => format!("note: {line}"),
         Weight::Warning => format!("warning: {line}"),
     }));
-    if !flaws.is_empty() && findings.encoding != Default::default() {
+    if !flaws.is_empty() && findings.encoding.moves_offsets() {
         lines.push("note: byte offsets count the decoded UTF-8 text".to_owned());
     }
     lines.extend(by_thread(&index, &open));

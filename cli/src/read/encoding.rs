@@ -5,17 +5,26 @@ use std::io::{self, BufRead, BufReader, Cursor, Read};
 use flate2::read::MultiGzDecoder;
 use ringtrace_writer::pftrace;
 
+use super::hole::{self, Hole};
 use super::window::is_bad_content;
 
 /// How a file was saved.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Debug, Default)]
 pub struct Encoding {
     pub gzip: bool,
     pub utf16: bool,
     pub protobuf: bool,
+    pub hole: Option<Hole>,
 }
 
-type Bytes<'a> = Box<dyn Read + 'a>;
+impl Encoding {
+    /// Whether offsets in the text differ from those in the file.
+    pub fn moves_offsets(&self) -> bool {
+        self.gzip || self.utf16 || self.protobuf
+    }
+}
+
+pub type Bytes<'a> = Box<dyn Read + 'a>;
 
 /// Formats that a trace may come in and that are not read, by their first bytes.
 const UNSUPPORTED: [(&[u8], &str); 7] = [
@@ -35,6 +44,17 @@ pub fn decode(bytes: Bytes<'_>) -> io::Result<(Bytes<'_>, Encoding)> {
     if head.starts_with(b"\x1f\x8b") {
         encoding.gzip = true;
         (head, bytes) = peek(Box::new(MultiGzDecoder::new(bytes)))?;
+    }
+    if hole::starts(&head) {
+        let (hole, rest) = Hole::skip(bytes)?;
+        (head, bytes) = peek(rest)?;
+        encoding.protobuf = is_protobuf(&head);
+        bytes = match encoding.protobuf {
+            true => Box::new(pftrace::Decoder::new(hole.before_packets(bytes))?),
+            false => hole.before_json(&head, bytes)?,
+        };
+        encoding.hole = Some(hole);
+        return Ok((bytes, encoding));
     }
     if let Some((_, what)) = UNSUPPORTED
         .iter()

@@ -34,6 +34,8 @@ macro_rules! flaws {
 }
 
 flaws! {
+    Hole, Error, "the file was emptied while it was written, as by logrotate's `copytruncate`; earlier events, thread names and the clock anchor are lost";
+    Orphans, Error, "events of threads older than the NUL bytes were skipped, because their names and times depend on the lost part";
     Cut, Error, "the file is cut short; every whole event was read";
     Unclosed, Error, "the file has no closing bracket, so it may be cut short";
     Damage, Error, "damaged text was skipped";

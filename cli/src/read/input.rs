@@ -81,6 +81,9 @@ impl Input {
         let (mut text, encoding) = encoding::decode(Box::new(progress.watch(bytes)))
             .with_context(|| format!("cannot read {}", self.name))?;
         let mut flaws = frame::read(&self.name, &mut text, live, visitor)?;
+        if let Some(hole) = &encoding.hole {
+            hole.add_to(&mut flaws);
+        }
         if encoding.utf16 {
             flaws.add(Flaw::Utf16, String::new);
         }
@@ -96,8 +99,9 @@ impl Input {
         let mut bytes = text
             .into_iter()
             .flat_map(Read::bytes)
-            .take(1024)
-            .map_while(Result::ok);
+            .map_while(Result::ok)
+            .skip_while(u8::is_ascii_whitespace)
+            .take(1024);
         Ok(bytes.find(|byte| matches!(byte, b'[' | b'{')) != Some(b'['))
     }
 

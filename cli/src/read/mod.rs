@@ -6,6 +6,7 @@
 mod encoding;
 mod flaws;
 mod frame;
+mod hole;
 mod input;
 mod live;
 #[cfg(test)]

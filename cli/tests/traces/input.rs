@@ -38,6 +38,8 @@ fn what_is_no_trace_is_refused_with_an_offset_and_leaves_no_output() {
             "expected an array of events at byte 15",
         ),
         (b"[{'ph':'X'}]", "expected a key in double quotes at byte 2"),
+        (&[0; 300], "it holds only 300 NUL bytes"),
+        (b"\0\0\0\0\0\0\0\0\0\0other", "at byte 10, found `other"),
         (b"PK\x03\x04", "byte 0 starts a zip archive"),
         (
             b"\x0a\x04\x40\x01\x50\x01",

@@ -1,8 +1,8 @@
 //! The commands on what real streams write. One test, because a process has one stream.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread;
 use std::time::Duration;
+use std::{fs, thread};
 
 use ringtrace::{Stream, WhenFull, span, stop_streaming};
 use serde_json::json;
@@ -15,6 +15,7 @@ fn real_streams_read_right() {
     for extension in ["json", "pftrace"] {
         while_being_written(extension);
         in_segments(extension);
+        emptied_on_the_way(extension);
     }
 }
 
@@ -92,5 +93,64 @@ fn in_segments(extension: &str) {
             rows,
             json!([["outer", 1, 0], ["step", 3000, 0], ["task", 1, 0]])
         );
+    }
+}
+
+/// An earlier release wrote on at its old offset after the file was truncated.
+fn emptied_on_the_way(extension: &str) {
+    let (folder, file) = (Folder::new(), format!("t.{extension}"));
+    let stream = Stream::builder(folder.path(&file));
+    stream
+        .flush_interval(Duration::from_secs(3600))
+        .start()
+        .unwrap();
+    drop(span("early"));
+    ringtrace::counter("level", 1);
+    ringtrace::flush_trace().unwrap();
+    let before = fs::read(folder.path(&file)).unwrap();
+    let lost = before.strip_suffix(b"\n]\n").unwrap_or(&before).len();
+    (0..2).for_each(|_| drop(span("old thread")));
+    let new_thread = thread::spawn(|| {
+        ringtrace::counter("level", 2);
+        (0..3).for_each(|_| drop(span("new thread")));
+    });
+    new_thread.join().unwrap();
+    stop_streaming().unwrap();
+    let mut bytes = fs::read(folder.path(&file)).unwrap();
+    bytes[..lost].fill(0);
+    folder.write(&file, &bytes);
+
+    let mut notes = vec![format!("({lost} NUL bytes skipped)")];
+    let mut expected = vec![json!(["new thread", 3])];
+    match extension {
+        "json" => expected.push(json!(["old thread", 2])),
+        _ => notes.push("depend on the lost part (3 events)".into()),
+    }
+    let calls = |file: &str| {
+        let mut rows = rows(&folder.report(file), &["name", "calls"]);
+        rows.as_array_mut()
+            .unwrap()
+            .sort_by_key(ToString::to_string);
+        rows
+    };
+    assert_eq!(calls(&file), json!(expected));
+    let verdict = folder.run(&format!("check {file}"));
+    assert_eq!(verdict.code, 1);
+    assert_has(&verdict.stdout, &format!("{} error", notes.len()));
+    let mut said = vec![
+        verdict.stdout,
+        folder.succeed(&format!("report {file}")).stderr,
+    ];
+    for command in ["repair", "merge", "convert"] {
+        said.push(
+            folder
+                .succeed(&format!("{command} {file} -o out.json"))
+                .stderr,
+        );
+        folder.succeed("check out.json");
+        assert_eq!(calls("out.json"), json!(expected));
+    }
+    for text in said {
+        notes.iter().for_each(|note| assert_has(&text, note));
     }
 }

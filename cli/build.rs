@@ -1,4 +1,5 @@
 //! Embeds the library in the command, as a small workspace that `ringtrace run` can build anywhere.
+//! The copy gains one module, from `runtime/`.
 //!
 //! The library is a build dependency only so that it can say where its sources are: beside this
 //! package in a checkout, and elsewhere in a registry's cache or a vendor folder.
@@ -18,6 +19,15 @@ fn main() -> Result<()> {
     let mut files = BTreeMap::new();
     add_folder(&library.join("src"), "src", &mut files)?;
     add_folder(&writer.join("src"), "writer/src", &mut files)?;
+
+    files.insert(
+        "src/sudden_ends.rs".into(),
+        read(Path::new("runtime/sudden_ends.rs"))?,
+    );
+    let modules = files
+        .get_mut("src/lib.rs")
+        .ok_or("the library has no root")?;
+    modules.extend(b"pub mod sudden_ends;\n");
 
     let mut root = manifest(library, "ringtrace")?;
     root.extend(toml! {

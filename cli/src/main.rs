@@ -49,7 +49,9 @@ fn main() -> ExitCode {
         return code;
     }
     let done = |()| ExitCode::SUCCESS;
-    let outcome = match Cli::parse().command {
+    let command = Cli::parse().command;
+    let quotes_cargo = matches!(command, Command::Run(_) | Command::Build(_));
+    let outcome = match command {
         Command::Run(args) => args.run(),
         Command::Build(args) => args.run(),
         Command::Report(args) => report::run(&args).map(done),
@@ -67,7 +69,12 @@ fn main() -> ExitCode {
         {
             return ExitCode::SUCCESS;
         }
-        terminal::say(&format!("{error:#}"));
+        let message = format!("{error:#}");
+        if quotes_cargo {
+            message.lines().for_each(terminal::say);
+        } else {
+            terminal::say(&message);
+        }
         ExitCode::from(if terminal::check_interrupt().is_err() {
             130
         } else {

@@ -51,6 +51,10 @@ impl CargoArgs {
         self.0.iter().any(|(option, _)| *option == name)
     }
 
+    pub fn is_offline(&self) -> bool {
+        self.has("offline") || self.has("frozen")
+    }
+
     pub fn values(&self, name: &str) -> impl Iterator<Item = &OsStr> {
         let uses = self.0.iter().filter(move |(option, _)| *option == name);
         uses.filter_map(|(_, value)| value.as_deref())

@@ -10,6 +10,7 @@ mod plan;
 mod project;
 mod rewrite;
 mod runtime;
+mod toolchain;
 mod wrapper;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,7 @@ use std::path::{self, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::builder::NonEmptyStringValueParser;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use ringtrace::__private::parse_duration;
@@ -28,6 +29,7 @@ use serde_json::Value;
 use cargo_args::CargoArgs;
 use plan::Plan;
 use project::Project;
+use toolchain::Toolchain;
 pub use wrapper::wrap_compiler;
 
 /// Inside `target/ringtrace`. No profile or target can have this name.
@@ -71,6 +73,7 @@ impl Build {
     pub fn run(self) -> Result<ExitCode> {
         let project = Project::find(&self.cargo)?;
         let mut cargo = self.command("build", &project)?;
+        cargo.env_remove(plan::RUNNING_VARIABLE);
         let format = self.cargo.values("message-format").last();
         let format = format.map_or("human".into(), |format| format.to_string_lossy());
         cargo.arg("--message-format").arg(match &*format {
@@ -97,7 +100,16 @@ impl Build {
         let status = child.wait()?;
         if status.success() {
             if programs.is_empty() {
-                eprintln!("ringtrace: no program was built; name one with --bin, --example or -p");
+                let options = project.program_options();
+                if options.is_empty() {
+                    bail!(
+                        "no program was built: the workspace has no binary or example; for its tests, add --tests"
+                    );
+                }
+                bail!(
+                    "no program was built: these options select none; choose from `{}`",
+                    options.join("`, `")
+                );
             }
             programs.sort();
             for (_, path) in programs {
@@ -111,17 +123,16 @@ impl Build {
     fn command(&self, subcommand: &str, project: &Project) -> Result<Command> {
         let folder = project.target_dir.join(OWN_FOLDER);
         let _lock = files::lock(&folder)?;
+        let toolchain = Toolchain::find(&self.cargo, &folder.join("probe"))?;
         let builder = runtime::Builder {
-            toolchain: &project.toolchain,
+            toolchain: &toolchain,
             args: &self.cargo,
             folder: folder.join("runtime"),
         };
         let mut runtimes = BTreeMap::new();
-        if project.targets.is_empty() {
-            runtimes.insert(String::new(), builder.runtime(None)?);
-        }
-        for target in &project.targets {
-            runtimes.insert(target.clone(), builder.runtime(Some(target))?);
+        for target in &toolchain.targets {
+            let runtime = builder.runtime(target.as_deref())?;
+            runtimes.insert(target.clone().unwrap_or_default(), runtime);
         }
         let plan = Plan {
             runtimes,
@@ -130,14 +141,13 @@ impl Build {
             mirrors: folder.join("crates"),
         };
 
-        let mut cargo = Command::new(&project.toolchain.cargo);
+        let mut cargo = project::cargo();
         cargo.arg(subcommand);
         cargo.args(self.cargo.except(&["target-dir", "message-format"]));
         if !self.cargo.has("profile") && !self.cargo.has("release") {
             cargo.arg("--release");
         }
-        cargo.arg("--target-dir").arg(&project.target_dir);
-        cargo.args(plan::build_setting("build-dir", &project.target_dir)?);
+        plan::build_in(&project.target_dir, &mut cargo)?;
         plan.install(&folder, &mut cargo)?;
         Ok(cargo)
     }
@@ -149,6 +159,7 @@ impl Run {
         let project = Project::find(&self.build.cargo)?;
         let mut cargo = self.build.command("run", &project)?;
         cargo.args(self.build.cargo.select(&["message-format"]));
+        cargo.env(plan::RUNNING_VARIABLE, "1");
         cargo.arg("--").args(&self.arguments);
         if let Some(path) = &self.flame {
             cargo.env("FLAME_GRAPH", path::absolute(path)?);

@@ -14,15 +14,19 @@ use serde::{Deserialize, Serialize};
 use super::files;
 
 pub const PLAN_VARIABLE: &str = "RINGTRACE_RUN_PLAN";
+/// Set by `run`, for which a program without timers is an error.
+pub const RUNNING_VARIABLE: &str = "RINGTRACE_RUN_NEEDS_TIMERS";
 /// The names under which the command is a compiler wrapper.
 pub const ALL_CRATES_WRAPPER: &str = "ringtrace-rustc";
 pub const MEMBER_WRAPPER: &str = "ringtrace-member";
+pub const PROBE_WRAPPER: &str = "ringtrace-probe";
 
 /// The private copy of the library, built for one target.
 #[derive(Serialize, Deserialize)]
 pub struct Runtime {
-    pub library: PathBuf,
-    /// Where its dependencies are.
+    /// Its `.rlib` and its `.rmeta`. Cargo may leave the metadata out of the first.
+    pub files: [PathBuf; 2],
+    /// Where it and its dependencies are.
     pub folders: Vec<PathBuf>,
     /// Changes with its sources, its compiler, and each time that it is built.
     pub identity: String,
@@ -51,10 +55,9 @@ impl Plan {
 
     /// Writes the plan and the wrappers into `folder`, and has `cargo` use them.
     pub fn install(&self, folder: &Path, cargo: &mut Command) -> Result<()> {
-        let program = env::current_exe().context("cannot find the ringtrace program")?;
         let text = serde_json::to_vec(self)?;
         // Another build of the command may rewrite code differently.
-        let name = files::digest((&text, fs::metadata(&program)?.modified().ok()));
+        let name = files::digest((&text, fs::metadata(own_program()?)?.modified().ok()));
         let path = folder.join("plans").join(name + ".json");
         files::write_if_changed(&path, &text)?;
         cargo.env(PLAN_VARIABLE, path);
@@ -64,21 +67,43 @@ impl Plan {
             ("rustc-wrapper", ALL_CRATES_WRAPPER),
             ("rustc-workspace-wrapper", MEMBER_WRAPPER),
         ] {
-            let wrapper = folder.join(name).with_extension(env::consts::EXE_EXTENSION);
-            link(&program, &wrapper)
-                .with_context(|| format!("cannot create {}", wrapper.display()))?;
-            cargo.args(build_setting(setting, &wrapper)?);
+            let wrapper = install_wrapper(folder, name)?;
+            let quoted = serde_json::to_string(&wrapper)
+                .with_context(|| format!("cargo cannot be given the path {}", wrapper.display()))?;
+            cargo
+                .arg("--config")
+                .arg(format!("build.{setting}={quoted}"));
             cargo.env_remove(setting.replace('-', "_").to_uppercase());
         }
         Ok(())
     }
 }
 
-/// Cargo's arguments that set `build.<name>` to a path.
-pub fn build_setting(name: &str, path: &Path) -> Result<[String; 2]> {
-    let quoted = serde_json::to_string(path)
-        .with_context(|| format!("cargo cannot be given the path {}", path.display()))?;
-    Ok(["--config".into(), format!("build.{name}={quoted}")])
+/// Has `cargo` keep all that it makes in `folder`, whatever `build.build-dir` the user has set.
+pub fn build_in(folder: &Path, cargo: &mut Command) -> Result<()> {
+    // Cargo takes braces in that setting for variables, and has no escape for them. In a file, the
+    // setting can be relative to the parent of the file's folder, and so leave that path out.
+    let name = folder.file_name().unwrap_or_default().display();
+    let file = folder.join("build-dir.toml");
+    files::write_if_changed(&file, format!("build.build-dir = '{name}'\n").as_bytes())?;
+    cargo
+        .arg("--target-dir")
+        .arg(folder)
+        .arg("--config")
+        .arg(file);
+    Ok(())
+}
+
+/// Makes this program available in `folder` under a wrapper's `name`.
+pub fn install_wrapper(folder: &Path, name: &str) -> Result<PathBuf> {
+    let wrapper = folder.join(name).with_extension(env::consts::EXE_EXTENSION);
+    link(&own_program()?, &wrapper)
+        .with_context(|| format!("cannot create {}", wrapper.display()))?;
+    Ok(wrapper)
+}
+
+fn own_program() -> Result<PathBuf> {
+    env::current_exe().context("cannot find the ringtrace program")
 }
 
 #[cfg(unix)]

@@ -1,11 +1,10 @@
-//! The user's workspace and toolchain, as cargo sees them from the current folder.
+//! The user's workspace, as cargo sees them from the current folder.
 
-use std::ffi::OsString;
-use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 
 use super::cargo_args::CargoArgs;
@@ -27,22 +26,14 @@ pub struct Package {
 
 #[derive(Deserialize)]
 struct Target {
+    name: String,
     kind: Vec<String>,
     src_path: PathBuf,
-}
-
-pub struct Toolchain {
-    pub cargo: OsString,
-    pub rustc: PathBuf,
-    pub sysroot: String,
-    /// The output of `rustc -vV`.
-    pub version: String,
+    #[serde(default, rename = "required-features")]
+    required_features: Vec<String>,
 }
 
 pub struct Project {
-    pub toolchain: Toolchain,
-    /// From `--target` or cargo's configuration. Empty for a plain build for the host.
-    pub targets: Vec<String>,
     /// `target/ringtrace`.
     pub target_dir: PathBuf,
     packages: Vec<Package>,
@@ -50,32 +41,14 @@ pub struct Project {
 
 impl Project {
     pub fn find(args: &CargoArgs) -> Result<Self> {
-        let config = cargo_config2::Config::load().context("cannot read cargo's configuration")?;
-        let mut cargo = Command::new(config.cargo());
+        let mut cargo = cargo();
         cargo.args(["metadata", "--no-deps", "--format-version=1"]);
         cargo.args(args.select(&["manifest-path", "config", "Z"]));
         let metadata: Metadata = serde_json::from_str(&output_of(&mut cargo)?)?;
 
-        let rustc = config.build.rustc.clone().unwrap_or_else(|| "rustc".into());
-        let sysroot = output_of(Command::new(&rustc).arg("--print=sysroot"))?;
-        let toolchain = Toolchain {
-            cargo: config.cargo().into(),
-            version: output_of(Command::new(&rustc).arg("-vV"))?,
-            sysroot: sysroot.trim_end().into(),
-            rustc,
-        };
-        toolchain.check_version()?;
-
-        let targets = args.values("target").map(|name| name.to_string_lossy());
-        let mut targets = config.build_target_for_cli(targets)?;
-        for target in targets.iter_mut().filter(|target| *target == "host-tuple") {
-            *target = toolchain.field("host").into();
-        }
         let target_dir = args.values("target-dir").last().map(std::path::absolute);
         let target_dir = target_dir.unwrap_or(Ok(metadata.target_directory))?;
         Ok(Self {
-            toolchain,
-            targets,
             target_dir: target_dir.join("ringtrace"),
             packages: metadata.packages,
         })
@@ -98,43 +71,30 @@ impl Project {
         let mut packages = self.packages.iter();
         packages.any(|package| package.default_run.as_ref().unwrap_or(&package.name) == name)
     }
+
+    /// The programs that the workspace could build, as the options that select each.
+    pub fn program_options(&self) -> Vec<String> {
+        let mut options = Vec::new();
+        for package in &self.packages {
+            for target in &package.targets {
+                let mut kinds = target.kind.iter();
+                let Some(kind) = kinds.find(|kind| *kind == "bin" || *kind == "example") else {
+                    continue;
+                };
+                let mut option = format!("-p {} --{kind} {}", package.name, target.name);
+                if !target.required_features.is_empty() {
+                    option += &format!(" --features {}", target.required_features.join(","));
+                }
+                options.push(option);
+            }
+        }
+        options
+    }
 }
 
-impl Toolchain {
-    pub fn field(&self, name: &str) -> &str {
-        let mut lines = self.version.lines();
-        let value = lines.find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
-        value.unwrap_or("")
-    }
-
-    /// Fails unless `std` is installed for `triple`.
-    pub fn check_std(&self, triple: &str) -> Result<()> {
-        let mut rustc = Command::new(&self.rustc);
-        let folder = output_of(rustc.args(["--print=target-libdir", "--target", triple]))?;
-        let mut files = fs::read_dir(folder.trim_end())
-            .into_iter()
-            .flatten()
-            .flatten();
-        ensure!(
-            files.any(|file| file.file_name().to_string_lossy().starts_with("libstd-")),
-            "the timers need std, and this toolchain has none for {triple}"
-        );
-        Ok(())
-    }
-
-    fn check_version(&self) -> Result<()> {
-        let numbers = |version: &str| -> Vec<u32> {
-            let numbers = version.split('.').take(2);
-            numbers.filter_map(|number| number.parse().ok()).collect()
-        };
-        let (found, needed) = (self.field("release"), env!("CARGO_PKG_RUST_VERSION"));
-        ensure!(
-            numbers(found) >= numbers(needed),
-            "this project builds with Rust {found}, and the timers need {needed} or later; \
-             with rustup, set RUSTUP_TOOLCHAIN to a newer toolchain"
-        );
-        Ok(())
-    }
+/// The cargo that started this program, or else the one on the path.
+pub fn cargo() -> Command {
+    Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
 }
 
 /// The stdout of a command. If it fails, the error is its stderr.

@@ -11,9 +11,10 @@ use serde_json::Value;
 
 use super::cargo_args::CargoArgs;
 use super::files::{digest, write_if_changed};
-use super::plan::{Runtime, build_setting};
-use super::project::{Metadata, Toolchain, output_of};
+use super::plan::{Runtime, build_in};
+use super::project::{Metadata, cargo, output_of};
 use super::rewrite::RUNTIME_CRATE;
+use super::toolchain::Toolchain;
 
 /// Each file's path and contents. `build.rs` writes the list.
 const SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
@@ -63,7 +64,7 @@ impl Builder<'_> {
         let known = fs::read(&stamp).ok();
         if let Some(runtime) = known.and_then(|text| serde_json::from_slice::<Runtime>(&text).ok())
             && runtime.identity.starts_with(&recipe)
-            && runtime.library.exists()
+            && runtime.files.iter().all(|file| file.exists())
         {
             return Ok(runtime);
         }
@@ -81,7 +82,7 @@ impl Builder<'_> {
     }
 
     fn cargo(&self, route: Route, subcommand: &str) -> Command {
-        let mut cargo = Command::new(&self.toolchain.cargo);
+        let mut cargo = cargo();
         cargo.arg(subcommand).arg("--manifest-path");
         cargo.arg(self.folder.join("Cargo.toml"));
         cargo.args(route.offline.then_some("--offline"));
@@ -106,7 +107,7 @@ impl Builder<'_> {
         for folder in ["src", "writer"] {
             let _ = fs::remove_dir_all(self.folder.join(folder));
         }
-        let is_offline = self.args.has("offline") || self.args.has("frozen");
+        let is_offline = self.args.is_offline();
         let mut errors = Vec::new();
         for (offline, locked) in [(true, true), (is_offline, true), (true, false)] {
             for in_project in [true, false] {
@@ -166,13 +167,11 @@ impl Builder<'_> {
     }
 
     fn build(&self, route: Route, triple: &str) -> Result<Runtime> {
-        let target_dir = self.folder.join("target");
         let mut cargo = self.cargo(route, "build");
         cargo.args(["--quiet", "--profile=injected", "--target", triple]);
         cargo.arg("--message-format=json-render-diagnostics");
         cargo.args(self.args.select(&["jobs", "color"]));
-        cargo.args(build_setting("build-dir", &target_dir)?);
-        cargo.arg("--target-dir").arg(&target_dir);
+        build_in(&self.folder.join("target"), &mut cargo)?;
         cargo.args(PROFILE.map(|setting| format!("--config=profile.injected.{setting}")));
         let output = cargo.stdin(Stdio::null()).stderr(Stdio::inherit()).output();
         let output = output.context("cannot run cargo")?;
@@ -181,21 +180,24 @@ impl Builder<'_> {
             "cannot build the timers for {triple}: see cargo's error above"
         );
 
-        let (mut library, mut folders) = (None, BTreeSet::new());
+        let (mut metadata, mut folders) = (None, BTreeSet::new());
         for message in serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>() {
             let message = message?;
             let files = message["filenames"].as_array().into_iter().flatten();
             for file in files.filter_map(Value::as_str).map(Path::new) {
-                let is_rlib = file.extension().is_some_and(|kind| kind == "rlib");
-                if is_rlib && message["target"]["name"] == RUNTIME_CRATE {
-                    library = Some(file.to_owned());
-                } else if is_rlib || message["target"]["kind"][0] == "proc-macro" {
+                // The `.rlib` that cargo names may be a copy. The real one is beside the `.rmeta`.
+                let is_rmeta = file.extension().is_some_and(|kind| kind == "rmeta");
+                if is_rmeta || message["target"]["kind"][0] == "proc-macro" {
                     folders.extend(file.parent().map(Path::to_owned));
+                }
+                if is_rmeta && message["target"]["name"] == RUNTIME_CRATE {
+                    metadata = Some(file.to_owned());
                 }
             }
         }
+        let metadata = metadata.context("cargo built the timers, but did not say where")?;
         Ok(Runtime {
-            library: library.context("cargo built the timers, but did not say where")?,
+            files: [metadata.with_extension("rlib"), metadata],
             folders: folders.into_iter().collect(),
             identity: String::new(),
         })

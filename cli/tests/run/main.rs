@@ -5,7 +5,7 @@ mod project;
 use std::fs;
 use std::path::Path;
 
-use project::{Project, outcome, success};
+use project::{Project, outcome, scratch, success};
 use serde_json::Value;
 
 const FIB: &str =
@@ -166,6 +166,58 @@ fn a_signal_reaches_the_program_which_reports_and_dies_of_it() {
     assert!(project.read("out.json").contains("wait"));
 }
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[test]
+fn an_end_that_skips_the_report_is_explained() {
+    let main = r#"use std::os::unix::process::CommandExt;
+    unsafe extern "C" {
+        safe fn daemon(keep_folder: i32, keep_streams: i32) -> i32;
+        safe fn _exit(status: i32) -> !;
+    }
+    fn main() {
+        let mut echo = std::process::Command::new("echo");
+        match std::env::args().nth(1).unwrap().as_str() {
+            "exec" => panic!("{}", echo.arg("next").exec()),
+            "_exit" => _exit(7),
+            "daemon" => assert_eq!(daemon(1, 1), 0),
+            // The closure makes `std` fork and exec, which is no end of this process.
+            _ => assert!(unsafe { echo.pre_exec(|| Ok(())) }.status().unwrap().success()),
+        }
+        fib(5);
+    }"#;
+    let manifest = "[profile.release]\nlto = true";
+    let project = Project::new("sudden", manifest, &format!("{FIB}{main}"));
+    let run = |how| {
+        outcome(
+            &mut project.ringtrace(&format!("run -q --trace out.json -- {how}")),
+            "",
+        )
+    };
+    let replaced = run("exec");
+    assert_eq!(replaced.stdout, "next\n");
+    replaced.assert_says("this process gets no table");
+    let built = success(&mut project.ringtrace("build"));
+    let mut unheard = project.command(built.stdout.trim_end(), "exec");
+    let closed_pipe = std::io::pipe().unwrap().1;
+    assert_eq!(
+        unheard.stderr(closed_pipe).output().unwrap().stdout,
+        b"next\n"
+    );
+    let ended = run("_exit");
+    assert_eq!(ended.status.code(), Some(7));
+    ended.assert_says("`_exit` skips");
+    let detached = run("daemon");
+    detached.assert_says("`daemon` skips");
+    detached.assert_says("was forked, so it has no timeline");
+    detached.assert_calls(&[("fib", 15)]);
+    let spawned = run("spawn");
+    assert!(
+        spawned.status.success() && !spawned.stderr.contains("skips"),
+        "{}",
+        spawned.stderr
+    );
+}
+
 #[test]
 fn futures_nested_nearly_to_the_compilers_limit_still_build() {
     let manifest = "[dependencies]\nchain = { path = 'chain' }";
@@ -202,6 +254,7 @@ fn a_project_keeps_its_own_settings() {
     let project = Project::new("configured", manifest, &format!("{FIB}{main}"));
     let config = "build.rustflags = ['--cfg=mine', '--check-cfg=cfg(mine)', '-Dwarnings']
         build.target = 'host-tuple'
+        build.build-dir = 'elsewhere'
         env.GREETING = 'hello'
         source.crates-io.replace-with = 'vendored'
         source.vendored.directory = 'vendor'";
@@ -210,6 +263,72 @@ fn a_project_keeps_its_own_settings() {
     let timed = success(&mut project.ringtrace("run --offline"));
     assert_eq!(timed.stdout, "5 true hello\n");
     timed.assert_calls(&[("fib", 15)]);
+    assert!(!project.root.join("elsewhere").exists());
+}
+
+#[test]
+fn the_target_is_found_wherever_cargo_finds_it() {
+    let project = Project::new("targeted", "", &format!("{FIB}fn main() {{ fib(5); }}"));
+    let mut command = project.ringtrace("run --config build.target='host-tuple'");
+    success(&mut command).assert_calls(&[("fib", 15)]);
+
+    project.write(".cargo/config.toml", "include = ['more.toml']");
+    project.write(".cargo/more.toml", "build.target = 'host-tuple'");
+    success(&mut project.ringtrace("run --profile dev")).assert_calls(&[("fib", 15)]);
+}
+
+#[test]
+fn the_new_build_layout_and_separate_metadata_work() {
+    const LAYOUT: &str = "CARGO_UNSTABLE_BUILD_DIR_NEW_LAYOUT";
+    const METADATA: &str = "CARGO_UNSTABLE_NO_EMBED_METADATA";
+    let project = Project::new("modern", "", "fn main() { modern::fib(5); }");
+    project.write("src/lib.rs", &format!("pub {FIB}"));
+    project.write("examples/modern.rs", "fn main() { modern::fib(3); }");
+    // A folder of its own, so that the first round builds the runtime under both settings.
+    let target = scratch().join("modern target");
+    let mirrors = target.join("ringtrace/.injected/crates");
+    for settings in [&[LAYOUT, METADATA][..], &[LAYOUT], &[METADATA]] {
+        for old in [&mirrors, &target.join("ringtrace/debug")] {
+            let _ = fs::remove_dir_all(old);
+        }
+        for (program, calls) in [("--bin", 15), ("--example", 5)] {
+            let mut command = project.ringtrace(&format!("run --profile dev {program} modern"));
+            command
+                .env("CARGO_TARGET_DIR", &target)
+                .env("RUSTC_BOOTSTRAP", "1");
+            command.envs(settings.iter().map(|name| (name, "true")));
+            success(&mut command).assert_calls(&[("fib", calls), ("main", 1)]);
+        }
+        // Three crates of one name, which cargo may compile at once, share no files.
+        assert_eq!(fs::read_dir(&mirrors).unwrap().count(), 3, "{settings:?}");
+    }
+}
+
+#[test]
+fn a_run_that_would_time_nothing_fails_with_the_cause() {
+    let project = Project::new("untimed", "", "fn main() { println!(\"ran\") }");
+    success(&mut project.ringtrace("build --exclude-fn main"));
+    let failed = outcome(&mut project.ringtrace("run --exclude-fn main"), "");
+    assert_eq!((failed.status.success(), &*failed.stdout), (false, ""));
+    failed.assert_says("1 excluded");
+    failed.assert_says("nothing would be timed: untimed has only functions that are skipped");
+
+    // The library has timers, but nothing would start them.
+    project.write("src/lib.rs", &format!("pub {FIB}"));
+    let clash = "extern crate std as ringtrace_injected;\nfn main() { untimed::fib(5); }";
+    project.write("src/main.rs", clash);
+    let failed = outcome(&mut project.ringtrace("run"), "");
+    assert!(!failed.status.success());
+    failed.assert_says("nothing would be timed: untimed does not compile with timers");
+}
+
+#[test]
+fn a_build_without_a_program_fails_with_the_cause() {
+    let manifest = "[features]\nextra = []\n[[bin]]\nname = 'gated'\nrequired-features = ['extra']";
+    let project = Project::new("gated", manifest, "fn main() {}");
+    let failed = outcome(&mut project.ringtrace("build"), "");
+    assert!(!failed.status.success());
+    failed.assert_says("choose from `-p gated --bin gated --features extra`");
 }
 
 #[test]
@@ -250,6 +369,9 @@ fn a_target_without_std_is_refused_with_the_cause() {
     );
     assert!(!failed.status.success());
     failed.assert_says("the timers need std");
+
+    let failed = outcome(&mut project.ringtrace("build --target unheard-of"), "");
+    failed.assert_says("could not find specification for target \"unheard-of\"\n");
 }
 
 #[test]

@@ -15,8 +15,9 @@ pub struct Outcome {
     pub stderr: String,
 }
 
-fn scratch() -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join("run tests")
+/// The space and the braces are there to be stumbled over.
+pub fn scratch() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join("run {tests}")
 }
 
 fn copy(from: &Path, to: &Path) {

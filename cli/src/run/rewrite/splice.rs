@@ -43,6 +43,9 @@ impl Splicer<'_> {
         if self.starts() && !bodies.iter().any(|body| body.main == Some(true)) {
             text += &format!("\n::{RUNTIME_CRATE}::start_at_first_call!();");
         }
+        if self.starts() {
+            text += &format!("\n::{RUNTIME_CRATE}::explain_sudden_ends!();");
+        }
         text
     }
 

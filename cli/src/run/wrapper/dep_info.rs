@@ -1,5 +1,6 @@
 //! The `.d` file in which the compiler tells cargo what a crate was made from.
 
+use std::env;
 use std::path::PathBuf;
 
 /// The files that the crate reads. Each has a rule of its own, with nothing after the colon.
@@ -11,8 +12,9 @@ pub fn files(dep_info: &str) -> Vec<PathBuf> {
         .collect()
 }
 
-/// A line that makes cargo rebuild the crate when a variable no longer has this value.
-pub fn variable(name: &str, value: &str) -> String {
-    let value = value.replace('\\', "\\\\").replace('\n', "\\n");
-    format!("\n# env-dep:{name}={value}\n")
+/// A line that makes cargo rebuild the crate when a variable is no longer as it is now.
+pub fn variable(name: &str) -> String {
+    let escape = |value: String| value.replace('\\', "\\\\").replace('\n', "\\n");
+    let value = env::var(name).map(|value| format!("={}", escape(value)));
+    format!("\n# env-dep:{name}{}\n", value.unwrap_or_default())
 }

@@ -7,6 +7,9 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
+use crate::run::files::digest;
+use crate::run::plan::RUNNING_VARIABLE;
+
 #[derive(Clone)]
 pub struct Invocation {
     rustc: OsString,
@@ -92,9 +95,14 @@ impl Invocation {
     }
 
     /// What the names of this unit's files have in common.
-    pub fn stem(&self) -> String {
+    fn stem(&self) -> String {
         let extra = self.codegen("extra-filename").unwrap_or("");
         format!("{}{extra}", self.crate_name())
+    }
+
+    /// A name that no other unit has. The stem is not one: cargo may tell units apart by folder.
+    pub fn id(&self) -> String {
+        format!("{}-{}", self.crate_name(), digest(self.output("")))
     }
 
     /// A file of this unit's own, beside the compiler's.
@@ -124,6 +132,15 @@ impl Invocation {
             && self.is_any_of(&["bin"])
             && env::var_os("CARGO_BIN_NAME").is_none();
         is_script || self.is_any_of(&["proc-macro"])
+    }
+
+    /// Whether this is the program that `ringtrace run` will start.
+    pub fn is_about_to_run(&self) -> bool {
+        let is_set = |name| env::var_os(name).is_some();
+        self.is_program()
+            && !self.runs_at_build_time()
+            && is_set("CARGO_PRIMARY_PACKAGE")
+            && is_set(RUNNING_VARIABLE)
     }
 
     pub fn command(&self) -> Result<Command> {

@@ -12,17 +12,17 @@ use super::invocation::Invocation;
 use super::mirror::Mirror;
 use super::tally::{Counts, Tally};
 use super::{dep_info, diagnostics};
-use crate::run::plan::{PLAN_VARIABLE, Plan, Runtime};
+use crate::run::plan::{PLAN_VARIABLE, Plan, RUNNING_VARIABLE, Runtime};
 use crate::run::rewrite::{self, RUNTIME_CRATE, Skip};
 
 /// After each failure timers are taken out: of the bodies with errors, and at last of their files.
 const ATTEMPTS: usize = 5;
 
 pub fn compile(unit: &Invocation, plan: &Plan, runtime: Option<&Runtime>) -> Result<ExitCode> {
-    let folder = plan.mirrors.join(unit.stem());
+    let folder = plan.mirrors.join(unit.id());
     let mut tally = Tally::of_dependencies(unit);
     let (checked, dependencies) = check(unit, &folder, tally.timed() > 0)?;
-    let Some(dependencies) = dependencies else {
+    let Some(mut dependencies) = dependencies else {
         diagnostics::forward(&checked.stderr, |m| !diagnostics::is_artifact(m));
         return Ok(ExitCode::FAILURE);
     };
@@ -43,6 +43,7 @@ pub fn compile(unit: &Invocation, plan: &Plan, runtime: Option<&Runtime>) -> Res
     }))
     .unwrap_or_else(|_| Err(anyhow!("its source could not be rewritten")));
 
+    let has_runtime = matches!(instrumented, Ok(Some(_)));
     let (output, problem) = match instrumented {
         Ok(Some(output)) => {
             diagnostics::forward(&checked.stderr, diagnostics::is_warning);
@@ -50,11 +51,16 @@ pub fn compile(unit: &Invocation, plan: &Plan, runtime: Option<&Runtime>) -> Res
         }
         unchanged => (run(unit)?, unchanged.err()),
     };
+    tally.add(unit, counts);
+    // Only the program's own crate starts the profiler, so without it no library is timed either.
+    let is_untimed = unit.is_program() && (!has_runtime || tally.timed() == 0);
     if output.status.success() {
-        tally.add(unit, counts);
         tally.save(unit)?;
-        let plan_path = env::var(PLAN_VARIABLE)?;
-        let dependencies = dependencies + &dep_info::variable(PLAN_VARIABLE, &plan_path);
+        dependencies += &dep_info::variable(PLAN_VARIABLE);
+        if is_untimed {
+            // `build` accepts this program, and a later `run` must not find it fresh.
+            dependencies += &dep_info::variable(RUNNING_VARIABLE);
+        }
         let path = unit.output("d");
         fs::write(&path, dependencies)
             .with_context(|| format!("cannot write {}", path.display()))?;
@@ -66,11 +72,20 @@ pub fn compile(unit: &Invocation, plan: &Plan, runtime: Option<&Runtime>) -> Res
     }
 
     let name = env::var("CARGO_BIN_NAME").unwrap_or_else(|_| unit.crate_name().into());
-    if let Some(problem) = problem {
+    if let Some(problem) = &problem {
         eprintln!("ringtrace: {name} is compiled unchanged, without timers: {problem:#}");
     }
     if unit.is_program() {
         tally.report(&name, &plan.excluded);
+    }
+    if is_untimed && unit.is_about_to_run() {
+        let cause = match problem {
+            Some(_) => "does not compile with timers",
+            None if !has_runtime => "cannot link the timers, which need std",
+            None if tally.skipped().is_empty() => "has no function in its source text",
+            None => "has only functions that are skipped",
+        };
+        bail!("nothing would be timed: {name} {cause}");
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -116,8 +131,9 @@ fn instrument(mirror: &mut Mirror, runtime: &Runtime, log: &Path) -> Result<Outp
     let (mut attempt, mut errors) = (1, String::new());
     loop {
         let mut unit = mirror.write()?;
-        let library = runtime.library.display();
-        unit.add("--extern", format!("{RUNTIME_CRATE}={library}"));
+        for file in &runtime.files {
+            unit.add("--extern", format!("{RUNTIME_CRATE}={}", file.display()));
+        }
         // The check has given the warnings, at their true columns.
         unit.set("--cap-lints", "allow");
         let output = run(&unit)?;

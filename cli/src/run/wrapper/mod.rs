@@ -13,13 +13,15 @@ mod mirror;
 mod tally;
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::Path;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::launch;
-use super::plan::{ALL_CRATES_WRAPPER, MEMBER_WRAPPER, Plan};
+use super::plan::{ALL_CRATES_WRAPPER, MEMBER_WRAPPER, PROBE_WRAPPER, Plan};
+use super::toolchain::Call;
 use invocation::Invocation;
 use tally::Tally;
 
@@ -29,7 +31,7 @@ const STACK_BYTES: usize = 256 << 20;
 /// Does the wrapper's job, if cargo started this process as one.
 pub fn wrap_compiler() -> Option<ExitCode> {
     let own_name = env::args_os().next()?;
-    if !is_named(&own_name, ALL_CRATES_WRAPPER) && !is_named(&own_name, MEMBER_WRAPPER) {
+    if wrapper_name(&own_name).is_none() {
         return None;
     }
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
@@ -44,23 +46,30 @@ pub fn wrap_compiler() -> Option<ExitCode> {
     }))
 }
 
-fn is_named(program: impl AsRef<Path>, name: &str) -> bool {
-    program.as_ref().file_stem() == Some(name.as_ref())
+/// Which of the wrappers `program` is, if any.
+fn wrapper_name(program: &OsStr) -> Option<&'static str> {
+    let stem = Path::new(program).file_stem()?;
+    [ALL_CRATES_WRAPPER, MEMBER_WRAPPER, PROBE_WRAPPER]
+        .into_iter()
+        .find(|name| stem == *name)
 }
 
 fn wrap() -> Result<ExitCode> {
     let mut words = env::args_os().peekable();
-    let mut is_member = false;
-    while let Some(wrapper) =
-        words.next_if(|word| is_named(word, ALL_CRATES_WRAPPER) || is_named(word, MEMBER_WRAPPER))
-    {
-        is_member = is_named(wrapper, MEMBER_WRAPPER);
+    let mut role = None;
+    while let Some(wrapper) = words.next_if(|word| wrapper_name(word).is_some()) {
+        role = wrapper_name(&wrapper);
     }
     let rustc = words.next().context("the wrapper was given no compiler")?;
     let words: Vec<_> = words.collect();
     let Some(mut unit) = Invocation::parse(&rustc, &words) else {
         return launch::replace_with(Command::new(rustc).args(words));
     };
+    if role == Some(PROBE_WRAPPER) {
+        let (rustc, target) = (rustc.into(), unit.value("--target").map(String::from));
+        println!("{}", serde_json::to_string(&Call { rustc, target })?);
+        return Ok(ExitCode::SUCCESS);
+    }
 
     let plan = Plan::load()?;
     let runtime = plan.runtime_for(unit.value("--target"));
@@ -71,9 +80,16 @@ fn wrap() -> Result<ExitCode> {
     let package = env::var("CARGO_PKG_NAME").unwrap_or_default();
     if package == "ringtrace" && unit.crate_name() == "ringtrace" && !unit.is_program() {
         unit.add("--cfg", "ringtrace_hosted");
-    } else if is_member && package != "ringtrace-writer" && !unit.runs_at_build_time() {
+    } else if role == Some(MEMBER_WRAPPER)
+        && package != "ringtrace-writer"
+        && !unit.runs_at_build_time()
+    {
         return member::compile(&unit, &plan, runtime);
     }
+    ensure!(
+        !unit.is_about_to_run(),
+        "nothing would be timed: the package {package} is not a member of the workspace"
+    );
     Tally::of_dependencies(&unit).save(&unit)?;
     launch::replace_with(&mut unit.command()?)
 }

@@ -43,11 +43,19 @@ impl Tally {
     }
 
     pub fn add(&mut self, unit: &Invocation, counts: Counts) {
-        self.0.insert(unit.stem(), counts);
+        self.0.insert(unit.id(), counts);
     }
 
     pub fn timed(&self) -> usize {
         self.0.values().map(|counts| counts.timed).sum()
+    }
+
+    pub fn skipped(&self) -> BTreeMap<Skip, usize> {
+        let mut skipped = BTreeMap::<Skip, usize>::new();
+        for (&why, count) in self.0.values().flat_map(|counts| &counts.skipped) {
+            *skipped.entry(why).or_default() += count;
+        }
+        skipped
     }
 
     pub fn save(&self, unit: &Invocation) -> Result<()> {
@@ -61,10 +69,7 @@ impl Tally {
 
     /// Prints what is skipped in a program, and the patterns that name nothing in it.
     pub fn report(&self, program: &str, patterns: &[String]) {
-        let mut skipped = BTreeMap::<Skip, usize>::new();
-        for (&why, count) in self.0.values().flat_map(|counts| &counts.skipped) {
-            *skipped.entry(why).or_default() += count;
-        }
+        let skipped = self.skipped();
         if !skipped.is_empty() {
             let reasons = skipped
                 .iter()

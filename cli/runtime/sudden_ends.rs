@@ -60,6 +60,7 @@ pub mod linux {
     use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
     use std::{env, process, ptr};
 
+    use crate::env::flag;
     use crate::exit::say;
     use crate::gate::{self, PROFILE, TRACE};
 
@@ -128,22 +129,30 @@ pub mod linux {
 
     /// Runs at load. `dlsym` is not safe in a signal handler, so the addresses are looked up now.
     pub fn watch(originals: &[&Original]) {
-        extern "C" fn at_exit() {
-            let pid = process::id();
-            if pid != LOADED.load(Relaxed) {
-                say(format_args!(
-                    "process {pid} was forked, so it has no timeline"
-                ));
-            }
-        }
-
         for original in originals {
             original.address();
         }
         LOADED.store(process::id(), Relaxed);
-        if env::var_os("RINGTRACE_RUN_TRACE").is_some() {
-            // SAFETY: the function has the required signature, and is part of the program.
-            unsafe { libc::atexit(at_exit) };
+        // SAFETY: the function has the required signature, and is part of the program.
+        unsafe { libc::atexit(at_exit) };
+    }
+
+    /// Registered before the library's exit hooks, so it runs after them.
+    extern "C" fn at_exit() {
+        let pid = process::id();
+        let is_set = |name| env::var_os(name).is_some();
+        let profile = env::var("PROFILE").ok().and_then(|text| flag(&text));
+        if pid != LOADED.load(Relaxed) {
+            if is_set("RINGTRACE_RUN_TRACE") {
+                say(format_args!(
+                    "process {pid} was forked, so it has no timeline"
+                ));
+            }
+        } else if is_set("RINGTRACE_RUN_NEEDS_TIMERS")
+            && profile != Some(false)
+            && crate::profile::snapshot().rows().is_empty()
+        {
+            say("nothing was timed: the program called no function that has a timer");
         }
     }
 }

@@ -313,6 +313,12 @@ fn a_run_that_would_time_nothing_fails_with_the_cause() {
     failed.assert_says("1 excluded");
     failed.assert_says("nothing would be timed: untimed has only functions that are skipped");
 
+    project.write("src/main.rs", "fn main() {}\nfn _idle() {}");
+    let idle = success(&mut project.ringtrace("run --exclude-fn main"));
+    if cfg!(all(target_os = "linux", target_env = "gnu")) {
+        idle.assert_says("the program called no function that has a timer");
+    }
+
     // The library has timers, but nothing would start them.
     project.write("src/lib.rs", &format!("pub {FIB}"));
     let clash = "extern crate std as ringtrace_injected;\nfn main() { untimed::fib(5); }";

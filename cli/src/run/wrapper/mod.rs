@@ -30,10 +30,7 @@ const STACK_BYTES: usize = 256 << 20;
 
 /// Does the wrapper's job, if cargo started this process as one.
 pub fn wrap_compiler() -> Option<ExitCode> {
-    let own_name = env::args_os().next()?;
-    if wrapper_name(&own_name).is_none() {
-        return None;
-    }
+    wrapper_name(&env::args_os().next()?)?;
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
     let result = match thread.spawn(wrap).map(|thread| thread.join()) {
         Ok(Ok(result)) => result,

@@ -3,7 +3,8 @@
 //! The low bits say who listens. The high bits are an epoch, which moves whenever something that
 //! threads or call sites cache has changed: the kind of ring, the category filter.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use crate::sync::Ordering;
+use crate::sync::statics::{AtomicBool, AtomicU32};
 
 /// Events go to the rings.
 pub(crate) const TRACE: u32 = 1;

@@ -1,9 +1,17 @@
 //! The primitives of the protocol code. `loom-tests/` compiles that code against loom's instead.
 
-pub(crate) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
+pub(crate) use std::cell::UnsafeCell;
+pub(crate) use std::sync::atomic::{
+    AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering,
+};
 pub(crate) use std::sync::{Condvar, Mutex};
 
 pub(crate) use crate::os::lock;
+
+/// The atomics that a `static` can hold. loom's own cannot be made in a constant.
+pub(crate) mod statics {
+    pub(crate) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32};
+}
 
 /// How many async spans and arrows may be under way at once.
 pub(crate) const TICKETS: usize = 1 << 18;

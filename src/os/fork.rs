@@ -3,9 +3,9 @@
 //! The child inherits locks that other threads held, and no thread to release them. So it never
 //! touches the parent's state: it leaks it, and starts afresh.
 
-use std::sync::atomic::{AtomicU32, Ordering};
-
 use super::{OnceBox, PARTS, Part};
+use crate::sync::Ordering;
+use crate::sync::statics::AtomicU32;
 
 static GENERATION: AtomicU32 = AtomicU32::new(0);
 static CHILD_HOOKS: [OnceBox<fn()>; PARTS] = [const { OnceBox::new() }; PARTS];

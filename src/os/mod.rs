@@ -14,7 +14,7 @@ pub(crate) use fork::{PerProcess, fork_generation, in_forked_child};
 pub(crate) use loaded::stay_loaded;
 pub(crate) use once::{AtLeastOnce, OnceBox};
 pub(crate) use spawn::{Thread, aside, may_wait, never_wait, never_waiting, spawn};
-pub(crate) use thread_end::at_thread_end;
+pub(crate) use thread_end::{at_thread_end, cancel_thread_end, thread_state};
 
 /// A part of the library that can hold one hook for each occasion. Hooks run in this order.
 #[derive(Clone, Copy)]

@@ -5,7 +5,9 @@
 
 use std::alloc::{GlobalAlloc, Layout, System, handle_alloc_error};
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering};
+
+use crate::sync::Ordering;
+use crate::sync::statics::{AtomicBool, AtomicPtr};
 
 /// A value that is set once and never freed. Of the threads that race to make it, one wins, and the
 /// others drop what they made. Reading it is async-signal-safe.

@@ -1,12 +1,12 @@
 //! The category filter, which is applied at the call site.
 
 use std::ptr;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicPtr, Ordering};
 
 use crate::gate::{self, FILTER, SPARE, TRACE};
-use crate::os::{PerProcess, lock};
+use crate::os::PerProcess;
 use crate::site::Site;
+use crate::sync::statics::AtomicPtr;
+use crate::sync::{Mutex, Ordering, lock};
 
 /// Null, or a filter that is never freed, so that call sites can read it without a lock.
 static CURRENT: AtomicPtr<Filter> = AtomicPtr::new(ptr::null_mut());

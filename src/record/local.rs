@@ -1,11 +1,12 @@
 //! The calling thread's recorder, and the guard against re-entering it (rule 6).
 //!
-//! The thread-local has no destructor, so it is there for as long as the thread runs code. A hook
-//! at the thread's very end closes the track.
+//! The recorder is on the heap, where a hook at the thread's very end finds it and closes the track. The
+//! thread-local points to it, and has no destructor. If the system resets the thread-local before that hook,
+//! the next event asks [`os::thread_state`] for the pointer.
 
 use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;
-use std::ptr;
+use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
 
@@ -39,7 +40,8 @@ thread_local! {
     static LOCAL: Local = const {
         Local {
             mode: Cell::new(CAREFUL),
-            state: UnsafeCell::new(ManuallyDrop::new(State::NEW)),
+            state: Cell::new(ptr::null_mut()),
+            ended: UnsafeCell::new(ManuallyDrop::new(State::new(true))),
             id: Cell::new(0),
             track: Cell::new(ptr::null()),
             early_drops: Cell::new(0),
@@ -53,7 +55,10 @@ struct Local {
     /// recorder, its ring is the planned one, and the clock is the counter. Else `CAREFUL`.
     /// One comparison with the gate thus tests all of that.
     mode: Cell<u32>,
-    state: UnsafeCell<ManuallyDrop<State>>,
+    /// Null until it is needed. Then a box that `end_thread` frees, and after that `ended`.
+    state: Cell<*mut State>,
+    /// The state of a thread that has ended. It never owns any memory.
+    ended: UnsafeCell<ManuallyDrop<State>>,
     /// The track's number, or 0.
     id: Cell<u32>,
     /// The recorder's track, or null: where a re-entrant call is counted.
@@ -64,6 +69,8 @@ struct Local {
     deferred_ends: Cell<u32>,
 }
 
+/// Aligned so that it shares no cache line with what another thread writes.
+#[repr(align(128))]
 struct State {
     recorder: Option<Recorder>,
     /// The fork generation that all this belongs to.
@@ -107,13 +114,8 @@ fn with_recorder<T>(
     // The fences order `mode` against the work, as a signal handler on this thread would see them.
     compiler_fence(Ordering::SeqCst);
     // SAFETY: `mode` was not `BUSY`, so nothing else borrows the state. It was a gate word, which
-    // `Busy::drop` stores only with a recorder in place.
-    let outcome = work(unsafe {
-        (&mut *local.state.get())
-            .recorder
-            .as_mut()
-            .unwrap_unchecked()
-    });
+    // `Busy::drop` stores only with a state and its recorder in place.
+    let outcome = work(unsafe { (*local.state.get()).recorder.as_mut().unwrap_unchecked() });
     compiler_fence(Ordering::SeqCst);
     local.mode.set(mode);
     outcome
@@ -127,8 +129,12 @@ fn careful<T>(work: impl FnOnce(&mut Busy<'_>) -> T) -> Option<T> {
             return None;
         }
         compiler_fence(Ordering::SeqCst);
-        // SAFETY: `mode` was not `BUSY`, and stays so until `Busy` is dropped: this is the only borrow.
-        let state = unsafe { &mut **local.state.get() };
+        if local.state.get().is_null() {
+            local.find_state();
+        }
+        // SAFETY: the pointer is set, and `end_thread` replaces it before it frees the box. `mode` was not
+        // `BUSY`, and is now until `Busy` is dropped: this is the only borrow.
+        let state = unsafe { &mut *local.state.get() };
         Some(work(&mut Busy {
             local,
             state,
@@ -145,14 +151,46 @@ struct Busy<'a> {
 }
 
 impl State {
-    const NEW: Self = Self {
-        recorder: None,
-        generation: 0,
-        ended: false,
-        last_refusal: 0,
-        name: None,
-        formatted: Packed::new(),
-    };
+    const fn new(ended: bool) -> Self {
+        Self {
+            recorder: None,
+            generation: 0,
+            ended,
+            last_refusal: 0,
+            name: None,
+            formatted: Packed::new(),
+        }
+    }
+}
+
+impl Local {
+    /// Sets `state` to the one that the thread had before its thread-locals were reset, or else to a new one.
+    /// `mode` must be `BUSY`, with nothing borrowed yet.
+    #[cold]
+    fn find_state(&self) {
+        let Some(state) = os::thread_state(Part::Record).or_else(new_state) else {
+            return self.state.set(self.ended.get().cast());
+        };
+        let state = state.cast::<State>();
+        self.state.set(state.as_ptr());
+        // SAFETY: a box from `new_state` whose hook has not run, and which nothing borrows.
+        if let Some(recorder) = unsafe { &state.as_ref().recorder } {
+            self.id.set(recorder.track().id);
+            self.track.set(Arc::as_ptr(recorder.track()));
+        }
+    }
+}
+
+/// A boxed state that `end_thread` will free. `None` if the thread has ended.
+fn new_state() -> Option<NonNull<()>> {
+    let state = NonNull::from(Box::leak(Box::new(State::new(false))));
+    // SAFETY: the box goes to the hook, which is the only one to free it.
+    if unsafe { os::at_thread_end(Part::Record, state.cast(), end_thread) } {
+        return Some(state.cast());
+    }
+    // SAFETY: the box was not taken.
+    drop(unsafe { Box::from_raw(state.as_ptr()) });
+    None
 }
 
 impl Busy<'_> {
@@ -187,7 +225,6 @@ impl Busy<'_> {
     #[cold]
     fn register(&mut self) {
         let state = &mut *self.state;
-        state.ended = state.ended || !os::at_thread_end(Part::Record, end_thread);
         if !state.ended {
             let identity = || (track_id(), state.name.clone().or_else(thread_name));
             state.recorder = Recorder::new(registry(), os::may_wait(), identity);
@@ -235,23 +272,39 @@ impl Drop for Busy<'_> {
     }
 }
 
-/// `std` panics when it is asked for the thread very late in that thread's life.
+/// The name that `std` has for this thread. Late in the thread's life it has none.
+///
+/// `thread::current` panics then. A scope does not, and its `Debug` text shows the name. The OS's name for
+/// the thread is no substitute: on Linux an unnamed thread has that of the thread that started it.
 fn thread_name() -> Option<Arc<str>> {
-    std::panic::catch_unwind(|| std::thread::current().name().map(Arc::from))
-        .ok()
-        .flatten()
+    let shown = std::thread::scope(|scope| format!("{scope:?}"));
+    let (_, rest) = shown.split_once("name: Some(\"")?;
+    let (name, _) = rest.split_once('"')?;
+    if name.contains('\\') {
+        // The name has escapes, so it is not "main", which alone outlives the thread's handle.
+        return std::thread::current().name().map(Arc::from);
+    }
+    Some(name.into())
 }
 
-fn end_thread() {
+/// Closes the track, and frees the state.
+///
+/// # Safety
+///
+/// `state` is this thread's box from `new_state`, and is not used again.
+unsafe fn end_thread(state: NonNull<()>) {
+    let state = state.cast::<State>().as_ptr();
+    let _ = LOCAL.try_with(|local| local.state.set(state));
     careful(|busy| {
         busy.leave_parent();
         busy.local.track.set(ptr::null());
-        let generation = busy.state.generation;
-        *busy.state = State {
-            ended: true,
-            generation,
-            ..State::NEW
-        };
+        let ended = busy.local.ended.get().cast::<State>();
+        busy.local.state.set(ended);
+        // SAFETY: `mode` is `BUSY`, so nothing else borrows `ended`. Then nothing points to the box.
+        unsafe {
+            busy.state = &mut *ended;
+            drop(Box::from_raw(state));
+        }
     });
 }
 
@@ -259,6 +312,10 @@ fn end_thread() {
 pub(crate) fn track_id() -> u32 {
     static ISSUED: AtomicU32 = AtomicU32::new(0);
     let id = |local: &Local| {
+        if local.id.get() == 0 && os::thread_state(Part::Record).is_some() {
+            // The thread-local may have been reset. Finding the state brings the number back.
+            careful(|_| ());
+        }
         if local.id.get() == 0 {
             // Relaxed: only uniqueness matters.
             local.id.set(
@@ -303,7 +360,7 @@ pub(super) fn record_quickly(gate: u32, entry: &Entry<'_>) -> Option<Admitted> {
 #[inline(never)]
 fn record_carefully(entry: &Entry<'_>) -> Option<Admitted> {
     let attempt = |busy: &mut Busy<'_>| {
-        let formats = entry.parts.iter().any(Arg::needs_formatting);
+        let formats = entry.parts.iter().any(Arg::needs_formatting) && !busy.state.ended;
         if formats {
             debug_assert!(entry.packed.is_none());
             busy.state.formatted.clear();
@@ -414,7 +471,7 @@ pub fn register_thread(name: &str) {
     if gate::AVAILABLE {
         clock::init();
         careful(|busy| {
-            busy.state.name = Some(name.into());
+            busy.state.name = (!busy.state.ended).then(|| name.into());
             busy.prepare(true);
             if let Some(recorder) = &mut busy.state.recorder
                 && let Some(name) = busy.state.name.take()

@@ -1,4 +1,4 @@
-//! Recording from thread-local destructors.
+//! Recording from the destructors of thread-locals and of pthread keys.
 
 use std::cell::RefCell;
 use std::thread;
@@ -83,5 +83,40 @@ fn an_event_after_the_track_has_closed_is_counted() {
         let trace = stopped();
         assert_eq!(stream.written() + stream.dropped(), 4);
         assert!(trace.dropped() > 0);
+    });
+}
+
+#[test]
+#[cfg(unix)]
+fn a_first_event_from_a_key_destructor_is_recorded_without_a_panic() {
+    extern "C" fn farewell(_: *mut libc::c_void) {
+        instant("late");
+    }
+    isolated(|| {
+        on_request(64).start().unwrap();
+        let named = |name: &str| thread::Builder::new().name(name.into());
+        let names = ["longer than the system's limit", "a \"quoted\"\tname"];
+        for name in names {
+            let thread = named(name).spawn(|| instant("in time"));
+            thread.unwrap().join().unwrap();
+        }
+        // Younger than the key from which `std` drops a thread's handle, so its destructor runs later.
+        let mut key = 0;
+        // SAFETY: `key` is valid for writes, and the destructor has the required signature.
+        assert_eq!(
+            unsafe { libc::pthread_key_create(&mut key, Some(farewell)) },
+            0
+        );
+        // SAFETY: the key exists, and its value is never dereferenced.
+        let arm = move || unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
+
+        std::panic::set_hook(Box::new(|_| std::process::abort()));
+        named(names[1]).spawn(arm).unwrap().join().unwrap();
+        drop(std::panic::take_hook());
+
+        let trace = stopped();
+        assert_eq!(trace.outline(), ["i in time", "i in time", "i late"]);
+        let expected = [(1, names[0]), (2, names[1]), (3, "thread 3")];
+        assert_eq!(trace.thread_names(), expected.into());
     });
 }

@@ -14,6 +14,9 @@ pub(super) struct Arena {
     left: usize,
 }
 
+// SAFETY: it points to the rest of its chunk, which nothing else uses, and which any thread may write.
+unsafe impl Send for Arena {}
+
 impl Arena {
     pub const EMPTY: Self = Self {
         next: ptr::null_mut(),
@@ -35,12 +38,12 @@ impl Arena {
         NonNull::new(piece)
     }
 
-    pub fn slice<T>(&mut self, len: usize, item: impl Fn(usize) -> T) -> Option<&'static [T]> {
+    pub fn slice<T>(&mut self, len: usize, item: impl Fn(usize) -> T) -> Option<&'static mut [T]> {
         let start = self.take(Layout::array::<T>(len).ok()?)?.cast::<T>();
         // SAFETY: `take` gave aligned room for `len` items, which nothing else uses or ever frees.
         unsafe {
             (0..len).for_each(|index| start.add(index).write(item(index)));
-            Some(std::slice::from_raw_parts(start.as_ptr(), len))
+            Some(std::slice::from_raw_parts_mut(start.as_ptr(), len))
         }
     }
 

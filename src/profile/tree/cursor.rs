@@ -1,16 +1,10 @@
-//! A thread's place in its call tree.
+//! A thread's hold on its call tree. All that a step changes is in the tree, behind the claim.
 
 use std::cell::Cell;
-use std::ptr;
 use std::sync::atomic::{Ordering, compiler_fence};
 
-use super::MAX_OPEN_CALLS;
-use super::edges::{Callee, Edges};
-use super::node::Node;
-use super::pool::{Claim, NOBODY, Stack};
-
-/// Where a cursor with no tree points. Nothing writes to it.
-static NOWHERE: Node = Node::new(&NOBODY);
+use super::edges::Callee;
+use super::pool::{Claim, Workshop};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
@@ -21,8 +15,10 @@ enum Mode {
     Busy,
 }
 
-/// How a cursor gets a tree, and whether it may keep it while no call is open.
-pub(super) type Source = fn() -> Option<(Claim, Tenure)>;
+/// How a cursor that has no tree gets one, and whether it may keep it while no call is open.
+pub(super) trait Source: FnOnce() -> Option<(Claim, Tenure)> {}
+
+impl<F: FnOnce() -> Option<(Claim, Tenure)>> Source for F {}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Tenure {
@@ -31,33 +27,19 @@ pub(super) enum Tenure {
     Call,
 }
 
-/// The open calls are, from the outside in: those with a path, those without, those not timed.
 pub(super) struct Cursor {
     mode: Cell<Mode>,
-    current: Cell<&'static Node>,
-    depth: Cell<usize>,
-    /// Copies of what the claim's workshop holds.
-    stack: Cell<Stack>,
-    edges: Cell<Edges>,
+    /// A step takes it out, and puts it back.
     claim: Cell<Option<Claim>>,
     tenure: Cell<Tenure>,
-    /// The innermost path, while calls without one are open.
-    anchor: Cell<Option<&'static Node>>,
-    untimed: Cell<u64>,
 }
 
 impl Cursor {
     pub const fn new() -> Self {
         Self {
             mode: Cell::new(Mode::Slow),
-            current: Cell::new(&NOWHERE),
-            depth: Cell::new(0),
-            stack: Cell::new(&[]),
-            edges: Cell::new(Edges::EMPTY),
             claim: Cell::new(None),
             tenure: Cell::new(Tenure::Thread),
-            anchor: Cell::new(None),
-            untimed: Cell::new(0),
         }
     }
 
@@ -70,187 +52,133 @@ impl Cursor {
     }
 
     #[inline(always)]
-    fn switch_to(&self, node: &'static Node, ticks: u64) {
-        self.current.replace(node).own.stop(ticks);
-        node.own.start(ticks);
-    }
-
-    /// False if the stack is full.
-    #[inline(always)]
-    fn push(&self, node: &'static Node, calls: u64, ticks: u64) -> bool {
-        let depth = self.depth.get();
-        let Some(slot) = self.stack.get().get(depth) else {
+    fn fast_step(&self, work: impl FnOnce(&mut Workshop) -> bool) -> bool {
+        if self.mode.get() != Mode::Fast {
             return false;
-        };
-        slot.set(self.current.get());
-        self.depth.set(depth + 1);
-        node.count(calls);
-        self.switch_to(node, ticks);
-        true
-    }
-
-    /// Does nothing if no call is open: a forked child returns from calls that its parent entered.
-    #[inline(always)]
-    fn pop(&self, ticks: u64) {
-        let depth = self.depth.get().wrapping_sub(1);
-        if let Some(slot) = self.stack.get().get(depth) {
-            self.depth.set(depth);
-            self.switch_to(slot.get(), ticks);
         }
+        self.set_mode(Mode::Busy);
+        let mut claim = self.claim.take();
+        let done = match &mut claim {
+            Some(claim) => work(claim.workshop()),
+            None => false,
+        };
+        self.claim.set(claim);
+        self.set_mode(Mode::Fast);
+        done
     }
 
     /// Enters along a known edge. False if that takes `enter_slowly`.
     #[inline(always)]
-    pub fn enter_quickly(&self, callee: Callee, calls: u64, ticks: u64) -> bool {
-        if self.mode.get() != Mode::Fast {
-            return false;
-        }
-        self.set_mode(Mode::Busy);
-        let node = self.edges.get().find(Some(self.current.get()), callee);
-        let entered = node.is_some_and(|node| self.push(node, calls, ticks));
-        self.set_mode(Mode::Fast);
-        entered
+    pub fn enter_quickly(&self, callee: Callee, count: u64, ticks: u64) -> bool {
+        self.fast_step(
+            #[inline(always)]
+            |shop| {
+                let node = shop.edges.find(Some(shop.calls.current), callee);
+                node.is_some_and(|node| shop.calls.push(node, count, ticks))
+            },
+        )
     }
 
+    /// Ends the innermost call.
     #[inline(always)]
-    pub fn leave(&self, ticks: u64) {
-        if self.mode.get() != Mode::Fast {
-            return self.leave_slowly(ticks);
+    pub fn leave(&self, ticks: u64, source: impl Source) {
+        let left = self.fast_step(
+            #[inline(always)]
+            |shop| {
+                shop.calls.pop(ticks);
+                true
+            },
+        );
+        if !left {
+            self.leave_slowly(ticks, source);
         }
-        self.set_mode(Mode::Busy);
-        self.pop(ticks);
-        self.set_mode(Mode::Fast);
     }
 
-    pub fn enter_slowly(&self, callee: Callee, calls: u64, ticks: u64, source: Source) -> bool {
+    /// False if it interrupts a step, gets no tree, or `work` says so.
+    fn slow_step(&self, source: impl Source, work: impl FnOnce(&mut Claim) -> bool) -> bool {
         if self.mode.get() == Mode::Busy {
             return false;
         }
         self.set_mode(Mode::Busy);
-        let mut claim = self.claim.take().or_else(|| {
-            let (claim, tenure) = source()?;
-            self.tenure.set(tenure);
-            self.current.set(claim.root());
-            claim.root().own.start(ticks);
-            Some(claim)
-        });
-        let entered = claim
-            .as_mut()
-            .and_then(|claim| self.descend(claim, callee, calls, ticks));
-        self.settle(claim, ticks);
-        entered.is_some()
+        let held = self.claim.take().map(|claim| (claim, self.tenure.get()));
+        let Some((mut claim, tenure)) = held.or_else(source) else {
+            self.set_mode(Mode::Slow);
+            return false;
+        };
+        self.tenure.set(tenure);
+        let done = work(&mut claim);
+
+        let (keeps, calls) = (self.tenure.get() == Tenure::Thread, &claim.workshop().calls);
+        let fast = keeps && calls.all_have_paths();
+        if keeps || !calls.is_empty() {
+            self.claim.set(Some(claim));
+        } else {
+            claim.release();
+        }
+        self.set_mode(if fast { Mode::Fast } else { Mode::Slow });
+        done
     }
 
-    fn descend(&self, claim: &mut Claim, callee: Callee, calls: u64, ticks: u64) -> Option<()> {
-        let (callee, function) = claim.function(callee)?;
-        let depth = self.depth.get();
-        let full = depth == claim.workshop().stack.len();
-        if self.untimed.get() > 0
-            || full && (depth >= MAX_OPEN_CALLS || claim.grow_stack().is_none())
-        {
-            claim.pool.too_deep.store(true, Ordering::Relaxed);
-            function.count(calls);
-            self.untimed.set(self.untimed.get() + 1);
-            return Some(());
-        }
-        self.stack.set(claim.workshop().stack);
-
-        let caller = self.current.get();
-        if self.anchor.get().is_none() {
-            if let Some(path) = claim.path(caller, callee, function) {
-                return self.push(path, calls, ticks).then_some(());
-            }
-            if !claim.pool.merged_paths.load(Ordering::Relaxed) {
-                claim.pool.merged_paths.store(true, Ordering::Relaxed);
-            }
-            self.anchor.set(Some(caller));
-            caller.merged.start(ticks);
-        }
-        let open = function.open.load(Ordering::Relaxed);
-        function.open.store(open + 1, Ordering::Relaxed);
-        if open == 0 && !self.is_on_path(function) {
-            function.merged.start(ticks);
-        }
-        self.push(function, calls, ticks).then_some(())
-    }
-
-    /// Whether a call that has a path already counts this time in the function's total.
-    fn is_on_path(&self, function: &Node) -> bool {
-        let mut path = self.anchor.get().into_iter().flat_map(Node::lineage);
-        path.any(|node| ptr::eq(node.label, function.label))
+    pub fn enter_slowly(
+        &self,
+        callee: Callee,
+        count: u64,
+        ticks: u64,
+        source: impl Source,
+    ) -> bool {
+        self.slow_step(source, |claim| descend(claim, callee, count, ticks))
     }
 
     #[cold]
     #[inline(never)]
-    fn leave_slowly(&self, ticks: u64) {
-        if self.mode.get() != Mode::Busy {
-            self.set_mode(Mode::Busy);
-            self.ascend(ticks);
-            self.settle(self.claim.take(), ticks);
-        }
-    }
-
-    fn ascend(&self, ticks: u64) {
-        if let Some(fewer) = self.untimed.get().checked_sub(1) {
-            return self.untimed.set(fewer);
-        }
-        let left = self.current.get();
-        self.pop(ticks);
-        let Some(anchor) = self.anchor.get() else {
-            return;
-        };
-        let open = left.open.load(Ordering::Relaxed) - 1;
-        left.open.store(open, Ordering::Relaxed);
-        if open == 0 && !self.is_on_path(left) {
-            left.merged.stop(ticks);
-        }
-        if ptr::eq(self.current.get(), anchor) {
-            anchor.merged.stop(ticks);
-            self.anchor.set(None);
-        }
-    }
-
-    fn is_idle(&self) -> bool {
-        self.depth.get() == 0 && self.untimed.get() == 0
-    }
-
-    /// Ends a slow step.
-    fn settle(&self, claim: Option<Claim>, ticks: u64) {
-        let Some(mut claim) = claim else {
-            return self.set_mode(Mode::Slow);
-        };
-        let keeps = self.tenure.get() == Tenure::Thread;
-        if !keeps && self.is_idle() {
-            claim.root().own.stop(ticks);
-            claim.release();
-            return self.abandon();
-        }
-        self.edges.set(claim.workshop().edges);
-        self.claim.set(Some(claim));
-        let plain = keeps && self.anchor.get().is_none() && self.untimed.get() == 0;
-        self.set_mode(if plain { Mode::Fast } else { Mode::Slow });
+    fn leave_slowly(&self, ticks: u64, source: impl Source) {
+        self.slow_step(source, |claim| {
+            claim.workshop().calls.pop_any(ticks);
+            true
+        });
     }
 
     /// Closes the calls that are still open, and gives the tree back.
-    pub fn finish(&self, ticks: u64) {
-        self.set_mode(Mode::Busy);
-        self.untimed.set(0);
-        while !self.is_idle() {
-            self.ascend(ticks);
-        }
-        self.tenure.set(Tenure::Call);
-        self.settle(self.claim.take(), ticks);
+    pub fn finish(&self, ticks: u64, source: impl Source) {
+        self.slow_step(source, |claim| {
+            let calls = &mut claim.workshop().calls;
+            while !calls.is_empty() {
+                calls.pop_any(ticks);
+            }
+            self.tenure.set(Tenure::Call);
+            true
+        });
     }
 
     /// Forgets the tree without touching it.
     pub fn abandon(&self) {
         self.claim.set(None);
-        self.current.set(&NOWHERE);
-        self.depth.set(0);
-        self.stack.set(&[]);
-        self.edges.set(Edges::EMPTY);
-        self.anchor.set(None);
-        self.untimed.set(0);
         self.set_mode(Mode::Slow);
     }
+}
+
+/// Opens a call. False when memory has run out.
+fn descend(claim: &mut Claim, callee: Callee, count: u64, ticks: u64) -> bool {
+    let Some((callee, function)) = claim.function(callee) else {
+        return false;
+    };
+    // Relaxed, for its flags: they are statistics.
+    let pool = claim.pool();
+    let shop = claim.workshop();
+    if !shop.calls.make_room(&mut shop.arena) {
+        pool.too_deep.store(true, Ordering::Relaxed);
+        shop.calls.push_untimed(function, count);
+        return true;
+    }
+    if shop.calls.all_have_paths() {
+        let caller = shop.calls.current;
+        if let Some(path) = claim.path(caller, callee, function) {
+            return claim.workshop().calls.push(path, count, ticks);
+        }
+        if !pool.merged_paths.load(Ordering::Relaxed) {
+            pool.merged_paths.store(true, Ordering::Relaxed);
+        }
+    }
+    claim.workshop().calls.push_pathless(function, count, ticks);
+    true
 }

@@ -1,6 +1,5 @@
 //! The hash table that leads from a caller's node and a callee to the callee's node.
 
-use std::cell::Cell;
 use std::panic::Location;
 use std::ptr;
 
@@ -94,31 +93,26 @@ struct Edge {
 }
 
 /// Open addressing with linear probing. The size is 0 or a power of two, and at most half is used.
-#[derive(Clone, Copy)]
+#[derive(Default)]
 pub(super) struct Edges {
-    slots: &'static [Cell<Edge>],
+    slots: &'static mut [Edge],
     used: usize,
 }
 
 impl Edges {
-    pub const EMPTY: Self = Self {
-        slots: &[],
-        used: 0,
-    };
-
     /// The slots where an edge may be, in order, without end unless the table is empty.
     #[inline(always)]
-    fn probe(self, from: usize, key: usize) -> impl Iterator<Item = &'static Cell<Edge>> {
+    fn probe(&self, from: usize, key: usize) -> impl Iterator<Item = (usize, &Edge)> {
         let hash = (from.wrapping_add(key) as u64).wrapping_mul(GOLDEN) >> 40;
         let mask = self.slots.len().wrapping_sub(1);
-        (hash as usize..).map_while(move |index| self.slots.get(index & mask))
+        (hash as usize..)
+            .map_while(move |index| Some((index & mask, self.slots.get(index & mask)?)))
     }
 
     #[inline(always)]
-    pub fn find(self, from: Option<&Node>, callee: Callee) -> Option<&'static Node> {
+    pub fn find(&self, from: Option<&Node>, callee: Callee) -> Option<&'static Node> {
         let (from, key) = (address(from), callee.key());
-        for slot in self.probe(from, key) {
-            let edge = slot.get();
+        for (_, edge) in self.probe(from, key) {
             let to = edge.to?;
             if edge.key == key && edge.from == from && callee.owns(to) {
                 return Some(to);
@@ -142,9 +136,9 @@ impl Edges {
                 to: None,
             };
             let size = (self.slots.len() * 2).max(FIRST_SIZE);
-            let slots = arena.slice(size, |_| Cell::new(vacant))?;
+            let slots = arena.slice(size, |_| vacant)?;
             let old = std::mem::replace(&mut self.slots, slots).iter();
-            old.map(Cell::get)
+            old.copied()
                 .filter(|edge| edge.to.is_some())
                 .for_each(|edge| self.put(edge));
         }
@@ -157,10 +151,10 @@ impl Edges {
         Some(())
     }
 
-    fn put(self, edge: Edge) {
-        let mut slots = self.probe(edge.from, edge.key);
-        if let Some(slot) = slots.find(|slot| slot.get().to.is_none()) {
-            slot.set(edge);
+    fn put(&mut self, edge: Edge) {
+        let vacant = (self.probe(edge.from, edge.key)).find(|(_, slot)| slot.to.is_none());
+        if let Some((index, _)) = vacant {
+            self.slots[index] = edge;
         }
     }
 }

@@ -11,20 +11,21 @@
 //! 4. A call that interrupts a step on the same thread, from a signal handler, is not recorded.
 
 mod arena;
+mod calls;
 mod cursor;
 mod edges;
 mod node;
 mod pool;
 
-use std::cell::Cell;
 use std::hint::black_box;
 use std::panic::Location;
+use std::ptr::NonNull;
 use std::sync::atomic::Ordering;
 
 use cursor::{Cursor, Tenure};
 use edges::Callee;
 pub(super) use node::Label;
-use pool::{Claim, POOL};
+use pool::Claim;
 pub(super) use pool::{Pool, Tree};
 
 use crate::clock;
@@ -44,9 +45,10 @@ const MAX_NAME_BYTES: usize = 256;
 /// Stands for the names past the limit.
 pub(super) const OTHER_NAMES: &str = "(other names)";
 
+static POOL: PerProcess<Pool> = PerProcess::new(Pool::default);
+
 thread_local! {
     static CURSOR: Cursor = const { Cursor::new() };
-    static ENDED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Counts and times a call of `site`. Each `true` is owed one [`leave`], last in, first out.
@@ -93,38 +95,55 @@ pub(crate) fn resume_named(name: &str, site: &'static Site, ticks: u64) -> bool 
 /// Ends the innermost call.
 #[inline]
 pub(crate) fn leave(ticks: u64) {
-    CURSOR.with(|cursor| cursor.leave(ticks));
+    let _ = CURSOR.try_with(|cursor| cursor.leave(ticks, lost_claim));
 }
 
 #[inline(always)]
 fn step(callee: Callee, calls: u64, ticks: u64) -> bool {
-    CURSOR.with(|cursor| cursor.enter_quickly(callee, calls, ticks))
+    CURSOR.try_with(|cursor| cursor.enter_quickly(callee, calls, ticks)) == Ok(true)
         || step_slowly(callee, calls, ticks)
 }
 
 #[cold]
 #[inline(never)]
 fn step_slowly(callee: Callee, calls: u64, ticks: u64) -> bool {
-    CURSOR.with(|cursor| cursor.enter_slowly(callee, calls, ticks, claim_for_thread))
+    let source = || lost_claim().or_else(new_claim);
+    CURSOR.try_with(|cursor| cursor.enter_slowly(callee, calls, ticks, source)) == Ok(true)
 }
 
-fn claim_for_thread() -> Option<(Claim, Tenure)> {
+/// The claim that `CURSOR` held before the system reset the thread's thread-locals. Only a source for `CURSOR`.
+fn lost_claim() -> Option<(Claim, Tenure)> {
+    let address = os::thread_state(Part::Profile)?;
+    // SAFETY: the address is registered only until the claim is released or abandoned. The cursor asks its
+    // source only when neither it nor a step that was interrupted has a claim.
+    Some((unsafe { Claim::recover(address) }, Tenure::Thread))
+}
+
+fn new_claim() -> Option<(Claim, Tenure)> {
     os::in_forked_child(Part::Profile, || {
-        CURSOR.with(Cursor::abandon);
+        os::cancel_thread_end(Part::Profile);
+        let _ = CURSOR.try_with(Cursor::abandon);
         super::uptime::restart();
     });
     let pool = POOL.get();
     let claim = pool.claim()?;
-    if ENDED.get() {
+    // SAFETY: with this tenure the cursor does not release the claim before `end_thread`.
+    if !unsafe { os::at_thread_end(Part::Profile, claim.address(), end_thread) } {
         return Some((claim, Tenure::Call));
     }
     pool.threads.fetch_add(1, Ordering::Relaxed);
-    let hooked = os::at_thread_end(Part::Profile, || {
-        ENDED.set(true);
-        CURSOR.with(|cursor| cursor.finish(clock::ticks()));
-    });
-    ENDED.set(!hooked);
-    Some((claim, if hooked { Tenure::Thread } else { Tenure::Call }))
+    Some((claim, Tenure::Thread))
+}
+
+/// Gives the thread's tree back.
+///
+/// # Safety
+///
+/// `address` is that of a claim which `CURSOR` holds, or held until it was reset.
+unsafe fn end_thread(address: NonNull<()>) {
+    // SAFETY: the cursor asks only if it does not hold the claim.
+    let lost = || Some((unsafe { Claim::recover(address) }, Tenure::Thread));
+    let _ = CURSOR.try_with(|cursor| cursor.finish(clock::ticks(), lost));
 }
 
 /// This process's trees, if any thread has made a call.
@@ -147,13 +166,13 @@ pub(super) fn ticks_per_call() -> f64 {
             if cursor.enter_quickly(callee, 1, ticks)
                 || cursor.enter_slowly(callee, 1, ticks, source)
             {
-                cursor.leave(clock::ticks());
+                cursor.leave(clock::ticks(), || None);
             }
         }
         clock::ticks().saturating_sub(start)
     };
     let best = (0..5).map(run).min().unwrap_or(0);
-    cursor.finish(clock::ticks());
+    cursor.finish(clock::ticks(), || None);
     best as f64 / f64::from(CALLS)
 }
 

@@ -1,19 +1,22 @@
 //! What a reader sees of a call tree. Rules 1 and 2 of the parent module apply to all of it.
 
 use std::iter::successors;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::clock;
+use crate::sync::{AtomicU64, Ordering};
 
 /// A sum of intervals, the last of which may be open, in one word: a reader cannot see it torn.
 ///
 /// Stopped, it holds the sum. Running, it holds the sum plus `RUNNING` minus the start.
 /// Relaxed throughout: the word stands alone, and has one writer.
-#[derive(Default)]
 pub(super) struct Stopwatch(AtomicU64);
 
 impl Stopwatch {
     const RUNNING: u64 = 1 << 63;
+
+    pub fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
 
     #[inline(always)]
     pub fn start(&self, ticks: u64) {
@@ -56,7 +59,7 @@ pub(in crate::profile) struct Label<'a> {
 /// A call path; or the root; or a function, which stands for all of its calls that have no path.
 pub(in crate::profile) struct Node {
     calls: AtomicU64,
-    /// Runs while this is the innermost call.
+    /// Runs while this is the innermost call. The root is no call, and its reading means nothing.
     pub(super) own: Stopwatch,
     /// Of a path: runs during the calls from it that have no path. Of a function: runs during its
     /// outermost call, if that has no path.
@@ -76,11 +79,11 @@ pub(in crate::profile) struct Node {
 }
 
 impl Node {
-    pub(super) const fn new(label: &'static Label<'static>) -> Self {
+    pub(super) fn new(label: &'static Label<'static>) -> Self {
         Self {
             calls: AtomicU64::new(0),
-            own: Stopwatch(AtomicU64::new(0)),
-            merged: Stopwatch(AtomicU64::new(0)),
+            own: Stopwatch::new(),
+            merged: Stopwatch::new(),
             open: AtomicU64::new(0),
             label,
             parent: None,
@@ -113,26 +116,5 @@ impl Node {
 
     pub fn merged_ticks(&self) -> u64 {
         self.merged.read(clock::ticks)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_stopwatch_reads_right_in_both_states_at_any_counter_value() {
-        for base in [0, 1 << 40, 1 << 62] {
-            let watch = Stopwatch::default();
-            watch.start(base + 10);
-            assert_eq!(watch.read(|| base + 15), 5);
-            assert_eq!(watch.read(|| base + 9), 0);
-            watch.stop(base + 30);
-            assert_eq!(watch.read(|| unreachable!()), 20);
-            watch.start(base + 100);
-            assert_eq!(watch.read(|| base + 101), 21);
-            watch.stop(base + 70);
-            assert_eq!(watch.read(|| unreachable!()), 0);
-        }
     }
 }

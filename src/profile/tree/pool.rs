@@ -1,19 +1,17 @@
 //! The trees of the process, and who may write to each.
 
-use std::cell::{Cell, UnsafeCell};
 use std::iter::successors;
-use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
+use std::ptr::{self, NonNull};
 
 use super::arena::Arena;
+use super::calls::Calls;
 use super::edges::{Callee, Edges};
 use super::node::{Label, Node};
 use super::{MAX_DEPTH, MAX_NAMES, MAX_PATHS, MAX_PATHS_IN_PROCESS, OTHER_NAMES};
-use crate::os::PerProcess;
 use crate::profile::fold::{self, Place, Step};
+use crate::sync::{AtomicBool, AtomicPtr, AtomicUsize, Ordering, UnsafeCell};
 
-pub(super) static POOL: PerProcess<Pool> = PerProcess::new(Pool::default);
-pub(super) static NOBODY: Label = Label {
+static NOBODY: Label = Label {
     name: "",
     file: "",
     line: 0,
@@ -38,29 +36,27 @@ pub(in crate::profile) struct Pool {
 pub(in crate::profile) struct Tree {
     older: AtomicPtr<Tree>,
     newest_node: AtomicPtr<Node>,
-    root: &'static Node,
+    pool: &'static Pool,
     claimed: AtomicBool,
     workshop: UnsafeCell<Workshop>,
 }
 
-// SAFETY: only the one `Claim` of a tree touches its workshop (rule 3). The rest is atomic or constant.
-unsafe impl Sync for Tree {}
-
-/// The nodes to return to. Entries past the cursor's depth are stale.
-pub(super) type Stack = &'static [Cell<&'static Node>];
+// SAFETY: `claimed` is a lock on the workshop, and a `Claim` is its guard (rule 3). As with a mutex, the
+// workshop only has to be `Send`: then nothing that is copied out of it, such as a node, can be written
+// without atomics. The other fields are atomic or constant.
+unsafe impl Sync for Tree where Workshop: Send {}
 
 /// The part of a tree that readers never see.
 pub(super) struct Workshop {
-    arena: Arena,
+    pub arena: Arena,
     pub edges: Edges,
-    pub stack: Stack,
+    pub calls: Calls,
     paths: usize,
     names: usize,
 }
 
 /// The right to write to a tree. It has no destructor, so that a thread-local can hold it to the last.
 pub(super) struct Claim {
-    pub pool: &'static Pool,
     tree: &'static Tree,
 }
 
@@ -82,21 +78,21 @@ impl Pool {
             !tree.claimed.load(Ordering::Relaxed) && !tree.claimed.swap(true, Ordering::Acquire)
         });
         let tree = free.or_else(|| self.plant())?;
-        Some(Claim { pool: self, tree })
+        Some(Claim { tree })
     }
 
-    fn plant(&self) -> Option<&'static Tree> {
+    fn plant(&'static self) -> Option<&'static Tree> {
         let mut arena = Arena::EMPTY;
         let root = arena.keep(Node::new(&NOBODY))?;
         let tree = arena.keep(Tree {
             older: AtomicPtr::default(),
             newest_node: AtomicPtr::new(ptr::from_ref(root).cast_mut()),
-            root,
+            pool: self,
             claimed: AtomicBool::new(true),
             workshop: UnsafeCell::new(Workshop {
                 arena: Arena::EMPTY,
-                edges: Edges::EMPTY,
-                stack: &[],
+                edges: Edges::default(),
+                calls: Calls::new(root),
                 paths: 0,
                 names: 0,
             }),
@@ -121,10 +117,27 @@ impl Tree {
 }
 
 impl Claim {
-    pub fn root(&self) -> &'static Node {
-        self.tree.root
+    /// The tree's address, for [`Claim::recover`].
+    pub fn address(&self) -> NonNull<()> {
+        NonNull::from(self.tree).cast()
     }
 
+    /// Replaces a claim that was lost.
+    ///
+    /// # Safety
+    ///
+    /// `address` is that of a claim which this thread had, did not release, and can no longer use.
+    pub unsafe fn recover(address: NonNull<()>) -> Self {
+        // SAFETY: the address is a tree's, and trees are never freed.
+        let tree = unsafe { address.cast().as_ref() };
+        Self { tree }
+    }
+
+    pub fn pool(&self) -> &'static Pool {
+        self.tree.pool
+    }
+
+    #[inline(always)]
     pub fn workshop(&mut self) -> &mut Workshop {
         // SAFETY: `claimed` lets one `Claim` exist for a tree, and this borrows it exclusively.
         unsafe { &mut *self.tree.workshop.get() }
@@ -158,7 +171,7 @@ impl Claim {
         let label = callee.label();
         if !matches!(callee, Callee::Site(_)) && label.name != OTHER_NAMES {
             if shop.names == MAX_NAMES {
-                self.pool.merged_names.store(true, Ordering::Relaxed);
+                self.pool().merged_names.store(true, Ordering::Relaxed);
                 return self.function(callee.renamed(OTHER_NAMES));
             }
             shop.names += 1;
@@ -193,7 +206,7 @@ impl Claim {
             return Some(known);
         }
         if self.workshop().paths >= MAX_PATHS
-            || self.pool.paths.load(Ordering::Relaxed) >= MAX_PATHS_IN_PROCESS
+            || self.pool().paths.load(Ordering::Relaxed) >= MAX_PATHS_IN_PROCESS
         {
             return None;
         }
@@ -214,17 +227,7 @@ impl Claim {
         };
         self.link(Some(caller), callee, node)?;
         self.workshop().paths += 1;
-        self.pool.paths.fetch_add(1, Ordering::Relaxed);
+        self.pool().paths.fetch_add(1, Ordering::Relaxed);
         Some(node)
-    }
-
-    /// Doubles the stack. `None` when memory has run out.
-    pub fn grow_stack(&mut self) -> Option<()> {
-        let root = self.root();
-        let shop = self.workshop();
-        let old = shop.stack;
-        let entry = |depth| Cell::new(old.get(depth).map_or(root, Cell::get));
-        shop.stack = shop.arena.slice((old.len() * 2).max(256), entry)?;
-        Some(())
     }
 }

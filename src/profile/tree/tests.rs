@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::node::Stopwatch;
 use super::*;
 use crate::profile::gather;
 
@@ -64,7 +65,7 @@ impl Program {
     }
 
     fn leave(&mut self) {
-        self.cursor.leave(self.now);
+        self.cursor.leave(self.now, || None);
         self.close();
     }
 
@@ -87,7 +88,7 @@ impl Program {
 
     /// Ends the thread with its calls still open. The next call is a new thread's.
     fn end_thread(&mut self) {
-        self.cursor.finish(self.now);
+        self.cursor.finish(self.now, || None);
         while !self.stack.is_empty() {
             self.close();
         }
@@ -187,10 +188,10 @@ fn past_the_limit_of_open_calls_counts_stay_exact() {
     let [outer, inner] = [0, 1].map(|index| Callee::Site(program.sites[index]));
     (0..MAX_OPEN_CALLS).for_each(|_| program.call(outer));
     (0..5).for_each(|_| program.call(inner));
-    (0..5).for_each(|_| program.cursor.leave(program.now));
-    program.cursor.leave(program.now);
+    (0..5).for_each(|_| program.cursor.leave(program.now, || None));
+    program.cursor.leave(program.now, || None);
     program.call(inner);
-    program.cursor.finish(program.now + 9);
+    program.cursor.finish(program.now + 9, || None);
     let found = rows()
         .into_iter()
         .map(|row| (row.calls, row.self_time.as_nanos()));
@@ -203,7 +204,7 @@ fn run_time_names_are_bounded_and_no_call_is_lost() {
     let mut program = Program::new(1);
     for number in (0..MAX_NAMES + 500).chain(0..10) {
         program.call(Callee::Named(&format!("job {number}"), program.sites[0]));
-        program.cursor.leave(program.now);
+        program.cursor.leave(program.now, || None);
     }
     let rows = rows();
     let calls = |name| rows.iter().find(|row| row.name == name).unwrap().calls;
@@ -213,4 +214,20 @@ fn run_time_names_are_bounded_and_no_call_is_lost() {
         [2, 1, 500]
     );
     assert!(footer().contains(OTHER_NAMES));
+}
+
+#[test]
+fn a_stopwatch_reads_right_in_both_states_at_any_counter_value() {
+    for base in [0, 1 << 40, 1 << 62] {
+        let watch = Stopwatch::new();
+        watch.start(base + 10);
+        assert_eq!(watch.read(|| base + 15), 5);
+        assert_eq!(watch.read(|| base + 9), 0);
+        watch.stop(base + 30);
+        assert_eq!(watch.read(|| unreachable!()), 20);
+        watch.start(base + 100);
+        assert_eq!(watch.read(|| base + 101), 21);
+        watch.stop(base + 70);
+        assert_eq!(watch.read(|| unreachable!()), 0);
+    }
 }

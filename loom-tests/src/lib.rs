@@ -1,7 +1,8 @@
 //! ringtrace's protocol code under loom.
 //!
 //! The modules with a `#[path]` are the library's own files. The others stand in for what loom cannot
-//! run: the standard primitives, the clock, mapped memory, the thread-local, and the black box's file.
+//! run: the standard primitives, the clock, mapped memory, the system's hooks, and the black box's file.
+//! The models of rings and streams drive a recorder directly, through `record::local`.
 //!
 //! Each model tries every schedule with up to two preemptions. For a deeper run:
 //!
@@ -12,13 +13,29 @@
 #![cfg(test)]
 #![allow(dead_code, reason = "the models use only part of the library's files")]
 
+// The library's `libc::pthread_atfork` is then the one in `os`.
+extern crate self as libc;
+
+/// loom's thread-local, declared as the library declares its own.
+macro_rules! thread_local {
+    (static $name:ident: $type:ty = const $initial:block;) => {
+        loom::thread_local!(static $name: $type = $initial);
+    };
+}
+
 mod black_box;
+mod clock;
 mod collect;
 #[path = "../../src/stream/feed.rs"]
 mod feed;
+#[path = "../../src/gate.rs"]
+mod gate;
 mod models;
-mod process;
+mod os;
+mod profile;
 mod record;
+#[path = "../../src/site.rs"]
+mod site;
 mod sync;
 
-use process::{clock, gate, os};
+use os::pthread_atfork;

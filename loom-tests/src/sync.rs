@@ -1,8 +1,10 @@
 //! What `src/sync.rs` has, from loom.
 
+pub(crate) mod statics;
+
 use loom::cell::Cell;
 use loom::sync::MutexGuard;
-pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
+pub(crate) use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize, Ordering};
 pub(crate) use loom::sync::{Condvar, Mutex};
 
 /// One, so that a second async span uses the first one's place.
@@ -14,6 +16,20 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 pub(crate) fn zeroed_words(len: usize) -> Box<[AtomicU64]> {
     (0..len).map(|_| AtomicU64::new(0)).collect()
+}
+
+/// Each `get` counts as a write, so loom fails the model unless all are ordered.
+pub(crate) struct UnsafeCell<T>(loom::cell::UnsafeCell<T>);
+
+impl<T> UnsafeCell<T> {
+    pub fn new(value: T) -> Self {
+        Self(loom::cell::UnsafeCell::new(value))
+    }
+
+    #[track_caller]
+    pub fn get(&self) -> *mut T {
+        self.0.with_mut(|value| value)
+    }
 }
 
 pub(crate) enum AtomicU64 {

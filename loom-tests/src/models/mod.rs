@@ -4,10 +4,13 @@ mod black_box;
 mod books;
 mod capacity;
 mod drain;
+mod epoch;
+mod once;
 mod reclaim;
 mod ring;
 mod stream;
 mod tickets;
+mod tree;
 mod wait;
 mod writer;
 
@@ -16,22 +19,30 @@ use loom::thread::{Builder, JoinHandle};
 use crate::collect::live;
 use crate::record::local::{self, registry};
 use crate::record::ring::Plan;
+use crate::{gate, sync};
 
 const PREEMPTIONS: usize = 2;
 
-/// Runs `body` in every schedule, on a thread that has track 1 and a ring of `capacity` records.
-fn model(capacity: usize, body: impl Fn() + Copy + Send + Sync + 'static) {
+/// Runs `body` in every schedule.
+fn check(body: impl Fn() + Copy + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(PREEMPTIONS);
     builder.check(move || {
-        join(spawn(move || {
-            // Both statics are made now: a first use would order the threads that race for it.
-            drop(live::collector());
-            registry().set_plan(Plan { capacity });
-            assert!(local::register(1));
-            body();
-            local::end_thread();
-        }));
+        sync::statics::prepare();
+        join(spawn(body));
+    });
+}
+
+/// Like [`check`], with the gate on, on a thread that has track 1 and a ring of `capacity` records.
+fn model(capacity: usize, body: impl Fn() + Copy + Send + Sync + 'static) {
+    check(move || {
+        gate::set_enabled(true);
+        // Both statics are made now: a first use would order the threads that race for it.
+        drop(live::collector());
+        registry().set_plan(Plan { capacity });
+        assert!(local::register(1));
+        body();
+        local::end_thread();
     });
 }
 

@@ -1,5 +1,7 @@
 //! The recording side.
 
+#[path = "../../../src/record/categories.rs"]
+pub(crate) mod categories;
 #[path = "../../../src/record/entry.rs"]
 pub(crate) mod entry;
 #[path = "../../../src/record/handoff.rs"]
@@ -14,10 +16,14 @@ pub(crate) mod ring;
 pub(crate) mod room;
 #[path = "../../../src/record/slot.rs"]
 pub(crate) mod slot;
+/// The library's own `local`, which follows the gate. It has a registry of its own.
+#[path = "../../../src/record/local.rs"]
+pub(crate) mod thread;
 #[allow(clippy::modulo_one, reason = "the models have one ticket")]
 #[path = "../../../src/record/tickets.rs"]
 pub(crate) mod tickets;
 #[path = "../../../src/record/track.rs"]
 pub(crate) mod track;
 
+const DEFAULT_BUFFER_LIMIT: usize = 4;
 pub(crate) const MAX_TRACKS: usize = 2;

@@ -53,6 +53,10 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
+    pub fn in_memory(capacity: usize) -> Self {
+        Self { capacity }
+    }
+
     pub fn make(&self, _tid: u32) -> Option<(Producer, Consumer)> {
         let region = Region::new(self.capacity);
         NEWEST.with(|newest| newest.replace(Some(region.clone())));

@@ -19,6 +19,10 @@ mod exit;
 #[path = "../src/os/mod.rs"]
 mod os;
 #[cfg(unix)]
+#[allow(dead_code, unused_imports)]
+#[path = "../src/sync.rs"]
+mod sync;
+#[cfg(unix)]
 mod gate {
     pub const AVAILABLE: bool = true;
 }

@@ -103,10 +103,8 @@ fn a_first_event_from_a_key_destructor_is_recorded_without_a_panic() {
         // Younger than the key from which `std` drops a thread's handle, so its destructor runs later.
         let mut key = 0;
         // SAFETY: `key` is valid for writes, and the destructor has the required signature.
-        assert_eq!(
-            unsafe { libc::pthread_key_create(&mut key, Some(farewell)) },
-            0
-        );
+        let created = unsafe { libc::pthread_key_create(&mut key, Some(farewell)) };
+        assert_eq!(created, 0);
         // SAFETY: the key exists, and its value is never dereferenced.
         let arm = move || unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
 

@@ -61,8 +61,8 @@ pub mod linux {
     use std::{env, process, ptr};
 
     use crate::env::flag;
-    use crate::exit::say;
     use crate::gate::{self, PROFILE, TRACE};
+    use crate::os::say;
 
     /// The process that was loaded, as opposed to its forks. Relaxed: it is set before `main`.
     static LOADED: AtomicU32 = AtomicU32::new(0);

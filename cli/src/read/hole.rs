@@ -1,4 +1,4 @@
-//! A file that was truncated under a writer which went on at its old offset, as ringtrace 0.1.0 did.
+//! A file that was truncated under a writer which went on at its old offset, as the first release did.
 //!
 //! It holds NUL bytes up to that offset, and then the rest of a trace: the text from the comma before
 //! an event, or whole protobuf packets. This gives that rest a beginning, so it reads like any other.

@@ -1,4 +1,4 @@
-//! The user's workspace, as cargo sees them from the current folder.
+//! The user's workspace, as cargo sees it from the current folder.
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};

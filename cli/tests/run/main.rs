@@ -118,7 +118,7 @@ fn the_timeline_is_lossless_and_a_child_process_has_its_own() {
     let timed = success(command.env("RINGTRACE_FILE", project.root.join("not-ours.json")));
     assert_eq!(slices(&project, "out.json", "fib"), 150_049);
     let child = timed.stdout.split_whitespace().nth(1).unwrap();
-    assert_eq!(slices(&project, &format!("out.{child}.json"), "fib"), 5);
+    assert_eq!(slices(&project, &format!("out-{child}.json"), "fib"), 5);
     let megabytes = project.read("out.json").len() as f64 / 1e6;
     timed.assert_says(&format!("out.json ({megabytes:.1} MB)"));
     timed.assert_says("2 more");

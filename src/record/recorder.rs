@@ -43,11 +43,15 @@ impl Recorder {
         let mut placed = registry.take_place();
         if !placed && may_wait && registry.room.is_open() {
             // Only a closed track's place is worth waiting for: a live thread may keep its own for ever.
-            registry.room.wait(u64::MAX, || {
+            let mut settled = || {
                 let hopeless = !registry.has_closed_track();
                 placed = registry.take_place();
                 placed || hopeless
-            });
+            };
+            // Tested first without the waiting room's lock, which every refused event would take.
+            if !settled() {
+                registry.room.wait(u64::MAX, settled);
+            }
         }
         if !placed {
             return None;
@@ -262,6 +266,6 @@ impl Recorder {
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        self.track.close();
+        self.registry.close(&self.track);
     }
 }

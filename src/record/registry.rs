@@ -8,7 +8,7 @@ use super::tickets::Tickets;
 use super::track::Track;
 use crate::sync::{AtomicU32, AtomicU64, AtomicUsize, Mutex, Ordering, lock};
 
-/// The tracks of one process. The counters are Relaxed: each stands alone.
+/// The tracks of one process. The counters are Relaxed unless they say why not: each stands alone.
 pub(crate) struct Registry {
     /// The reading side never allocates or frees under this lock (rule 8).
     state: Mutex<State>,
@@ -16,6 +16,8 @@ pub(crate) struct Registry {
     plan_version: AtomicU32,
     max_tracks: usize,
     places_taken: AtomicUsize,
+    /// Tracks that are closed and still hold a place. It changes only under the lock.
+    closed_tracks: AtomicUsize,
     /// Events of threads that had no track, ever.
     untracked_drops: AtomicU64,
     /// Threads turned away, ever. One that goes on being turned away counts again after each report.
@@ -47,6 +49,7 @@ impl Registry {
             plan_version: AtomicU32::new(0),
             max_tracks,
             places_taken: AtomicUsize::new(0),
+            closed_tracks: AtomicUsize::new(0),
             untracked_drops: AtomicU64::new(0),
             refusals: AtomicU64::new(0),
             refusals_reported: AtomicU64::new(0),
@@ -102,12 +105,19 @@ impl Registry {
         std::mem::take(&mut lock(&self.state).newcomers)
     }
 
-    /// Whether a pass would free a place.
+    /// Closes the track of a thread that is ending.
+    pub fn close(&self, track: &Track) {
+        // The lock keeps `retire` from coming between the two.
+        let _state = lock(&self.state);
+        track.close();
+        // Release: a pass that is asked for because of this count finds the track closed.
+        self.closed_tracks.fetch_add(1, Ordering::Release);
+    }
+
+    /// Whether a pass would free a place. A thread without one asks at every event.
     pub fn has_closed_track(&self) -> bool {
-        lock(&self.state)
-            .tracks
-            .iter()
-            .any(|track| track.is_closed())
+        // Acquire: pairs with `close` and `retire`.
+        self.closed_tracks.load(Ordering::Acquire) > 0
     }
 
     /// Removes a closed track, and frees its place. Its drops beyond `reported` become untracked ones.
@@ -117,6 +127,8 @@ impl Registry {
         state.retired_drops += reported;
         self.count_untracked_drops(track.dropped().saturating_sub(reported));
         self.free_place();
+        // Release: a thread that sees no closed track sees the places that they freed.
+        self.closed_tracks.fetch_sub(1, Ordering::Release);
     }
 
     pub fn count_untracked_drops(&self, count: u64) {

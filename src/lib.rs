@@ -117,7 +117,16 @@ mod manual {
     struct Libraries;
 }
 
-/// For the macros and the `ringtrace` command. Not a supported interface.
+/// For the macros and the `ringtrace` command. Not a supported interface, but sound for any safe caller:
+/// nothing here lets one choose the words of a record, some of which the reader follows as addresses.
+///
+/// ```compile_fail
+/// let _ = ringtrace::__private::Value::Words(1, [8, 8]);
+/// ```
+///
+/// ```compile_fail
+/// let _ = |arg: ringtrace::__private::Arg<'_>| drop(arg.1);
+/// ```
 #[doc(hidden)]
 pub mod __private {
     pub use serde_json;
@@ -131,8 +140,8 @@ pub mod __private {
     pub use crate::profile::text::format_nanos;
     pub use crate::raw::record::{begin_block, untimed_event};
     pub use crate::raw::{Leaf, NotAFloat, SomeFloat, leaf_value};
-    pub use crate::record::args::{key, value};
-    pub use crate::record::entry::{Arg, Text, Value};
+    pub use crate::record::args::{arg, key};
+    pub use crate::record::entry::{Arg, Text};
     pub use crate::record::future::traced_at;
     pub use crate::record::span::{Gate, enter};
     pub use crate::site::Site;

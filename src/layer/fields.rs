@@ -89,7 +89,7 @@ impl Fields {
 
     #[inline]
     pub fn push_number(&mut self, key: &'static str, number: impl ArgValue + Copy) {
-        if let Value::Words(tag, words) = args::value(&number) {
+        if let Arg(_, Value::Words(tag, words)) = number.to_arg(key) {
             self.next(key, tag).words = Some(words);
         }
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::entry::Value;
+use super::entry::{Arg, Value};
 use super::slot::part;
 
 /// A value that is recorded without formatting: an integer, a float, a `bool`, a `str` or a `Path`,
@@ -27,14 +27,14 @@ impl<T: Sealed + ?Sized> ArgValue for T {}
     note = "write `%value` to record it with Display, or `?value` with Debug"
 )]
 pub trait Sealed {
-    /// The value as a ring takes it.
-    fn to_value(&self) -> Value<'_>;
+    /// The value under `key`, as a ring takes it.
+    fn to_arg(&self, key: &'static str) -> Arg<'_>;
 }
 
-/// For the macros.
+/// The argument `key = value`, for the macros.
 #[inline(always)]
-pub fn value<T: ArgValue + ?Sized>(value: &T) -> Value<'_> {
-    value.to_value()
+pub fn arg<'a, T: ArgValue + ?Sized>(key: &'static str, value: &'a T) -> Arg<'a> {
+    value.to_arg(key)
 }
 
 /// A key without the `r#` of a raw identifier.
@@ -50,9 +50,9 @@ macro_rules! convert {
         #[allow(clippy::unnecessary_cast, clippy::useless_conversion, reason = "one body serves several types")]
         impl<$($generics)*> Sealed for $type {
             #[inline(always)]
-            fn to_value(&self) -> Value<'_> {
+            fn to_arg(&self, key: &'static str) -> Arg<'_> {
                 let $value = self;
-                $body
+                Arg(key, $body)
             }
         }
     )+};
@@ -77,5 +77,5 @@ convert!(
     [T: Sealed + ?Sized] Rc<T>,
     [T: Sealed + ?Sized] Arc<T>,
     [T: Sealed + ToOwned + ?Sized] Cow<'_, T>
-    => |owner| T::to_value(owner)
+    => |owner| T::to_arg(owner, "").1
 );

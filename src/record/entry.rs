@@ -12,9 +12,10 @@ use super::slot::{
 /// More records than any ring has.
 const NEVER_FITS: usize = u32::MAX as usize / 8;
 
-/// What an argument, or another part of an event, holds.
+/// What an argument, or another part of an event, holds. The reader trusts the tags to tell it which words
+/// are addresses, so this type must not leave the crate.
 #[derive(Clone, Copy)]
-pub enum Value<'a> {
+pub(crate) enum Value<'a> {
     /// A part's tag and its two words.
     Words(u8, [u64; 2]),
     /// A part's tag and its text, which is made valid UTF-8 when it is read.
@@ -27,9 +28,21 @@ pub enum Value<'a> {
 
 /// A key and its value. Parts that are not arguments have an empty key.
 #[derive(Clone, Copy)]
-pub struct Arg<'a>(pub &'static str, pub Value<'a>);
+pub struct Arg<'a>(pub(crate) &'static str, pub(crate) Value<'a>);
 
-impl Arg<'_> {
+impl<'a> Arg<'a> {
+    /// The argument `key = %value`.
+    #[inline(always)]
+    pub fn display(key: &'static str, value: &'a dyn fmt::Display) -> Self {
+        Self(key, Value::Display(value))
+    }
+
+    /// The argument `key = ?value`.
+    #[inline(always)]
+    pub fn debug(key: &'static str, value: &'a dyn fmt::Debug) -> Self {
+        Self(key, Value::Debug(value))
+    }
+
     /// Its one record, if it has no text.
     #[inline(always)]
     pub(crate) fn as_slot(&self) -> Option<Slot> {

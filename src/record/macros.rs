@@ -43,22 +43,22 @@ macro_rules! __record {
         $crate::__record!(@next $head [$cat] $args $($($rest)*)?)
     };
     (@next $head:tt $cat:tt [$($args:tt)*] $key:tt = % $value:expr $(, $($rest:tt)*)?) => {
-        $crate::__record!(@next $head $cat [$($args)* ($key, $crate::__private::Value::Display(&&$value))] $($($rest)*)?)
+        $crate::__record!(@next $head $cat [$($args)* ($crate::__private::Arg::display($crate::__record!(@key $key), &&$value))] $($($rest)*)?)
     };
     (@next $head:tt $cat:tt [$($args:tt)*] $key:tt = ? $value:expr $(, $($rest:tt)*)?) => {
-        $crate::__record!(@next $head $cat [$($args)* ($key, $crate::__private::Value::Debug(&&$value))] $($($rest)*)?)
+        $crate::__record!(@next $head $cat [$($args)* ($crate::__private::Arg::debug($crate::__record!(@key $key), &&$value))] $($($rest)*)?)
     };
     (@next $head:tt $cat:tt [$($args:tt)*] $key:tt = $value:expr $(, $($rest:tt)*)?) => {
-        $crate::__record!(@next $head $cat [$($args)* ($key, $crate::__private::value(&$value))] $($($rest)*)?)
+        $crate::__record!(@next $head $cat [$($args)* ($crate::__private::arg($crate::__record!(@key $key), &$value))] $($($rest)*)?)
     };
     (@next $head:tt $cat:tt $args:tt $key:ident $(, $($rest:tt)*)?) => {
         $crate::__record!(@next $head $cat $args $key = $key, $($($rest)*)?)
     };
     (@next $head:tt [] $args:tt) => { $crate::__record!(@next $head [""] $args) };
-    (@next ($kind:ident, $site_name:expr, $name:expr) [$cat:expr] [$(($key:tt, $value:expr))*]) => {{
+    (@next ($kind:ident, $site_name:expr, $name:expr) [$cat:expr] [$(($arg:expr))*]) => {{
         static __RINGTRACE_SITE: $crate::__private::Site =
             $crate::__private::Site::new($site_name, $cat, ::core::file!(), ::core::line!());
-        $crate::__record!(@$kind __RINGTRACE_SITE, $name, $cat, [$($crate::__private::Arg($crate::__record!(@key $key), $value)),*])
+        $crate::__record!(@$kind __RINGTRACE_SITE, $name, $cat, [$($arg),*])
     }};
 
     (@next $head:tt $cat:tt $args:tt $($unknown:tt)+) => {

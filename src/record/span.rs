@@ -91,7 +91,7 @@ impl Span {
     #[inline]
     pub fn arg(&self, key: &'static str, value: impl ArgValue) {
         let state = self.state.get();
-        if state & TRACE != 0 && !late_arg(state >> DEPTH_SHIFT, Arg(key, value.to_value())) {
+        if state & TRACE != 0 && !late_arg(state >> DEPTH_SHIFT, value.to_arg(key)) {
             self.state.set(state | LOST_ARGS);
         }
     }

@@ -1,4 +1,4 @@
-//! Mapped memory as atomic words, and files that are safe to map.
+//! Mapped memory as atomic words, and the space in a file that is to be mapped.
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicU64;
 
 pub(crate) const PAGE: u64 = 4096;
 
-/// Writes zeroes. A full disk is then an error here, and never a `SIGBUS` at a later store.
+/// Writes zeroes, so that a full disk is an error here instead of a `SIGBUS` at a later store. That holds
+/// only where the file system overwrites in place, and while nobody truncates the file.
 pub(crate) fn allocate(mut file: &File, offset: u64, len: u64) -> io::Result<()> {
     static ZEROES: [u8; 16 << 10] = [0; 16 << 10];
     // This may be an application's thread, which a write past the limit would send a `SIGXFSZ`.

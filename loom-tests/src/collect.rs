@@ -4,6 +4,8 @@
 pub(crate) mod collector;
 #[path = "../../src/collect/context.rs"]
 pub(crate) mod context;
+#[path = "../../src/collect/damage.rs"]
+mod damage;
 #[path = "../../src/collect/decoder.rs"]
 pub(crate) mod decoder;
 #[path = "../../src/collect/frame.rs"]

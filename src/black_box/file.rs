@@ -28,6 +28,7 @@ pub(crate) struct BlackBox {
     published: AtomicBool,
     removed: AtomicBool,
     capacity: usize,
+    /// Never read: another process may have written to it.
     header: Mapping,
     /// The writer never allocates under this lock or the next (rule 8).
     disk: Mutex<Disk>,
@@ -42,6 +43,9 @@ struct Disk {
     len: u64,
     /// The offset and size of the space for each checkpoint.
     areas: [(u64, u64); 2],
+    /// Which of them is current.
+    current: usize,
+    regions: usize,
 }
 
 impl Disk {
@@ -88,6 +92,8 @@ impl BlackBox {
                 file,
                 len: 0,
                 areas: [(0, 0); 2],
+                current: 0,
+                regions: 0,
             };
             disk.grow(8 * HEADER_WORDS as u64)?;
             disk.areas = [disk.grow(CHECKPOINT_BYTES)?, disk.grow(CHECKPOINT_BYTES)?];
@@ -116,10 +122,6 @@ impl BlackBox {
         })
     }
 
-    fn get(&self, word: usize) -> u64 {
-        self.header.words()[word].load(Ordering::Relaxed)
-    }
-
     /// Release: a kill may fall anywhere, so what a word vouches for must be stored before it.
     fn set(&self, word: usize, value: u64) {
         self.header.words()[word].store(value, Ordering::Release);
@@ -127,7 +129,7 @@ impl BlackBox {
 
     fn add_region(&self) -> io::Result<Mapping> {
         let mut disk = lock(&self.disk);
-        let count = self.get(word::REGION_COUNT) as usize;
+        let count = disk.regions;
         if count == MAX_REGIONS {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
@@ -136,6 +138,7 @@ impl BlackBox {
         let mapping = Mapping::new(&disk.file, offset, words)?;
         self.set(word::REGIONS + count, offset);
         self.set(word::REGION_COUNT, count as u64 + 1);
+        disk.regions += 1;
         Ok(mapping)
     }
 
@@ -167,8 +170,8 @@ impl BlackBox {
 
     /// Writes over the checkpoint that is not current, and then makes that one current.
     fn store(&self, bytes: &[u8]) -> io::Result<()> {
-        let next = 1 - self.get(word::CURRENT) as usize % 2;
         let mut disk = lock(&self.disk);
+        let next = 1 - disk.current;
         if disk.areas[next].1 < bytes.len() as u64 {
             disk.areas[next] = disk.grow(2 * bytes.len() as u64)?;
         }
@@ -182,6 +185,7 @@ impl BlackBox {
             self.set(word::CHECKPOINTS + 3 * next + index, value);
         }
         self.set(word::CURRENT, next as u64);
+        disk.current = next;
         Ok(())
     }
 
@@ -226,8 +230,7 @@ impl RegionSupply for BlackBox {
             }),
             self.capacity,
         )?;
-        region.assign(SERIALS.fetch_add(1, Ordering::Relaxed) + 1, tid);
-        Some(region)
+        Some(region.assign(SERIALS.fetch_add(1, Ordering::Relaxed) + 1, tid))
     }
 }
 

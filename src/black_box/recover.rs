@@ -232,13 +232,7 @@ fn bridge_moves(checkpoint: &mut Checkpoint, regions: &[Region]) -> io::Result<(
         lanes.extend(known.is_none().then(|| Lane::new(region.tid())));
         let frames = &mut lanes[lane].frames;
         checkpoint.mark.unexplained += frames.len().abs_diff(depth) as u64;
-        frames.resize(
-            depth,
-            Frame {
-                cleared: true,
-                ..Frame::new("", "", 0, None)
-            },
-        );
+        frames.resize(depth, Frame::unknown());
     }
     Ok(())
 }

@@ -33,7 +33,5 @@ pub(crate) trait Context {
     fn ask_table(&self, _ask: Ask<'_>) {}
 
     /// A record makes no sense, and is skipped. Only a damaged black box has such.
-    fn malformed(&self) {
-        debug_assert!(false, "a ring held a malformed record");
-    }
+    fn malformed(&self) {}
 }

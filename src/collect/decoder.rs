@@ -88,7 +88,7 @@ impl<C: Context> Decoder<C> {
     fn end(&mut self, lane: &mut Lane, slot: &Slot, visitor: &mut impl Visitor) {
         lane.advance(slot.ticks(), &self.context);
         let Some(mut frame) = lane.frames.pop() else {
-            return self.context.malformed();
+            return self.malformed(lane);
         };
         if frame.cleared {
             return;
@@ -160,7 +160,7 @@ impl<C: Context> Decoder<C> {
             head::RAW | head::RAW_AT => self.raw_event(lane, slot, detail, visitor),
             head::ASYNC_BEGIN..=head::FLOW_END => self.half(lane, slot, detail, visitor),
             head::LIFE => self.life(lane, slot, detail, visitor),
-            _ => self.context.malformed(),
+            _ => self.malformed(lane),
         }
         Some(taken)
     }
@@ -253,6 +253,12 @@ impl<C: Context> Decoder<C> {
             };
             visit(&frame.event(kind, lane.tid));
         }
+    }
+
+    #[cold]
+    pub(super) fn malformed(&self, lane: &mut Lane) {
+        lane.damaged += 1;
+        self.context.malformed();
     }
 
     pub(super) fn recycle(&mut self, detail: Option<Box<Detail>>) {

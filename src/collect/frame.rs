@@ -59,6 +59,14 @@ impl Frame {
         }
     }
 
+    /// Holds the place of a span whose begin is lost, so that its end closes no other.
+    pub fn unknown() -> Self {
+        Self {
+            cleared: true,
+            ..Self::new("", "", 0, None)
+        }
+    }
+
     #[inline(always)]
     pub fn event<'a>(&'a self, kind: Kind<'a>, tid: u32) -> Event<'a> {
         let (name, cat) = (Text::Static(self.name), Text::Static(self.cat));
@@ -212,7 +220,7 @@ fn integer<T: TryInto<i64> + ToString + Copy>(wide: T) -> Value {
 }
 
 /// The text of the part that `slots` are.
-fn text(slots: &[Slot]) -> String {
+pub(super) fn text(slots: &[Slot]) -> String {
     let mut bytes = Vec::with_capacity(size_of_val(slots));
     bytes.extend_from_slice(&slots[0].to_bytes()[BYTES_IN_PART..]);
     slots[1..]

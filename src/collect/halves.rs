@@ -78,7 +78,7 @@ impl<C: Context> Decoder<C> {
         let id = detail.as_ref().map_or(0, |detail| detail.ticket);
         let mut frame = self.frame(lane, slot, detail);
         let Some(tid) = self.backdate(&mut frame) else {
-            return self.context.malformed();
+            return self.malformed(lane);
         };
         frame.pinned = true;
         let (dur, end_tid) = (lane.last - frame.ts, lane.tid);

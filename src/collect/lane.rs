@@ -24,6 +24,8 @@ pub(crate) struct Lane {
     pub last: u64,
     /// The drops that have been reported.
     pub reported: u64,
+    /// Records that were skipped as damaged, and are not yet among the track's drops.
+    pub damaged: u64,
     segment: Segment,
 }
 
@@ -36,6 +38,7 @@ impl Lane {
             frames: Vec::new(),
             last: 0,
             reported: 0,
+            damaged: 0,
             segment: Segment::EMPTY,
         }
     }

@@ -33,7 +33,8 @@ impl Context for ThisProcess {
         }
         // SAFETY: the decoder passes only a head's or a part's address, and steps over the text
         // records between them. Each of those addresses was made by `Address::of`, from a
-        // `&'static str` of this length, with its provenance exposed.
+        // `&'static str` of this length, with its provenance exposed: either the ring is in memory
+        // that only the recorder writes, or `damage` has found the address in the ring's table of texts.
         unsafe {
             str::from_utf8_unchecked(std::slice::from_raw_parts(
                 std::ptr::with_exposed_provenance(at as usize),

@@ -2,6 +2,7 @@
 
 pub(crate) mod collector;
 pub(crate) mod context;
+mod damage;
 pub(crate) mod decoder;
 pub(crate) mod frame;
 mod halves;

@@ -1,6 +1,7 @@
 //! Joins the halves of async spans and arrows, which come from any two tracks in either order.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 
 use ringtrace_writer::{Event, Kind};
 
@@ -136,7 +137,7 @@ impl Pairs {
     ) -> Option<(Ticket, &Half, T)> {
         let mut begins = self
             .waiting
-            .range(Ticket(ticket.0 + 1)..)
+            .range((Bound::Excluded(ticket), Bound::Unbounded))
             .filter(|(_, half)| half.is_begin());
         begins.find_map(|(ticket, half)| Some((*ticket, half, find(*ticket)?)))
     }

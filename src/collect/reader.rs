@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::context::Context;
+use super::damage::Facts;
 use super::decoder::Decoder;
 use super::lane::Lane;
 use super::visitor::Visitor;
@@ -98,7 +99,7 @@ impl Reader {
         mut bench: Bench<'_, C>,
         visitor: &mut impl Visitor,
     ) -> bool {
-        let turn = self.turn.unwrap_or_else(|| self.begin_turn());
+        let mut turn = self.turn.unwrap_or_else(|| self.begin_turn());
         self.turn = Some(turn);
         let has_hole = turn.dropped > self.lane.reported && visitor.reports_drops();
         if has_hole || self.rings.iter().any(|ring| ring.left > 0) {
@@ -113,12 +114,17 @@ impl Reader {
             if !self
                 .rings
                 .iter_mut()
-                .all(|ring| ring.read_on(lane, &mut bench, visitor))
+                .all(|ring| ring.read_on(&self.track, lane, &mut bench, visitor))
             {
                 return false;
             }
+            if lane.damaged > 0 {
+                self.track.count_drops(lane.damaged);
+                turn.dropped = turn.dropped.max(lane.reported) + std::mem::take(&mut lane.damaged);
+                self.turn = Some(turn);
+            }
             // A hole that no record has followed yet.
-            if has_hole && turn.dropped > lane.reported {
+            if turn.dropped > lane.reported && visitor.reports_drops() {
                 if visitor.is_full() {
                     return false;
                 }
@@ -177,6 +183,7 @@ impl Ring {
     /// Decodes what is left of the turn. False if the visitor filled up first.
     fn read_on<C: Context>(
         &mut self,
+        track: &Track,
         lane: &mut Lane,
         bench: &mut Bench<'_, C>,
         visitor: &mut impl Visitor,
@@ -193,9 +200,15 @@ impl Ring {
             }
             let slots = &mut bench.scratch[..count];
             self.consumer.peek(self.read, slots);
-            let taken = bench
-                .decoder
-                .decode(lane, slots, count == self.left, visitor);
+            let (decoder, complete) = (&mut *bench.decoder, count == self.left);
+            let taken = match self.consumer.text_check() {
+                None => decoder.decode(lane, slots, complete, visitor),
+                Some(is_text) => {
+                    let dropped = track.dropped();
+                    let facts = Facts { is_text, dropped };
+                    decoder.decode_checked(lane, slots, complete, &facts, visitor)
+                }
+            };
             // Nothing taken: one event is longer than the chunk.
             wanted = if taken == 0 { 2 * wanted } else { CHUNK };
             let passed_half = self.left > half && self.left - taken <= half;

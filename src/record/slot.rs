@@ -37,6 +37,7 @@ pub(crate) mod head {
     pub const FLOW_END: u8 = 13;
     /// A whole async span, recorded at its end. Its `TICKET` is only an id.
     pub const LIFE: u8 = 14;
+    pub const LAST: u8 = LIFE;
 }
 
 /// Tags of parts. Those up to `STR` are arguments.
@@ -61,6 +62,7 @@ pub(crate) mod part {
     pub const STAMP: u8 = 43;
     /// The ticks and the track where a life or an arrow began, before it was recorded.
     pub const SINCE: u8 = 44;
+    pub const LAST: u8 = SINCE;
 }
 
 const TAG: u64 = 0x3f;
@@ -159,6 +161,15 @@ impl Slot {
     #[inline(always)]
     pub fn plain_tag(&self) -> u8 {
         self.0[0] as u8
+    }
+
+    /// Whether its first word is one that a head can have.
+    pub fn is_head(&self) -> bool {
+        match self.tag() {
+            head::END => self.0[0] == u64::from(head::END),
+            head::BEGIN..=head::LAST => self.0[0] & AFTER_HOLE != 0 || self.0[0] >> 32 == 0,
+            _ => false,
+        }
     }
 
     #[inline(always)]

@@ -1,4 +1,5 @@
 use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
@@ -179,6 +180,94 @@ fn a_damaged_or_newer_side_file_leaves_the_trace_alone() {
             &with_word(used[rng.usize(..used.len())], rng.u64(..) >> rng.u8(..64)),
         );
     }
+}
+
+/// The side file of the running stream, and the offset of its first ring's region.
+fn open_side_file() -> (File, u64) {
+    let side = File::options().read(true).write(true).open(SIDE).unwrap();
+    let mut offset = [0; 8];
+    side.read_exact_at(&mut offset, 8 * 16).unwrap();
+    (side, u64::from_ne_bytes(offset))
+}
+
+/// The words of a region before its records.
+const REGION_HEADER: u64 = 48;
+
+#[test]
+fn a_record_that_is_damaged_under_the_stream_is_skipped_and_counted() {
+    isolated(|| {
+        let stream = on_request(64).black_box(true).start().unwrap();
+        let outer = span("outer");
+        drop(span("bad address"));
+        instant("bad time");
+        trace_event!("bad JSON", id = 1);
+        instant("whole");
+        drop(outer);
+        let (side, region) = open_side_file();
+        for (record, word, value) in [(1, 2, 8), (3, 1, 1 << 60), (5, 2, 0)] {
+            let at = region + 8 * (REGION_HEADER + 4 * record + word);
+            side.write_all_at(&u64::to_ne_bytes(value), at).unwrap();
+        }
+        // Nothing but the records is read back.
+        side.write_all_at(&[0x7f; 8 * REGION_HEADER as usize], region)
+            .unwrap();
+        side.write_all_at(&[0x7f; 8 * 16], 0).unwrap();
+        thread::spawn(|| instant("second ring")).join().unwrap();
+        instant("new name");
+        let trace = stopped();
+        assert_eq!(
+            trace.outline(),
+            ["i whole", "X outer", "i new name", "i second ring"]
+        );
+        // The raw event had two records.
+        assert_eq!((trace.dropped(), stream.dropped()), (4, 4));
+    });
+}
+
+#[test]
+fn no_damage_under_the_stream_harms_the_program_or_the_trace() {
+    const CAPACITY: u64 = 48;
+    isolated(|| {
+        let builder = on_request(CAPACITY as usize).when_full(WhenFull::Wait);
+        let stream = builder.black_box(true).start().unwrap();
+        drain();
+        let (side, region) = open_side_file();
+        let mut rng = fastrand::Rng::with_seed(5);
+        let mut damage = || {
+            let words = REGION_HEADER + 4 * CAPACITY;
+            let [from, to] = [(); 2].map(|()| region + 8 * rng.u64(..words));
+            let mut bytes = vec![0; 8 * rng.usize(1..=8)];
+            side.read_exact_at(&mut bytes, from).unwrap();
+            let at = match rng.u8(..5) {
+                0 => {
+                    bytes[rng.usize(..8)] ^= 1 << rng.u8(..8);
+                    from
+                }
+                1 => to,
+                2 => from + rng.u64(..8),
+                kind => {
+                    rng.fill(&mut bytes);
+                    if kind == 3 { to } else { rng.u64(..8 * 16) }
+                }
+            };
+            side.write_all_at(&bytes, at).unwrap();
+        };
+        for round in 0..1500 {
+            let outer = span!(format!("round {round}"), cat = "c", text = "x".repeat(70));
+            let (task, arrow) = (async_span("task"), flow("arrow"));
+            trace_event!("block", args = { "k": [round] }, { counter("n", round) });
+            record_trace(build_event("raw").ts(1.5));
+            (0..3).for_each(|_| damage());
+            outer.arg("late", 0.5);
+            arrow.finish();
+            drop((span("inner"), task, outer));
+        }
+        flush_trace().unwrap();
+        drop(span("after"));
+        let trace = stopped();
+        assert_eq!(trace.only("after")["ph"], "X");
+        assert!(stream.dropped() > 0 && trace.dropped() == stream.dropped());
+    });
 }
 
 #[test]

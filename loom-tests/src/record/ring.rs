@@ -6,6 +6,7 @@ pub(crate) mod words;
 use std::cell::RefCell;
 use std::sync::Arc;
 
+use crate::record::slot::Address;
 use crate::sync::AtomicU64;
 
 loom::thread_local! {
@@ -80,6 +81,10 @@ impl Producer {
 }
 
 impl Consumer {
+    pub fn text_check(&self) -> Option<fn(Address) -> bool> {
+        None
+    }
+
     pub fn position(&self) -> Option<(u64, u64)> {
         Some((1, self.released()))
     }

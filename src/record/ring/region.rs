@@ -15,11 +15,15 @@
 //! | 48 on | The records, four words each, and then in a black box the text log |
 //!
 //! An entry of the log is a text's address, its length, and its bytes, padded to whole records.
+//!
+//! Another process can write to a black box's file. So the process that records keeps the first 48 words
+//! in its own memory, and only copies them to the file. It reads nothing back but the records.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::texts::Texts;
 use super::words::Memory;
 use crate::record::slot::{Address, SLOT_BYTES, Slot};
 
@@ -36,14 +40,23 @@ const RECORDS: usize = 48;
 /// A shared handle to one region's words.
 #[derive(Clone)]
 pub(crate) struct Region {
-    /// A copy of what `_owner` lends, so that the hot path makes no virtual call.
+    /// That of `private`, or else the same as `copy`.
     header: NonNull<[AtomicU64; RECORDS]>,
+    /// The next three are what `_owner` lends, kept so that the hot path makes no virtual call.
+    copy: NonNull<[AtomicU64; RECORDS]>,
     records: NonNull<[[AtomicU64; 4]]>,
     log: NonNull<[AtomicU64]>,
     _owner: Arc<dyn AsRef<[AtomicU64]> + Send + Sync>,
+    private: Option<Arc<Private>>,
 }
 
-// SAFETY: the pointers stand for shared references to atomics, which `_owner` keeps alive.
+/// What a region in a file keeps out of that file's reach.
+struct Private {
+    header: [AtomicU64; RECORDS],
+    known: Texts,
+}
+
+// SAFETY: the pointers stand for shared references to atomics, which `_owner` and `private` keep alive.
 unsafe impl Send for Region {}
 
 impl Region {
@@ -59,15 +72,38 @@ impl Region {
         let (header, records, log) = (header.into(), records.as_chunks().0.into(), log.into());
         Some(Self {
             header,
+            copy: header,
             records,
             log,
             _owner: owner,
+            private: None,
         })
+    }
+
+    /// Makes it an empty region of a black box's file, for the track `tid`.
+    pub fn assign(mut self, serial: u64, tid: u32) -> Self {
+        // SAFETY: `Private` is nothing but `AtomicU64`s, for which all zeroes is valid.
+        let private = unsafe { Arc::<Private>::new_zeroed().assume_init() };
+        self.header = NonNull::from(&private.header);
+        self.private = Some(private);
+        for word in [SERIAL, DROPS, NAME, DEPTH, LOG_LEN, TAIL, HEAD] {
+            self.set(word, 0);
+        }
+        self.set(TID, tid.into());
+        self.set(SERIAL, serial);
+        self
+    }
+
+    /// In a black box's file: the texts that are in the log.
+    #[inline(always)]
+    pub(super) fn known(&self) -> Option<&Texts> {
+        self.private.as_ref().map(|private| &private.known)
     }
 
     #[inline(always)]
     fn header(&self) -> &[AtomicU64; RECORDS] {
-        // SAFETY: borrowed from `_owner`, which is alive, never moves and is never borrowed mutably.
+        // SAFETY: borrowed from `_owner` or `private`, which are alive, never move and are never
+        // borrowed mutably.
         unsafe { self.header.as_ref() }
     }
 
@@ -80,19 +116,19 @@ impl Region {
         self.header()[word].load(Ordering::Relaxed)
     }
 
-    /// Release: a kill may fall anywhere, so what a word vouches for must be stored before it.
     #[inline]
     fn set(&self, word: usize, value: u64) {
-        self.header()[word].store(value, Ordering::Release);
+        self.set_copy(word, value);
+        // Relaxed: these words are read by the thread that stored them, or after the ring's hand-over.
+        self.header()[word].store(value, Ordering::Relaxed);
     }
 
-    /// Empties the region, and gives it to the track `tid`.
-    pub fn assign(&self, serial: u64, tid: u32) {
-        for word in [SERIAL, DROPS, NAME, DEPTH, LOG_LEN, TAIL, HEAD] {
-            self.set(word, 0);
-        }
-        self.set(TID, tid.into());
-        self.set(SERIAL, serial);
+    /// Release: a kill may fall anywhere, so what a word vouches for must be stored before it.
+    #[inline(always)]
+    fn set_copy(&self, word: usize, value: u64) {
+        // SAFETY: as in `header`.
+        let copy = unsafe { self.copy.as_ref() };
+        copy[word].store(value, Ordering::Release);
     }
 
     pub fn serial(&self) -> u64 {
@@ -197,5 +233,15 @@ impl Memory for Region {
     fn records(&self) -> &[[AtomicU64; 4]] {
         // SAFETY: as in `header`.
         unsafe { self.records.as_ref() }
+    }
+
+    #[inline]
+    fn copy_head(&self, head: u64) {
+        self.set_copy(HEAD, head);
+    }
+
+    #[inline(always)]
+    fn copy_tail(&self, tail: u64) {
+        self.set_copy(TAIL, tail);
     }
 }

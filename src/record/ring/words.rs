@@ -14,6 +14,9 @@ pub(crate) trait Memory {
     /// Records pushed. Only the producer stores it.
     fn tail(&self) -> &AtomicU64;
     fn records(&self) -> &[[AtomicU64; 4]];
+    /// The next two are told each new index just before it is stored, for a ring that outlives the process.
+    fn copy_head(&self, _head: u64) {}
+    fn copy_tail(&self, _tail: u64) {}
 }
 
 /// The two ends of an empty ring in `memory`.
@@ -100,8 +103,10 @@ impl<M: Memory> Producer<M> {
     /// Shows the consumer all that has been put.
     #[inline(always)]
     pub fn publish(&mut self) {
+        let tail = self.tail;
+        self.memory.copy_tail(tail);
         // Release: the records, and the names that they point to.
-        self.memory.tail().store(self.tail, Ordering::Release);
+        self.memory.tail().store(tail, Ordering::Release);
     }
 
     /// Takes the page faults of the free records now.
@@ -181,6 +186,7 @@ impl<M: Memory> Consumer<M> {
     /// Gives the first `count` records back to the producer.
     pub fn release(&mut self, count: usize) {
         self.head += count as u64;
+        self.memory.copy_head(self.head);
         // Release: the reads above come before the producer writes there again.
         self.memory.head().store(self.head, Ordering::Release);
     }

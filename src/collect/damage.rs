@@ -1,0 +1,113 @@
+//! Reads records that came out of a black box's file, where any other process may have changed them.
+//!
+//! The decoder believes what it is given, and follows the addresses in it. So it gets only events that
+//! were checked here, in the reader's own copy. Any other record is skipped and counted.
+
+use ringtrace_writer::parse::Scanner;
+
+use super::context::Context;
+use super::decoder::Decoder;
+use super::frame::{Frame, extent, text};
+use super::lane::Lane;
+use super::visitor::Visitor;
+use crate::record::slot::{Address, Slot, head, part, part_slots};
+
+/// How far a record's time may be ahead of the reader's, in nanoseconds. Cores differ by much less.
+const CLOCK_SLACK: u64 = 1_000_000_000;
+
+/// What the process knows about a ring without reading its file.
+pub(super) struct Facts<F> {
+    /// Whether an address is that of a static text.
+    pub is_text: F,
+    /// The track's drop count, loaded after the records were.
+    pub dropped: u64,
+}
+
+impl<C: Context> Decoder<C> {
+    /// [`Decoder::decode`], for records that may be damaged.
+    pub(super) fn decode_checked(
+        &mut self,
+        lane: &mut Lane,
+        slots: &[Slot],
+        complete: bool,
+        facts: &Facts<impl Fn(Address) -> bool>,
+        visitor: &mut impl Visitor,
+    ) -> usize {
+        let latest = self.context.now().saturating_add(CLOCK_SLACK);
+        let mut done = 0;
+        loop {
+            let mut end = done;
+            let damaged = loop {
+                let Some(first) = slots.get(end) else {
+                    break None;
+                };
+                let timely = |lane: &mut Lane| {
+                    first.tag() == head::RAW_AT
+                        || lane.nanos_at(first.ticks(), &self.context) <= latest
+                };
+                if !facts.allow_head(first) || !timely(lane) {
+                    break Some(first);
+                }
+                match extent(&slots[end..], complete) {
+                    Some(len) if facts.allow_parts(&slots[end + 1..end + len]) => end += len,
+                    Some(_) => break Some(first),
+                    None => break None,
+                }
+            };
+            done += self.decode(lane, &slots[done..end], true, visitor);
+            match damaged {
+                Some(slot) if done == end => skip(lane, slot),
+                _ => return done,
+            }
+            done += 1;
+        }
+    }
+}
+
+/// Counts a record. If it still looks like a begin or an end, the spans around it keep their own ends.
+fn skip(lane: &mut Lane, slot: &Slot) {
+    lane.damaged += 1;
+    match slot.tag() {
+        _ if !slot.is_head() => {}
+        head::BEGIN | head::BLOCK => lane.frames.push(Frame::unknown()),
+        head::END => drop(lane.frames.pop()),
+        _ => {}
+    }
+}
+
+impl<F: Fn(Address) -> bool> Facts<F> {
+    fn allow_head(&self, slot: &Slot) -> bool {
+        let happened = |drops: u32| (self.dropped as u32).wrapping_sub(drops) as i32 >= 0;
+        slot.is_head()
+            && (self.is_text)(slot.name())
+            && (self.is_text)(slot.cat())
+            && slot.drops_before().is_none_or(happened)
+    }
+
+    /// It steps through them as `Detail::read` does, and so meets every key that is followed there.
+    fn allow_parts(&self, mut parts: &[Slot]) -> bool {
+        while let Some(first) = parts.first() {
+            let Some((this, rest)) = parts.split_at_checked(part_slots(first.text_len())) else {
+                return false;
+            };
+            if first.tag() > part::LAST
+                || !(self.is_text)(first.key())
+                || (first.tag() == part::FIELDS && !are_fields(&text(this)))
+            {
+                return false;
+            }
+            parts = rest;
+        }
+        true
+    }
+}
+
+/// A raw event's optional keys go into the trace as they are, so they must be strict JSON on one line.
+fn are_fields(fields: &str) -> bool {
+    let object = format!(r#"{{"":""{fields}}}"#);
+    let mut scanner = Scanner::new(object.as_bytes());
+    scanner.value(0).is_ok()
+        && scanner.at == object.len()
+        && !scanner.quirks.any()
+        && !fields.contains('\n')
+}

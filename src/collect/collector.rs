@@ -6,6 +6,7 @@ use ringtrace_writer::{Event, Fill, UNTRACKED};
 
 use super::context::{Ask, Context};
 use super::decoder::Decoder;
+use super::frame::MAX_OPEN_BYTES;
 use super::lane::Lane;
 use super::pairs::Pairs;
 use super::reader::{Bench, Reader};
@@ -78,7 +79,9 @@ impl<C: Context> Collector<C> {
     /// Goes on with the pass. False if the visitor filled up before its end.
     pub fn pull(&mut self, visitor: &mut impl Visitor) -> bool {
         let crowded = self.registry.share_of_places(self.readers.len()) > 0.5;
+        let mut open_bytes: usize = self.lanes().map(|lane| lane.open_bytes).sum();
         while let Some(reader) = self.readers.get_mut(self.next) {
+            open_bytes -= reader.lane.open_bytes;
             let releasing = Some(&self.registry.room).filter(|_| !self.holding);
             if !reader.take_turn(
                 Bench {
@@ -86,11 +89,13 @@ impl<C: Context> Collector<C> {
                     scratch: &mut self.scratch,
                     releasing,
                     crowded,
+                    open_room: MAX_OPEN_BYTES.saturating_sub(open_bytes),
                 },
                 visitor,
             ) {
                 return false;
             }
+            open_bytes += reader.lane.open_bytes;
             self.taken = self.taken.max(reader.taken);
             self.next += 1;
         }

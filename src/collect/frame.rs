@@ -8,7 +8,20 @@ use super::context::Context;
 use crate::record::slot::{BYTES_IN_PART, Slot, part, part_slots};
 
 /// The argument of a span that lost some of its own.
-const ARGS_DROPPED: &str = "ringtrace.args_dropped";
+pub(super) const ARGS_DROPPED: &str = "ringtrace.args_dropped";
+/// Beside it, on a span that was cut: how much it lost, as [`Detail::size`] counts.
+pub(super) const BYTES_DROPPED: &str = "ringtrace.bytes_dropped";
+/// The arguments of a span that lost all of its own.
+pub(super) static NO_ARGS_LEFT: [Arg; 1] = [Arg {
+    key: ARGS_DROPPED,
+    value: Value::Bool(true),
+}];
+
+/// What is kept of the spans that stay open on all threads together, and what is shown of those in the
+/// `tracing` layer's table. The writer holds it about four times over, since it is in the file's tail.
+pub(crate) const MAX_OPEN_BYTES: usize = 16 << 20;
+/// What a cut leaves of a name or a category that was made at run time.
+pub(crate) const CUT_LABEL_BYTES: usize = 256;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Frame {
@@ -111,10 +124,20 @@ impl Frame {
     }
 
     pub fn note_lost_args(&mut self) {
-        self.add_args([Arg {
-            key: ARGS_DROPPED,
-            value: Value::Bool(true),
-        }]);
+        self.add_args(NO_ARGS_LEFT.clone());
+    }
+
+    /// Roughly the memory that it holds beyond what every frame does.
+    pub fn size(&self) -> usize {
+        self.detail.as_ref().map_or(0, |detail| detail.size())
+    }
+
+    /// Cuts it if it is larger than `room`, and returns the size that it then has.
+    pub fn fit(&mut self, room: usize) -> usize {
+        if let Some(detail) = self.detail.as_mut().filter(|detail| detail.size() > room) {
+            detail.cut();
+        }
+        self.size()
     }
 }
 
@@ -135,12 +158,10 @@ pub(super) fn extent(slots: &[Slot], complete: bool) -> Option<usize> {
 }
 
 impl Detail {
-    /// Empties it for another event, keeping its allocations.
+    /// Empties it for another event, keeping the list for its arguments.
     pub fn clear(&mut self) {
-        self.name.clear();
-        self.cat.clear();
+        (self.name, self.cat, self.fields) = Default::default();
         self.args.clear();
-        self.fields.clear();
         self.since = None;
         (self.is_block, self.owner, self.phase, self.stamp) = (false, None, None, None);
     }
@@ -156,8 +177,42 @@ impl Detail {
         };
         self.name.len()
             + self.cat.len()
+            + self.fields.len()
             + size_of_val(&*self.args)
             + self.args.iter().map(text).sum::<usize>()
+    }
+
+    /// Frees the arguments and the end of a long name or category, and says so in their place.
+    fn cut(&mut self) {
+        let before = self.size();
+        self.args
+            .retain(|arg| matches!(arg.key, ARGS_DROPPED | BYTES_DROPPED));
+        self.args.shrink_to_fit();
+        self.fields = String::new();
+        for label in [&mut self.name, &mut self.cat] {
+            label.truncate(label.floor_char_boundary(CUT_LABEL_BYTES));
+            label.shrink_to_fit();
+        }
+        self.note_cut(before - self.size());
+    }
+
+    /// Marks it as having lost `bytes` more, unless that is none.
+    pub fn note_cut(&mut self, bytes: usize) {
+        if bytes > 0 {
+            let total = self.bytes_cut().unwrap_or(0).saturating_add(bytes as i64);
+            self.set(NO_ARGS_LEFT[0].clone());
+            self.set(Arg {
+                key: BYTES_DROPPED,
+                value: Value::Int(total),
+            });
+        }
+    }
+
+    pub fn bytes_cut(&self) -> Option<i64> {
+        match self.args.iter().find(|arg| arg.key == BYTES_DROPPED)?.value {
+            Value::Int(bytes) => Some(bytes),
+            _ => None,
+        }
     }
 
     #[inline]

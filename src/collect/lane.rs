@@ -20,6 +20,8 @@ pub(crate) struct Lane {
     pub announced: bool,
     /// The open spans, outermost first.
     pub frames: Vec<Frame>,
+    /// Their size, as of the latest [`Lane::fit`].
+    pub open_bytes: usize,
     /// The time of the latest record.
     pub last: u64,
     /// The drops that have been reported.
@@ -36,6 +38,7 @@ impl Lane {
             name: None,
             announced: false,
             frames: Vec::new(),
+            open_bytes: 0,
             last: 0,
             reported: 0,
             damaged: 0,
@@ -64,6 +67,14 @@ impl Lane {
     pub(super) fn advance(&mut self, ticks: u64, context: &impl Context) -> u64 {
         self.last = self.nanos_at(ticks, context).max(self.last.wrapping_add(1));
         self.last
+    }
+
+    /// Cuts the open spans that have no place in `room` bytes. The outer ones are served first.
+    pub(super) fn fit(&mut self, room: usize) {
+        self.open_bytes = self
+            .frames
+            .iter_mut()
+            .fold(0, |used, frame| used + frame.fit(room.saturating_sub(used)));
     }
 
     pub fn announce(&self, visit: impl FnOnce(&Event<'_>)) {

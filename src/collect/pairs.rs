@@ -28,10 +28,6 @@ impl Half {
     pub fn is_begin(&self) -> bool {
         matches!(self.tag, head::ASYNC_BEGIN | head::FLOW_START)
     }
-
-    fn size(&self) -> usize {
-        self.frame.detail.as_ref().map_or(0, |detail| detail.size())
-    }
 }
 
 /// The halves that wait for their other one: at most one for each ticket.
@@ -48,16 +44,7 @@ pub(crate) struct Pairs {
 impl Pairs {
     pub fn add(&mut self, ticket: Ticket, mut half: Half, visitor: &mut impl Visitor) {
         let Some(other) = self.remove(ticket) else {
-            if let Some(detail) = half
-                .frame
-                .detail
-                .as_mut()
-                .filter(|detail| self.bytes + detail.size() > MAX_DETAIL_BYTES)
-            {
-                detail.args = Vec::new();
-                half.frame.note_lost_args();
-            }
-            self.bytes += half.size();
+            self.bytes += half.frame.fit(MAX_DETAIL_BYTES.saturating_sub(self.bytes));
             self.waiting.insert(ticket, half);
             return;
         };
@@ -112,7 +99,7 @@ impl Pairs {
     /// Takes out the half that waits under `ticket`, which is then done with.
     pub fn remove(&mut self, ticket: Ticket) -> Option<Half> {
         let half = self.waiting.remove(&ticket)?;
-        self.bytes -= half.size();
+        self.bytes -= half.frame.size();
         self.done.push(ticket);
         Some(half)
     }

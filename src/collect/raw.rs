@@ -3,7 +3,7 @@
 use ringtrace_writer::Buffer;
 use ringtrace_writer::json::{open_object, spell};
 
-use super::frame::Frame;
+use super::frame::{ARGS_DROPPED, BYTES_DROPPED, Detail, Frame};
 
 /// Which line of a frame.
 #[derive(Clone, Copy)]
@@ -50,6 +50,10 @@ pub(super) fn line<'a>(out: &'a mut Buffer, frame: &Frame, line: Line, owner: [u
     } else {
         fields.as_bytes()
     });
+    if let (Line::First, Some(bytes)) = (line, detail.and_then(Detail::bytes_cut)) {
+        let marks = format!(r#","args":{{"{ARGS_DROPPED}":true,"{BYTES_DROPPED}":{bytes}}}"#);
+        out.put(marks.as_bytes());
+    }
     out.put(b"}");
     str::from_utf8(out).unwrap_or_default()
 }

@@ -41,6 +41,9 @@ pub(super) struct Bench<'a, C> {
     pub releasing: Option<&'a Room>,
     /// Places for tracks are running out, so an ended one cannot be kept for its drops to be reported.
     pub crowded: bool,
+    /// What the spans that are still open after the turn may keep. One that begins and ends within a
+    /// turn is bounded by its ring, and is never cut.
+    pub open_room: usize,
 }
 
 pub(crate) struct Reader {
@@ -118,6 +121,7 @@ impl Reader {
             {
                 return false;
             }
+            lane.fit(bench.open_room);
             if lane.damaged > 0 {
                 self.track.count_drops(lane.damaged);
                 turn.dropped = turn.dropped.max(lane.reported) + std::mem::take(&mut lane.damaged);
@@ -131,6 +135,9 @@ impl Reader {
                 let began = lane.nanos_at(turn.hole_ticks, &bench.decoder.context);
                 lane.report_drops(turn.dropped - lane.reported, began, visitor);
             }
+        }
+        if turn.closed {
+            visitor.thread_ended(self.lane.tid);
         }
         self.finished = turn.closed && (turn.dropped <= self.lane.reported || bench.crowded);
         self.turn = None;

@@ -1,10 +1,12 @@
 //! Events kept for the application: what a drain takes, or a copy of what a stream writes.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::sync::Arc;
 
 use ringtrace_writer::{Buffer, Event, Kind, Thread, UNTRACKED, json};
 
+use super::frame::NO_ARGS_LEFT;
 use super::snapshot::{Record, RecordKind, Snapshot, ThreadTrace, ThreadTrack};
 use super::visitor::Visitor;
 use crate::record::MAX_TRACKS;
@@ -12,6 +14,12 @@ use crate::record::MAX_TRACKS;
 /// The JSON that a copy may hold for each record of its capacity, and beyond that.
 const BYTES_PER_RECORD: usize = 256;
 const SPARE_BYTES: usize = 64 << 10;
+/// The records and JSON of all threads together, unless one thread's JSON alone may be more.
+const MAX_BYTES: usize = 64 << 20;
+/// Roughly what a share with any content takes besides that.
+const SHARE_BYTES: usize = 2 << 10;
+/// Beyond this many shares, empty ones are merged.
+const MAX_SHARES: usize = 2 * MAX_TRACKS;
 
 /// One thread's share.
 #[derive(Default)]
@@ -26,6 +34,17 @@ struct Share {
     owed: usize,
 }
 
+impl Share {
+    fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.lines.is_empty()
+    }
+
+    /// What the next record or line costs for being the first.
+    fn cost_of_first(&self) -> usize {
+        usize::from(self.is_empty()) * SHARE_BYTES
+    }
+}
+
 pub(crate) struct Tap {
     keeps_records: bool,
     /// `None` if no lines are kept.
@@ -34,9 +53,10 @@ pub(crate) struct Tap {
     capacity: usize,
     shares: BTreeMap<u32, Share>,
     current: u32,
-    /// The latest record was admitted, and so is the event that it completes.
-    admitted: bool,
-    refused_tracks: u64,
+    /// Whether the latest record was admitted, and so the event that it completes.
+    admitted: Option<bool>,
+    /// What the shares hold.
+    bytes: usize,
 }
 
 impl Tap {
@@ -48,8 +68,8 @@ impl Tap {
             capacity: usize::MAX,
             shares: BTreeMap::new(),
             current: 0,
-            admitted: false,
-            refused_tracks: 0,
+            admitted: None,
+            bytes: 0,
         }
     }
 
@@ -85,7 +105,7 @@ impl Tap {
         });
         let snapshot = Snapshot {
             threads: threads.collect(),
-            refused_tracks: refused_tracks + self.refused_tracks,
+            refused_tracks,
         };
         self.clear(true);
         snapshot
@@ -123,13 +143,47 @@ impl Tap {
 
     /// Removes the events; with `drops`, their counts too.
     pub fn clear(&mut self, drops: bool) {
-        self.refused_tracks *= u64::from(!drops);
+        self.bytes = 0;
         self.shares.retain(|_, share| {
-            share.records.clear();
-            share.lines.truncate(0);
+            (share.records, share.lines) = Default::default();
             share.dropped *= u64::from(!drops);
             share.dropped > 0 || !share.open.is_empty()
         });
+    }
+
+    /// What one share's lines may take.
+    fn max_line_bytes(&self) -> usize {
+        self.capacity
+            .saturating_mul(BYTES_PER_RECORD)
+            .saturating_add(SPARE_BYTES)
+    }
+
+    fn is_over_limit(&self) -> bool {
+        self.bytes >= self.max_line_bytes().max(MAX_BYTES)
+    }
+
+    /// Whether the current share may take `count` more records.
+    fn fits(&self, count: usize) -> bool {
+        !self.is_over_limit()
+            && self.shares.get(&self.current).is_some_and(|share| {
+                share.records.len() + share.owed + count <= self.capacity
+                    && share.lines.len() < self.max_line_bytes()
+            })
+    }
+
+    /// Threads come and go while nobody asks for the copy. Once there are many shares, one that is nothing
+    /// but a count of drops joins a common one.
+    fn merge_if_empty(&mut self, tid: u32) {
+        if self.shares.len() > MAX_SHARES
+            && let Entry::Occupied(entry) = self.shares.entry(tid)
+            && entry.get().is_empty()
+            && entry.get().open.is_empty()
+        {
+            let dropped = entry.remove().dropped;
+            let common = self.shares.entry(UNTRACKED).or_default();
+            common.name.get_or_insert_with(|| "other threads".into());
+            common.dropped += dropped;
+        }
     }
 }
 
@@ -139,69 +193,80 @@ impl Visitor for Tap {
     }
 
     fn track(&mut self, tid: u32, name: Option<&Arc<str>>) {
-        let switched = std::mem::replace(&mut self.current, tid) != tid;
-        if tid == UNTRACKED {
-            return;
+        self.merge_if_empty(self.current);
+        (self.current, self.admitted) = (tid, None);
+        if tid != UNTRACKED {
+            let share = self.shares.entry(tid).or_default();
+            share.name = name.or(share.name.as_ref()).cloned();
         }
-        // Threads come and go while nobody asks for the copy.
-        if self.capacity != usize::MAX
-            && self.shares.len() >= 2 * MAX_TRACKS
-            && !self.shares.contains_key(&tid)
-        {
-            self.refused_tracks += u64::from(switched);
-            return;
+    }
+
+    fn thread_ended(&mut self, tid: u32) {
+        if let Some(share) = self.shares.get_mut(&tid) {
+            // A refused span is counted at its end, which these will not have.
+            let open = std::mem::take(&mut share.open).len();
+            share.dropped += (open - std::mem::take(&mut share.owed)) as u64;
+            share.records.shrink_to_fit();
         }
-        let share = self.shares.entry(tid).or_default();
-        share.name = name.or(share.name.as_ref()).cloned();
+        self.merge_if_empty(tid);
     }
 
     fn record(&mut self, record: impl FnOnce() -> Record) {
-        let Some(share) = self.shares.get_mut(&self.current) else {
-            return;
-        };
-        self.admitted = true;
         if !self.keeps_records {
             return;
         }
         let mut record = record();
-        let max_bytes = self
-            .capacity
-            .saturating_mul(BYTES_PER_RECORD)
-            .saturating_add(SPARE_BYTES);
-        let fits = |share: &Share, count| {
-            share.records.len() + share.owed + count <= self.capacity
-                && share.lines.len() < max_bytes
+        let mut admitted = self.fits(1 + usize::from(record.kind == RecordKind::SpanBegin));
+        let Some(share) = self.shares.get_mut(&self.current) else {
+            return;
         };
         match record.kind {
             RecordKind::SpanBegin => {
-                self.admitted = fits(share, 2);
-                share.open.push(self.admitted);
-                share.owed += usize::from(self.admitted);
+                share.open.push(admitted);
+                share.owed += usize::from(admitted);
             }
             RecordKind::SpanEnd => {
                 let began_here = share.open.pop();
                 share.owed -= usize::from(began_here == Some(true));
-                self.admitted = began_here.unwrap_or(true);
+                admitted = began_here.unwrap_or(true);
             }
-            _ => self.admitted = fits(share, 1),
+            _ => {}
         }
-        if self.admitted {
+        self.admitted = Some(admitted);
+        if admitted {
             record.depth = record
                 .depth
                 .saturating_sub((share.open.len() - share.owed) as u32);
+            let name = match &record.name {
+                Cow::Owned(name) => name.len(),
+                Cow::Borrowed(_) => 0,
+            };
+            self.bytes += share.cost_of_first() + size_of::<Record>() + name;
             share.records.push(record);
         }
     }
 
     fn event(&mut self, event: &Event<'_>) {
+        // The `tracing` layer's lives come without a record.
+        let admitted = self.admitted.take().unwrap_or_else(|| self.fits(0));
+        let over_limit = self.is_over_limit();
         let Some(share) = self.shares.get_mut(&self.current) else {
             return;
         };
         match (event.kind, &mut self.encoder) {
             (Kind::ThreadName, _) => {}
+            // Those of threads without a track, which a snapshot tells of in its own way.
+            (Kind::Dropped(_), _) if self.current == UNTRACKED => {}
             (Kind::Dropped(count), _) => share.dropped += count,
-            _ if !self.admitted => share.dropped += event.weight(),
-            (_, Some(encoder)) if event.is_writable() => encoder.event(&mut share.lines, event),
+            _ if !admitted => share.dropped += event.weight(),
+            (_, Some(encoder)) if event.is_writable() => {
+                // A span that was admitted has a place for its end, but not for any amount of arguments.
+                let cut = over_limit && !event.args.is_empty();
+                let args = if cut { &NO_ARGS_LEFT } else { event.args };
+                let (first, before) = (share.cost_of_first(), share.lines.len());
+                encoder.event(&mut share.lines, &Event { args, ..*event });
+                self.bytes += first + share.lines.len() - before;
+            }
             _ => {}
         }
     }

@@ -21,6 +21,9 @@ pub(crate) trait Visitor {
     /// What follows, until the next call, is from this track.
     fn track(&mut self, _tid: u32, _name: Option<&Arc<str>>) {}
 
+    /// The track has no more records, so the spans that are open on it will never end.
+    fn thread_ended(&mut self, _tid: u32) {}
+
     fn record(&mut self, _record: impl FnOnce() -> Record) {}
 
     fn event(&mut self, _event: &Event<'_>) {}
@@ -65,6 +68,10 @@ impl<Copy: Visitor> Visitor for (&mut Batch, &mut Copy) {
 
     fn track(&mut self, tid: u32, name: Option<&Arc<str>>) {
         self.1.track(tid, name);
+    }
+
+    fn thread_ended(&mut self, tid: u32) {
+        self.1.thread_ended(tid);
     }
 
     fn record(&mut self, record: impl FnOnce() -> Record) {

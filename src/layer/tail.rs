@@ -9,9 +9,10 @@ use ringtrace_writer::{Event, Kind};
 use super::table::{self, History, Live, Shard};
 use crate::clock::{self, Segment};
 use crate::collect::context::Ask;
-use crate::collect::frame::Frame;
+use crate::collect::frame::{CUT_LABEL_BYTES, Frame, MAX_OPEN_BYTES};
 use crate::record::entry::{Arg, Value};
 use crate::record::slice::Moment;
+use crate::record::slot::part;
 use crate::site::Site;
 
 /// Above every ticket's serial number.
@@ -70,6 +71,8 @@ struct Open {
     site: &'static Site,
     since: Moment,
     items: Range<usize>,
+    /// The bytes of its fields that had no place.
+    cut: usize,
 }
 
 struct Item {
@@ -79,22 +82,51 @@ struct Item {
     text: Range<usize>,
 }
 
+/// Passes the fields of `live` to `visit` and adds their size to `used`. If that would pass the limit, it
+/// passes only the start of a name and a category. Returns the bytes left out.
+fn fields_that_fit(
+    live: &Live,
+    used: &mut usize,
+    mut visit: impl FnMut(&'static str, u8, Option<[u64; 2]>, &[u8]),
+) -> usize {
+    let (text, items) = live.fields.size();
+    let size = text + items * size_of::<Item>();
+    let (fits, before) = (*used + size <= MAX_OPEN_BYTES, *used);
+    for Arg(key, value) in live.fields.iter() {
+        let (tag, words, bytes) = match value {
+            Value::Words(tag, words) if fits => (tag, Some(words), &[][..]),
+            Value::Bytes(tag, bytes) if fits => (tag, None, bytes),
+            Value::Bytes(tag @ (part::NAME | part::CAT), bytes) => {
+                (tag, None, bytes.get(..CUT_LABEL_BYTES).unwrap_or(bytes))
+            }
+            _ => continue,
+        };
+        *used += size_of::<Item>() + bytes.len();
+        visit(key, tag, words, bytes);
+    }
+    size - (*used - before)
+}
+
 /// A flat copy of the spans to show.
 #[derive(Default)]
 struct Copy {
     spans: Vec<Open>,
     items: Vec<Item>,
     text: Vec<u8>,
+    /// The size of `items` and `text`.
+    used: usize,
 }
 
 impl Copy {
     /// Makes room without the lock, and copies under it once all fits (rule 8).
     fn take(&mut self, shard: &Shard, deadline: Instant) {
         while let Some(mut places) = shard.lock_before(deadline) {
-            let (mut spans, mut items, mut text) = (0, 0, 0);
+            let (mut spans, mut items, mut text, mut used) = (0, 0, 0, self.used);
             for live in places.iter_mut().filter(|live| is_shown(live)) {
-                let size = live.fields.size();
-                (spans, items, text) = (spans + 1, items + size.1, text + size.0);
+                spans += 1;
+                fields_that_fit(live, &mut used, |_, _, _, bytes| {
+                    (items, text) = (items + 1, text + bytes.len());
+                });
             }
             if spans <= self.spans.spare_capacity_mut().len()
                 && items <= self.items.spare_capacity_mut().len()
@@ -118,12 +150,7 @@ impl Copy {
             live.history.since.ticks = clock::ticks();
         }
         let first = self.items.len();
-        for Arg(key, value) in live.fields.iter() {
-            let (tag, words, bytes) = match value {
-                Value::Words(tag, words) => (tag, Some(words), &[][..]),
-                Value::Bytes(tag, bytes) => (tag, None, bytes),
-                Value::Display(_) | Value::Debug(_) => continue,
-            };
+        let cut = fields_that_fit(live, &mut self.used, |key, tag, words, bytes| {
             let text = self.text.len()..self.text.len() + bytes.len();
             self.text.extend_from_slice(bytes);
             self.items.push(Item {
@@ -132,12 +159,13 @@ impl Copy {
                 words,
                 text,
             });
-        }
+        });
         self.spans.push(Open {
             id: id_of(&mut live.history),
             site: live.site,
             since: live.history.since,
             items: first..self.items.len(),
+            cut,
         });
     }
 }
@@ -155,6 +183,7 @@ fn open_spans(visit: &mut dyn FnMut(&Event<'_>)) {
         site,
         since,
         items,
+        cut,
     } in copy.spans
     {
         if !segment.covers(since.ticks) {
@@ -173,6 +202,7 @@ fn open_spans(visit: &mut dyn FnMut(&Event<'_>)) {
             let text = || String::from_utf8_lossy(&copy.text[text.clone()]).into_owned();
             detail.take_part(*tag, || key, words.unwrap_or_default(), text);
         }
+        detail.note_cut(cut);
         visit(&frame.event(Kind::AsyncOpen { id }, since.tid));
     }
 }

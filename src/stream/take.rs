@@ -48,7 +48,9 @@ fn take<T: Default + Send + 'static>(new: fn() -> Tap, from: fn(&mut Tap) -> T) 
 /// Removes the buffered records and returns them, by thread. It never waits for a span to end.
 ///
 /// During a stream it asks the writer for a pass and gets a copy, so the file has no hole. From the first
-/// such call on, the writer keeps that copy between calls, up to the stream's capacity for each thread.
+/// such call on, the writer keeps that copy between calls, up to the stream's capacity for each thread
+/// and 64 MiB in all (more for a capacity over 262,000). What has no place in it counts as dropped in the
+/// snapshot alone.
 ///
 /// ```
 /// use ringtrace::RecordKind;

@@ -1,8 +1,10 @@
 //! Taking events out without a stream.
 
-use std::{fs, thread};
+use std::time::Duration;
+use std::{fs, io, thread};
 
 use ringtrace::*;
+use serde_json::json;
 
 use crate::common::{Trace, isolated, listing, program, text};
 use crate::{TRACE, drained, instants, on_request, stopped};
@@ -157,6 +159,91 @@ fn ended_threads_with_unreported_drops_do_not_use_up_the_tracks() {
 }
 
 #[test]
+fn the_copy_of_a_stream_is_bounded_over_all_threads_and_counts_the_rest() {
+    const LARGE: usize = 80;
+    const SMALL: usize = 2 * MAX_TRACKS + 10;
+    isolated(|| {
+        let stream = Stream::to_writer(io::sink()).start().unwrap();
+        drain();
+        let early = span!("early", n = 1);
+        // A name is in the copy twice, in a record and in a line, so each large one takes 1 MiB.
+        for len in [512 << 10; LARGE].into_iter().chain([1; SMALL]) {
+            let work = move || instant!("x".repeat(len));
+            thread::spawn(work).join().unwrap();
+            flush_trace().unwrap();
+        }
+        drop(early);
+        let events = snapshot_default_buffer();
+        assert_eq!(events.len(), 1 + 64);
+        assert_eq!(
+            events[0].args,
+            Some(json!({"ringtrace.args_dropped": true}))
+        );
+        instant("room again");
+        let snapshot = drain();
+        assert_eq!(
+            (snapshot.record_count(), snapshot.dropped()),
+            (1, (LARGE - 64 + SMALL) as u64)
+        );
+        assert!(snapshot.threads.len() <= 2 * MAX_TRACKS + 1);
+        assert_eq!(
+            (stream.written(), stream.dropped()),
+            ((2 + LARGE + SMALL) as u64, 0)
+        );
+    });
+}
+
+#[test]
+fn threads_that_ended_with_open_spans_do_not_crowd_others_out_of_the_copy() {
+    isolated(|| {
+        Stream::to_writer(io::sink()).capacity(8).start().unwrap();
+        drain();
+        for _ in 0..2 * MAX_TRACKS + 1 {
+            thread::spawn(|| std::mem::forget(span("leaked")))
+                .join()
+                .unwrap();
+            assert_eq!(drained(), [">leaked@0"]);
+        }
+    });
+}
+
+#[test]
+fn open_spans_keep_16_mib_of_arguments_in_all_and_the_rest_say_what_they_lost() {
+    isolated(|| {
+        // A sink is given the open spans only at the stop, which keeps this quick.
+        let sink = fs::File::create(TRACE).unwrap();
+        let builder = Stream::to_writer(sink).flush_interval(Duration::MAX);
+        builder.start().unwrap();
+        let text = "x".repeat(1 << 20);
+        let stays_open = |span| (flush_trace().unwrap(), span);
+        for _ in 0..17 {
+            let leak = || std::mem::forget(span!("leaked", text));
+            thread::scope(|scope| scope.spawn(leak).join().unwrap());
+        }
+        let late = stays_open(span("late"));
+        late.1.arg("text", &text);
+        flush_trace().unwrap();
+        drop(late);
+        drop(stays_open(span!(text)));
+        trace_event!("block", args = { "text": text }, { flush_trace().unwrap() });
+        drop(span!("brief", text));
+
+        let trace = stopped();
+        let is_cut = |span: &serde_json::Value| {
+            let lost = span["args"]["ringtrace.bytes_dropped"].as_u64();
+            span["args"]["ringtrace.args_dropped"] == true
+                && span["args"].get("text").is_none()
+                && lost.is_some_and(|bytes| bytes.abs_diff(1 << 20) <= 256)
+        };
+        let leaked = trace.named("leaked");
+        assert!(leaked[..15].iter().all(|span| span["args"]["text"] == text));
+        assert!(is_cut(leaked[15]) && is_cut(leaked[16]) && is_cut(trace.only("late")));
+        assert!(is_cut(trace.only(&text[..256])) && is_cut(trace.named("block")[0]));
+        assert!(trace.only("brief")["args"]["text"] == text);
+    });
+}
+
+#[test]
 fn a_failed_save_loses_nothing() {
     isolated(|| {
         set_capacity(10_000).unwrap();
@@ -223,7 +310,7 @@ fn the_default_buffer_gives_events_only_and_leaves_drops_to_be_reported() {
             (&*events[0].cat, events[0].pid, events[0].tid),
             ("c", std::process::id(), 1)
         );
-        assert_eq!(events[0].args, Some(serde_json::json!({"n": 1})));
+        assert_eq!(events[0].args, Some(json!({"n": 1})));
         assert!(snapshot_default_buffer().is_empty());
         assert_eq!(on_request(8).start().unwrap().dropped(), 1);
     });

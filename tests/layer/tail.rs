@@ -122,6 +122,21 @@ fn a_life_that_a_segment_shows_open_ends_in_a_later_one() {
     });
 }
 
+#[test]
+fn the_tail_shows_16_mib_of_fields_and_says_what_it_leaves_out() {
+    isolated(|| {
+        let text = "x".repeat(1 << 20);
+        let mut alive = Vec::new();
+        let trace = traced(layer(), || {
+            alive.extend((0..17).map(|_| info_span!("alive", text)));
+        });
+        let args = trace.named("alive").into_iter().map(|span| &span["args"]);
+        let (whole, cut): (Vec<_>, Vec<_>) = args.partition(|args| args["text"] == text);
+        assert_eq!((whole.len(), cut.len()), (15, 2));
+        assert!(cut[0]["ringtrace.bytes_dropped"].as_u64() > Some(1 << 20));
+    });
+}
+
 fn flight_recorder(name: &str, interval: Duration) {
     let recorder =
         Stream::flight_recorder(Duration::from_secs(60), 1 << 20).flush_interval(interval);

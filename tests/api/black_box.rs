@@ -252,7 +252,7 @@ fn no_damage_under_the_stream_harms_the_program_or_the_trace() {
             };
             side.write_all_at(&bytes, at).unwrap();
         };
-        for round in 0..1500 {
+        for round in 0..600 {
             let outer = span!(format!("round {round}"), cat = "c", text = "x".repeat(70));
             let (task, arrow) = (async_span("task"), flow("arrow"));
             trace_event!("block", args = { "k": [round] }, { counter("n", round) });

@@ -1,23 +1,27 @@
 //! Mapped memory as atomic words, and the space in a file that is to be mapped.
 
 use std::fs::File;
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io;
 use std::sync::atomic::AtomicU64;
+
+use ringtrace_writer::GuardedFile;
 
 pub(crate) const PAGE: u64 = 4096;
 
 /// Writes zeroes, so that a full disk is an error here instead of a `SIGBUS` at a later store. That holds
 /// only where the file system overwrites in place, and while nobody truncates the file.
-pub(crate) fn allocate(mut file: &File, offset: u64, len: u64) -> io::Result<()> {
+pub(crate) fn allocate(file: &GuardedFile, offset: u64, len: u64) -> io::Result<()> {
     static ZEROES: [u8; 16 << 10] = [0; 16 << 10];
     // This may be an application's thread, which a write past the limit would send a `SIGXFSZ`.
     if offset + len > size_limit() {
         return Err(io::ErrorKind::FileTooLarge.into());
     }
-    file.seek(SeekFrom::Start(offset))?;
-    (0..len)
-        .step_by(ZEROES.len())
-        .try_for_each(|done| file.write_all(&ZEROES[..ZEROES.len().min((len - done) as usize)]))
+    (0..len).step_by(ZEROES.len()).try_for_each(|done| {
+        file.write_at(
+            &ZEROES[..ZEROES.len().min((len - done) as usize)],
+            offset + done,
+        )
+    })
 }
 
 #[cfg(unix)]

@@ -1,12 +1,12 @@
 //! The side file while its process lives.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use ringtrace_writer::{Mark, Status, black_box_path, path_error};
+use ringtrace_writer::{GuardedFile, Mark, Status, black_box_path, path_error};
 
 use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, checkpoint, hash, region_words, word};
 use crate::collect::collector::Collector;
@@ -30,7 +30,8 @@ pub(crate) struct BlackBox {
     capacity: usize,
     /// Never read: another process may have written to it.
     header: Mapping,
-    /// The writer never allocates under this lock or the next (rule 8).
+    /// The writer never allocates under this lock or the next two (rule 8).
+    file: Mutex<Arc<GuardedFile>>,
     disk: Mutex<Disk>,
     free: FreeRegions,
     /// The current checkpoint's bytes. Only the writer looks.
@@ -39,7 +40,6 @@ pub(crate) struct BlackBox {
 }
 
 struct Disk {
-    file: File,
     len: u64,
     /// The offset and size of the space for each checkpoint.
     areas: [(u64, u64); 2],
@@ -50,9 +50,9 @@ struct Disk {
 
 impl Disk {
     /// Adds at least `bytes`, and returns their offset and size.
-    fn grow(&mut self, bytes: u64) -> io::Result<(u64, u64)> {
+    fn grow(&mut self, file: &GuardedFile, bytes: u64) -> io::Result<(u64, u64)> {
         let (offset, size) = (self.len, bytes.next_multiple_of(PAGE));
-        allocate(&self.file, offset, size).inspect_err(|_| drop(self.file.set_len(offset)))?;
+        allocate(file, offset, size).inspect_err(|_| drop(file.set_len(offset)))?;
         self.len += size;
         Ok((offset, size))
     }
@@ -87,23 +87,27 @@ impl BlackBox {
                 .write(true)
                 .create(true)
                 .truncate(true)
-                .open(&draft)?;
+                .open(&draft)
+                .and_then(GuardedFile::new)?;
             let mut disk = Disk {
-                file,
                 len: 0,
                 areas: [(0, 0); 2],
                 current: 0,
                 regions: 0,
             };
-            disk.grow(8 * HEADER_WORDS as u64)?;
-            disk.areas = [disk.grow(CHECKPOINT_BYTES)?, disk.grow(CHECKPOINT_BYTES)?];
+            disk.grow(&file, 8 * HEADER_WORDS as u64)?;
+            disk.areas = [
+                disk.grow(&file, CHECKPOINT_BYTES)?,
+                disk.grow(&file, CHECKPOINT_BYTES)?,
+            ];
             let black_box = Self {
                 draft: draft.clone(),
                 path: path.clone(),
                 published: AtomicBool::new(false),
                 removed: AtomicBool::new(false),
                 capacity,
-                header: Mapping::new(&disk.file, 0, HEADER_WORDS)?,
+                header: Mapping::new(file.get()?, 0, HEADER_WORDS)?,
+                file: Mutex::new(Arc::new(file)),
                 disk: Mutex::new(disk),
                 free: Arc::new(Mutex::new(Vec::with_capacity(MAX_REGIONS))),
                 latest: Mutex::default(),
@@ -127,15 +131,46 @@ impl BlackBox {
         self.header.words()[word].store(value, Ordering::Release);
     }
 
+    fn present_path(&self) -> &Path {
+        if self.published.load(Ordering::Relaxed) {
+            &self.path
+        } else {
+            &self.draft
+        }
+    }
+
+    /// The side file, opened again if the program has closed its descriptor. `None` if it has been removed.
+    fn file(&self) -> io::Result<Option<Arc<GuardedFile>>> {
+        let (file, path) = (Arc::clone(&lock(&self.file)), self.present_path());
+        match file.metadata() {
+            Ok(about) if !file.is_unlinked(&about, path) => return Ok(Some(file)),
+            Err(_) if file.is_at(path)? => {
+                let opened = File::options().read(true).write(true).open(path)?;
+                let opened = Arc::new(GuardedFile::new(opened)?);
+                *lock(&self.file) = Arc::clone(&opened);
+                return Ok(Some(opened));
+            }
+            _ => {}
+        }
+        if !self.removed.swap(true, Ordering::Relaxed) {
+            os::say(format_args!(
+                "{} was removed; the trace goes on without a black box",
+                path.display()
+            ));
+        }
+        Ok(None)
+    }
+
     fn add_region(&self) -> io::Result<Mapping> {
+        let file = self.file()?.ok_or(io::ErrorKind::NotFound)?;
         let mut disk = lock(&self.disk);
         let count = disk.regions;
         if count == MAX_REGIONS {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
         let words = region_words(self.capacity);
-        let (offset, _) = disk.grow(8 * words as u64)?;
-        let mapping = Mapping::new(&disk.file, offset, words)?;
+        let (offset, _) = disk.grow(&file, 8 * words as u64)?;
+        let mapping = Mapping::new(file.get()?, offset, words)?;
         self.set(word::REGIONS + count, offset);
         self.set(word::REGION_COUNT, count as u64 + 1);
         disk.regions += 1;
@@ -170,14 +205,16 @@ impl BlackBox {
 
     /// Writes over the checkpoint that is not current, and then makes that one current.
     fn store(&self, bytes: &[u8]) -> io::Result<()> {
+        let Some(file) = self.file()? else {
+            return Ok(());
+        };
         let mut disk = lock(&self.disk);
         let next = 1 - disk.current;
         if disk.areas[next].1 < bytes.len() as u64 {
-            disk.areas[next] = disk.grow(2 * bytes.len() as u64)?;
+            disk.areas[next] = disk.grow(&file, 2 * bytes.len() as u64)?;
         }
         let offset = disk.areas[next].0;
-        disk.file.seek(SeekFrom::Start(offset))?;
-        disk.file.write_all(bytes)?;
+        file.write_at(bytes, offset)?;
         for (index, value) in [offset, bytes.len() as u64, hash(bytes)]
             .into_iter()
             .enumerate()
@@ -191,13 +228,9 @@ impl BlackBox {
 
     /// Deletes the side file. Rings that are still in it go on working.
     pub fn remove(&self) {
-        // Relaxed: both flags are stored by the writer thread, and a stale one costs a thread a needless region.
+        // Relaxed: a stale flag costs a thread a needless region.
         if !self.removed.swap(true, Ordering::Relaxed) {
-            let path = if self.published.load(Ordering::Relaxed) {
-                &self.path
-            } else {
-                &self.draft
-            };
+            let path = self.present_path();
             if let Err(error) = fs::remove_file(path) {
                 os::say(path_error("delete", path, &error));
             }

@@ -68,6 +68,25 @@ fn a_changed_file_begins_again_with_names_and_open_spans_and_one_message() {
 }
 
 #[test]
+fn a_removed_black_box_is_mentioned_and_stops_nothing() {
+    let program = program(|_| {
+        on_request(4).black_box(true).start().unwrap();
+        change("remove", "trace.json.blackbox");
+        for _ in 0..3 {
+            instants(4);
+            assert_eq!(flush_trace().unwrap(), 4);
+        }
+    });
+    let output = program.run("");
+    let said = text(&output.stderr);
+    assert!(
+        output.status.success() && said.lines().count() == 1,
+        "{said}"
+    );
+    assert!(said.ends_with("the trace goes on without a black box\n"));
+}
+
+#[test]
 #[ignore = "needs tools/viewers"]
 fn perfetto_loads_a_pftrace_that_was_truncated() {
     isolated(|| {

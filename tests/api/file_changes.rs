@@ -215,10 +215,8 @@ fn a_reopened_trace_does_not_become_a_closed_standard_stream() {
         flush_trace().unwrap();
         for descriptor in 0..3 {
             // SAFETY: the text is valid for reads.
-            assert_eq!(
-                unsafe { libc::write(descriptor, c"x".as_ptr().cast(), 1) },
-                -1
-            );
+            let written = unsafe { libc::write(descriptor, c"x".as_ptr().cast(), 1) };
+            assert_eq!(written, -1);
         }
     });
     assert!(program.run("").status.success());

@@ -155,7 +155,9 @@ fn a_child_can_record_when_forked_during_the_first_use() {
                     GO.store(true, Ordering::Relaxed);
                     first_use();
                 });
-                while !GO.load(Ordering::Relaxed) {}
+                while !GO.load(Ordering::Relaxed) {
+                    std::hint::spin_loop();
+                }
                 (0..trial * 10).for_each(|_| std::hint::spin_loop());
                 assert_succeeds(fork(|| {
                     first_use();

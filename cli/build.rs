@@ -16,7 +16,9 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 fn main() -> Result<()> {
     let library = Path::new(ringtrace::__private::SOURCE_DIR);
     let writer = Path::new(ringtrace_writer::SOURCE_DIR);
+    let core = Path::new(ringtrace_core::__private::SOURCE_DIR);
     let mut files = BTreeMap::new();
+    add_folder(&core.join("src"), "core/src", &mut files)?;
     add_folder(&library.join("src"), "src", &mut files)?;
     add_folder(&writer.join("src"), "writer/src", &mut files)?;
 
@@ -36,8 +38,14 @@ fn main() -> Result<()> {
         name = "ringtrace_injected"
     });
     root["dependencies"]["ringtrace-writer"] = toml! { path = "writer" }.into();
+    root["dependencies"]["ringtrace-core"] = toml! { path = "core" }.into();
     files.insert("Cargo.toml".into(), root.to_string().into());
-    let member = manifest(writer, "ringtrace-writer")?;
+    files.insert(
+        "core/Cargo.toml".into(),
+        manifest(core, "ringtrace-core")?.to_string().into(),
+    );
+    let mut member = manifest(writer, "ringtrace-writer")?;
+    member["dependencies"]["ringtrace-core"] = toml! { path = "../core" }.into();
     files.insert("writer/Cargo.toml".into(), member.to_string().into());
     let lock = library.join("Cargo.lock");
     if lock.exists() {

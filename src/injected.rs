@@ -16,7 +16,7 @@ use std::{env, fs};
 
 pub use crate::__private::Site;
 use crate::exit::{self, Ending};
-use crate::os::{self, OnceBox, Part, say};
+use crate::os::{self, OnceBox, Subsystem, say};
 use crate::{__private, Stream, WhenFull};
 
 const IDLE: u8 = 0;
@@ -62,8 +62,8 @@ pub fn start() {
         match stream.min_duration(Duration::from_nanos(shortest)).start() {
             Ok(stream) => {
                 TRACE.get_or_init(|| (stream, path, os::pid()));
-                // At exit, this part's hook is the last.
-                exit::register(Part::Record, announce_trace);
+                // At exit, this subsystem's hook is the last.
+                exit::register(Subsystem::Record, announce_trace);
             }
             Err(error) => say(format_args!("no trace is written: {error}")),
         }
@@ -72,7 +72,7 @@ pub fn start() {
 }
 
 fn announce_trace(_: Ending) {
-    exit::wait_for(Part::Stream);
+    exit::wait_for(Subsystem::Stream);
     // A forked child inherits the hook, but not the stream.
     if let Some((stream, path, _)) = TRACE.get().filter(|(.., owner)| *owner == os::pid())
         && stream.error().is_none()

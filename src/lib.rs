@@ -39,40 +39,31 @@
 )]
 
 mod black_box;
-mod clock;
 mod collect;
 mod env;
 mod exit;
-mod gate;
 #[cfg(ringtrace_injected)]
 pub mod injected;
 #[cfg(feature = "tracing")]
 mod layer;
-mod mapping;
 mod os;
 pub mod profile;
 mod raw;
-mod record;
-mod site;
 mod stream;
-mod sync;
 
-pub use clock::clock_nanos;
 pub use collect::snapshot::{Record, RecordKind, Snapshot, ThreadTrace, ThreadTrack};
 #[cfg(feature = "signals")]
 pub use exit::finalize_on_signals;
-pub use gate::{is_enabled, set_enabled};
 #[cfg(feature = "tracing")]
 pub use layer::{Layer, LayerStyle, SpanOrEvent, layer};
 pub use raw::record::record_trace;
 pub use raw::{Event, build_event};
-pub use record::args::ArgValue;
-pub use record::future::{FutureExt, Traced};
-pub use record::handoff::{AsyncSpan, Flow, async_span, flow};
-pub use record::local::register_thread;
-pub use record::point::{counter, gauge, instant};
-pub use record::span::{Span, span};
-pub use record::{DEFAULT_BUFFER_LIMIT, MAX_TRACKS};
+#[doc(inline)]
+pub use ringtrace_core::{
+    ArgValue, AsyncSpan, DEFAULT_BUFFER_LIMIT, Flow, FutureExt, MAX_TRACKS, Span, Traced,
+    async_span, clock_nanos, counter, flow, gauge, instant, is_enabled, register_thread,
+    set_enabled, span,
+};
 pub use stream::builder::{DEFAULT_STREAM_FLUSH_INTERVAL, StreamBuilder, WhenFull};
 pub use stream::control::{clear_trace, flush_trace, set_capacity, stop_streaming};
 pub use stream::env::init_from_env;
@@ -126,18 +117,10 @@ mod manual {
     struct Libraries;
 }
 
-/// For the macros and the `ringtrace` command. Not a supported interface, but sound for any safe caller:
-/// nothing here lets one choose the words of a record, some of which the reader follows as addresses.
-///
-/// ```compile_fail
-/// let _ = ringtrace::__private::Value::Words(1, [8, 8]);
-/// ```
-///
-/// ```compile_fail
-/// let _ = |arg: ringtrace::__private::Arg<'_>| drop(arg.1);
-/// ```
+/// For the macros and the `ringtrace` command. Not a supported interface, but sound for any safe caller.
 #[doc(hidden)]
 pub mod __private {
+    pub use ringtrace_core::__private::{Gate, Site, enter, traced_at};
     pub use serde_json;
     pub use std::borrow::ToOwned;
     pub use std::string::ToString;
@@ -149,11 +132,6 @@ pub mod __private {
     pub use crate::profile::text::format_nanos;
     pub use crate::raw::record::{begin_block, untimed_event};
     pub use crate::raw::{Leaf, NotAFloat, SomeFloat, leaf_value};
-    pub use crate::record::args::{arg, key};
-    pub use crate::record::entry::{Arg, Text};
-    pub use crate::record::future::traced_at;
-    pub use crate::record::span::{Gate, enter};
-    pub use crate::site::Site;
     pub use crate::stream::units::parse_duration;
 
     /// Where the command's build script finds the sources that it embeds.

@@ -101,8 +101,8 @@ fn an_impl_and_a_trait_name_their_methods() {
     assert_eq!(counted("<&Stack"), ["<&Stack as Stacked>::required 1"]);
 }
 
-#[instrument(name = "shop", cat = "retail")]
-mod shop {
+#[instrument(name = "writer", cat = "retail")]
+mod writer {
     #![allow(clippy::unused_unit)]
     use ringtrace::instrument;
 
@@ -133,10 +133,10 @@ mod shop {
 fn a_module_passes_its_options_on_and_nothing_is_timed_twice() {
     profile::start();
     ringtrace::set_enabled(true);
-    shop::visit();
+    writer::visit();
     assert_eq!(
-        counted("shop"),
-        ["shop::Till::open 1", "shop::fetch 1", "shop::visit 1"]
+        counted("writer"),
+        ["writer::Till::open 1", "writer::fetch 1", "writer::visit 1"]
     );
 
     let folder = tempfile::tempdir().unwrap();
@@ -146,7 +146,7 @@ fn a_module_passes_its_options_on_and_nothing_is_timed_twice() {
         serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
     let cat = |name| &events.iter().find(|event| event["name"] == name).unwrap()["cat"];
     assert_eq!(
-        [cat("shop::Till::open"), cat("shop::fetch")],
+        [cat("writer::Till::open"), cat("writer::fetch")],
         ["retail", "storage"]
     );
 }
@@ -334,6 +334,12 @@ fn an_async_function_still_implements_a_trait_recurses_and_suits_other_macros() 
     }
     assert_eq!(block_on(().first("ab", &0)), "a");
     assert_eq!(blocking(), 3);
+
+    #[instrument]
+    async fn count(words: impl Iterator<Item = &str>) -> usize {
+        words.count()
+    }
+    assert_eq!(block_on(count("a b".split(' '))), 2);
 }
 
 #[test]

@@ -18,14 +18,6 @@ mod exit;
 #[allow(dead_code, unused_imports)]
 #[path = "../src/os/mod.rs"]
 mod os;
-#[cfg(unix)]
-#[allow(dead_code, unused_imports)]
-#[path = "../src/sync.rs"]
-mod sync;
-#[cfg(unix)]
-mod gate {
-    pub const AVAILABLE: bool = true;
-}
 
 fn main() {
     #[cfg(unix)]

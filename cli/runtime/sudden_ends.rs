@@ -61,7 +61,7 @@ pub mod linux {
     use std::{env, process, ptr};
 
     use crate::env::flag;
-    use crate::gate::{self, PROFILE, TRACE};
+    use ringtrace_core::gate;
     use crate::os::say;
 
     /// The process that was loaded, as opposed to its forks. Relaxed: it is set before `main`.
@@ -93,12 +93,12 @@ pub mod linux {
         /// Async-signal-safe. A fork stays quiet: most are only there to start another program.
         pub fn explain(&self) {
             let gate = gate::load();
-            if gate & (PROFILE | TRACE) == 0 || process::id() != LOADED.load(Relaxed) {
+            if gate.is_closed() || process::id() != LOADED.load(Relaxed) {
                 return;
             }
-            let end = match gate & TRACE {
-                0 => "\n",
-                _ => ", and its timeline lacks the last calls\n",
+            let end = match gate.traces() {
+                false => "\n",
+                true => ", and its timeline lacks the last calls\n",
             };
             let name = self.name.trim_end_matches('\0');
             let cause = "` skips the work at exit, so this process gets no table";

@@ -23,6 +23,8 @@ pub(crate) fn ticks() -> u64 {
     1
 }
 
+pub(crate) use ticks as counter_ticks;
+
 pub(crate) fn clock_nanos() -> u64 {
     ticks()
 }

@@ -4,16 +4,14 @@
 pub(crate) mod collector;
 #[path = "../../src/collect/context.rs"]
 pub(crate) mod context;
+#[path = "../../src/collect/cross_thread.rs"]
+mod cross_thread;
 #[path = "../../src/collect/damage.rs"]
 mod damage;
 #[path = "../../src/collect/decoder.rs"]
 pub(crate) mod decoder;
 #[path = "../../src/collect/frame.rs"]
 pub(crate) mod frame;
-#[path = "../../src/collect/halves.rs"]
-mod halves;
-#[path = "../../src/collect/lane.rs"]
-pub(crate) mod lane;
 #[path = "../../src/collect/pairs.rs"]
 pub(crate) mod pairs;
 #[path = "../../src/collect/raw.rs"]
@@ -24,6 +22,8 @@ pub(crate) mod reader;
 pub(crate) mod snapshot;
 #[path = "../../src/collect/tap.rs"]
 pub(crate) mod tap;
+#[path = "../../src/collect/track_state.rs"]
+pub(crate) mod track_state;
 #[path = "../../src/collect/visitor.rs"]
 pub(crate) mod visitor;
 

@@ -2,7 +2,7 @@
 //!
 //! The modules with a `#[path]` are the library's own files. The others stand in for what loom cannot
 //! run: the standard primitives, the clock, mapped memory, the system's hooks, and the black box's file.
-//! The models of rings and streams drive a recorder directly, through `record::local`.
+//! The models of rings and streams drive a recorder directly, through `record::emit`.
 //!
 //! Each model tries every schedule with up to two preemptions. For a deeper run:
 //!
@@ -15,6 +15,8 @@
 
 // The library's `libc::pthread_atfork` is then the one in `os`.
 extern crate self as libc;
+// And the collector reads the rings that are modelled here.
+extern crate self as ringtrace_core;
 
 /// loom's thread-local, declared as the library declares its own.
 macro_rules! thread_local {
@@ -28,14 +30,14 @@ mod clock;
 mod collect;
 #[path = "../../src/stream/feed.rs"]
 mod feed;
-#[path = "../../src/gate.rs"]
+#[path = "../../core/src/gate.rs"]
 mod gate;
 mod models;
 mod os;
-mod profile;
 mod record;
-#[path = "../../src/site.rs"]
+#[path = "../../core/src/site.rs"]
 mod site;
 mod sync;
+mod tree;
 
 use os::pthread_atfork;

@@ -1,8 +1,8 @@
 //! The process around the library. No allocator records in it, and no thread-local is ever reset.
 
-#[path = "../../src/os/fork.rs"]
+#[path = "../../core/src/os/fork.rs"]
 mod fork;
-#[path = "../../src/os/once.rs"]
+#[path = "../../core/src/os/once.rs"]
 mod once;
 
 use std::cell::Cell;
@@ -12,11 +12,11 @@ use std::sync::Mutex;
 pub(crate) use fork::{PerProcess, fork_generation, in_forked_child};
 pub(crate) use once::{AtLeastOnce, OnceBox};
 
-pub(crate) enum Part {
+pub(crate) enum Subsystem {
     Record,
 }
 
-const PARTS: usize = 1;
+const SUBSYSTEMS: usize = 1;
 
 type ForkHandler = Option<unsafe extern "C" fn()>;
 type Hook = unsafe fn(NonNull<()>);
@@ -40,12 +40,12 @@ pub(crate) fn become_child() {
     unsafe { handler() };
 }
 
-pub(crate) unsafe fn at_thread_end(_: Part, state: NonNull<()>, hook: Hook) -> bool {
+pub(crate) unsafe fn at_thread_end(_: Subsystem, state: NonNull<()>, hook: Hook) -> bool {
     THREAD_END.with(|end| end.set(Some((state, hook))));
     true
 }
 
-pub(crate) fn thread_state(_: Part) -> Option<NonNull<()>> {
+pub(crate) fn thread_state(_: Subsystem) -> Option<NonNull<()>> {
     THREAD_END.with(Cell::get).map(|(state, _)| state)
 }
 

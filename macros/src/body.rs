@@ -3,7 +3,10 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use syn::visit_mut::{self, VisitMut};
-use syn::{Block, Expr, FnArg, Ident, Item, Pat, ReturnType, Signature, Stmt, Type, parse_quote};
+use syn::{
+    Block, Expr, FnArg, Ident, Item, Pat, ReturnType, Signature, Stmt, Type, TypeImplTrait,
+    parse_quote,
+};
 
 use crate::options::Options;
 
@@ -14,7 +17,7 @@ pub fn time(signature: &mut Signature, block: &mut Block, name: &str, options: &
     if matches!(block.stmts.first(), Some(Stmt::Item(Item::Static(first))) if first.ident == SITE) {
         return;
     }
-    let site = Ident::new(SITE, Span::call_site());
+    let [site, library] = [SITE, options.library].map(|name| Ident::new(name, Span::call_site()));
     let cat = options
         .cat
         .as_ref()
@@ -22,15 +25,15 @@ pub fn time(signature: &mut Signature, block: &mut Block, name: &str, options: &
     // With the function's span, these give its place and not the attribute's.
     let place = quote_spanned!(signature.fn_token.span=> file!(), line!());
     let declaration = parse_quote! {
-        static #site: ::ringtrace::__private::Site = ::ringtrace::__private::Site::new(#name, #cat, #place);
+        static #site: ::#library::__private::Site = ::#library::__private::Site::new(#name, #cat, #place);
     };
     if signature.asyncness.is_some() {
         let future = future(signature, block);
-        let mut traced = quote!(::ringtrace::__private::traced_at(&#site, #future));
+        let mut traced = quote!(::#library::__private::traced_at(&#site, #future));
         let output = output_type(&signature.output);
         // The compiler proves `Send` through nested futures only to a fixed depth. Awaiting the
         // traced future would put another around it, so it is returned wherever that is possible.
-        if options.keeps_async || matches!(output, Type::Never(_)) {
+        if options.keeps_async || matches!(output, Type::Never(_)) || borrows_in_impl(signature) {
             traced.extend(quote!(.await));
         } else {
             signature.asyncness = None;
@@ -40,7 +43,7 @@ pub fn time(signature: &mut Signature, block: &mut Block, name: &str, options: &
         block.stmts = vec![declaration, Stmt::Expr(Expr::Verbatim(traced), None)];
     } else {
         let guard = Ident::new("_guard", Span::mixed_site());
-        let enter = parse_quote!(let #guard = ::ringtrace::__private::enter(&#site););
+        let enter = parse_quote!(let #guard = ::#library::__private::enter(&#site););
         block.stmts.splice(..0, [declaration, enter]);
     }
 }
@@ -86,6 +89,19 @@ fn rebind(index: usize, input: &mut FnArg) -> TokenStream {
         #(#conditions)* let mut #whole = #whole;
         #(#attributes)* let #pattern = #whole;
     }
+}
+
+/// Only an `async fn` may leave out a lifetime in an argument such as `impl Iterator<Item = &str>`.
+fn borrows_in_impl(signature: &mut Signature) -> bool {
+    struct Search(bool);
+    impl VisitMut for Search {
+        fn visit_type_impl_trait_mut(&mut self, bounds: &mut TypeImplTrait) {
+            self.0 |= quote!(#bounds).to_string().contains(['&', '\'']);
+        }
+    }
+    let mut search = Search(false);
+    (signature.inputs.iter_mut()).for_each(|input| search.visit_fn_arg_mut(input));
+    search.0
 }
 
 fn output_type(output: &ReturnType) -> Type {

@@ -11,8 +11,15 @@ use crate::{body, fragments, names};
 const MISPLACED: &str =
     "#[instrument] goes on a function with a body, an `impl`, a trait or an inline module";
 
-pub fn expand(arguments: TokenStream, tokens: TokenStream) -> syn::Result<TokenStream> {
-    let options = Options::parse(arguments)?;
+pub fn expand(
+    library: &'static str,
+    arguments: TokenStream,
+    tokens: TokenStream,
+) -> syn::Result<TokenStream> {
+    let options = Options {
+        library,
+        ..Options::parse(arguments)?
+    };
     let mut item = fragments::parse(tokens)?;
     let attributes = match &item {
         Item::Fn(function) => {
@@ -126,7 +133,12 @@ mod tests {
             ("cat = \"a\", cat = \"b\"", "fn f() {}", "given twice"),
             ("skip(x)", "fn f(x: u8) {}", "takes no list"),
         ] {
-            let error = expand(arguments.parse().unwrap(), item.parse().unwrap()).unwrap_err();
+            let error = expand(
+                "ringtrace",
+                arguments.parse().unwrap(),
+                item.parse().unwrap(),
+            )
+            .unwrap_err();
             assert!(error.to_string().contains(message), "{item}: {error}");
         }
     }

@@ -1,4 +1,4 @@
-//! The `#[instrument]` attribute of `ringtrace`. Use it through that crate.
+//! The `#[instrument]` attribute of `ringtrace` and `ringtrace-core`. Use it through those crates.
 
 mod body;
 mod fragments;
@@ -12,7 +12,17 @@ use proc_macro::TokenStream;
 #[allow(missing_docs)]
 #[proc_macro_attribute]
 pub fn instrument(arguments: TokenStream, item: TokenStream) -> TokenStream {
-    items::expand(arguments.into(), item.clone().into())
+    expand(arguments, item, "ringtrace")
+}
+
+/// The same, for a crate that depends on `ringtrace-core` alone.
+#[proc_macro_attribute]
+pub fn instrument_for_core(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    expand(arguments, item, "ringtrace_core")
+}
+
+fn expand(arguments: TokenStream, item: TokenStream, library: &'static str) -> TokenStream {
+    items::expand(library, arguments.into(), item.clone().into())
         .map(TokenStream::from)
         // The item stays, so that one mistake does not cause an error at each of its uses.
         .unwrap_or_else(|error| {

@@ -11,6 +11,8 @@ pub struct Options {
     pub skip: bool,
     /// Another attribute, on this item or around it, may look for the word `async`.
     pub keeps_async: bool,
+    /// The crate that the expansion calls.
+    pub library: &'static str,
 }
 
 /// Attributes that mean the same on an `async fn` and on a function that returns a future.
@@ -64,7 +66,7 @@ impl Options {
     pub fn inside(&self, attributes: &[Attribute]) -> Self {
         let mut own = attributes.iter().find_map(Self::of).unwrap_or_default();
         own.cat = own.cat.or_else(|| self.cat.clone());
-        own.keeps_async = self.keeps_async;
+        (own.keeps_async, own.library) = (self.keeps_async, self.library);
         own.beside(attributes)
     }
 

@@ -14,15 +14,15 @@ use std::collections::HashMap;
 use ringtrace_writer::{Arg, Kind, Mark, Value};
 use serde_json::{Value as Json, from_value, json};
 
-use crate::clock::{self, Segment};
 use crate::collect::collector::Collector;
 use crate::collect::frame::{Detail, Frame};
-use crate::collect::lane::Lane;
 use crate::collect::live::ThisProcess;
-use crate::collect::pairs::Half;
+use crate::collect::pairs::UnpairedEvent;
 use crate::collect::reader::Reader;
+use crate::collect::track_state::TrackState;
 use crate::os;
-use crate::record::tickets::Ticket;
+use ringtrace_core::clock::{self, Segment};
+use ringtrace_core::record::tickets::Ticket;
 
 type Block = (Option<[u32; 2]>, String, Option<u64>);
 type StoredFrame = (
@@ -42,13 +42,13 @@ pub(super) struct Checkpoint {
     pub mark: Mark,
     pub clock: Segment,
     pub rings: HashMap<u64, u64>,
-    pub lanes: Vec<Lane>,
-    pub halves: Vec<(Ticket, Half)>,
+    pub lanes: Vec<TrackState>,
+    pub halves: Vec<(Ticket, UnpairedEvent)>,
 }
 
 pub(super) fn encode(collector: &Collector<ThisProcess>, mark: Mark) -> Vec<u8> {
     let clock = clock::segment_at(clock::ticks());
-    let lane = |lane: &Lane| -> StoredLane {
+    let lane = |lane: &TrackState| -> StoredLane {
         (
             lane.tid,
             lane.name.as_deref().map(str::to_owned),
@@ -57,7 +57,7 @@ pub(super) fn encode(collector: &Collector<ThisProcess>, mark: Mark) -> Vec<u8> 
             lane.frames.iter().map(store).collect(),
         )
     };
-    let half = |(ticket, half): (Ticket, &Half)| -> StoredHalf {
+    let half = |(ticket, half): (Ticket, &UnpairedEvent)| -> StoredHalf {
         (
             ticket.0,
             half.tag,
@@ -114,7 +114,7 @@ pub(super) fn decode(bytes: &[u8]) -> Option<Checkpoint> {
     let mut take = |key| stored.remove(key);
     let [start, nanos, slope] = from_value(take("clock")?).ok()?;
     let lane = |(tid, name, last, reported, frames): StoredLane| {
-        let mut lane = Lane::new(tid);
+        let mut lane = TrackState::new(tid);
         (lane.name, lane.last, lane.reported) = (name.map(Into::into), last, reported);
         lane.frames = frames.into_iter().map(load).collect::<Option<_>>()?;
         Some(lane)
@@ -122,7 +122,7 @@ pub(super) fn decode(bytes: &[u8]) -> Option<Checkpoint> {
     let half = |(ticket, tag, tid, anchored, frame): StoredHalf| {
         Some((
             Ticket(ticket),
-            Half {
+            UnpairedEvent {
                 tag,
                 tid,
                 anchored,

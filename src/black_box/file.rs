@@ -8,12 +8,12 @@ use std::sync::{Arc, Mutex};
 
 use ringtrace_writer::{GuardedFile, Mark, Status, black_box_path, path_error};
 
+use super::mapping::{Mapping, PAGE, allocate};
 use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, checkpoint, hash, region_words, word};
 use crate::collect::collector::Collector;
 use crate::collect::live::ThisProcess;
-use crate::mapping::{Mapping, PAGE, allocate};
 use crate::os::{self, lock};
-use crate::record::ring::{Region, RegionSupply};
+use ringtrace_core::record::ring::{Region, RegionSupply};
 
 const MAX_REGIONS: usize = HEADER_WORDS - word::REGIONS;
 /// What is set aside for a checkpoint at first.
@@ -239,8 +239,7 @@ impl BlackBox {
 }
 
 impl RegionSupply for BlackBox {
-    fn region(&self, tid: u32) -> Option<Region> {
-        static SERIALS: AtomicU64 = AtomicU64::new(0);
+    fn region(&self) -> Option<Region> {
         if self.removed.load(Ordering::Relaxed) {
             return None;
         }
@@ -256,14 +255,13 @@ impl RegionSupply for BlackBox {
             .map_or_else(|| self.add_region(), Ok)
             .inspect_err(failed)
             .ok()?;
-        let region = Region::new(
+        Region::new(
             Arc::new(Lease {
                 mapping: Some(mapping),
                 home: Arc::clone(&self.free),
             }),
             self.capacity,
-        )?;
-        Some(region.assign(SERIALS.fetch_add(1, Ordering::Relaxed) + 1, tid))
+        )
     }
 }
 

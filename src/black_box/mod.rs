@@ -18,6 +18,7 @@
 
 mod checkpoint;
 mod file;
+mod mapping;
 mod recover;
 
 pub(crate) use file::BlackBox;
@@ -29,7 +30,7 @@ const HEADER_WORDS: usize = 2048;
 
 /// The words of each region: its ring, and 512 KiB for the texts that the ring's records point to.
 fn region_words(capacity: usize) -> usize {
-    crate::record::ring::Region::words_for(capacity) + (512 << 10) / 8
+    ringtrace_core::record::ring::Region::words_for(capacity) + (512 << 10) / 8
 }
 
 /// Places in the header.

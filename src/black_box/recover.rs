@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
 use ringtrace_writer::{
     Claim, Event, Format, Kind, TraceFile, UNTRACKED, WholeFile, black_box_path, path_error,
@@ -14,16 +14,14 @@ use ringtrace_writer::{
 
 use super::checkpoint::{self, Checkpoint};
 use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, hash, region_words, word};
-use crate::clock::Segment;
 use crate::collect::collector::Collector;
 use crate::collect::context::Context;
 use crate::collect::frame::Frame;
-use crate::collect::lane::Lane;
-use crate::record::registry::Registry;
-use crate::record::ring::words::Memory;
-use crate::record::ring::{Consumer, Plan, Region};
-use crate::record::slot::Address;
-use crate::record::track::Track;
+use crate::collect::track_state::TrackState;
+use ringtrace_core::clock::Segment;
+use ringtrace_core::record::registry::Registry;
+use ringtrace_core::record::ring::Region;
+use ringtrace_core::record::slot::Address;
 
 /// What [`recover`] added to a trace.
 #[derive(Clone, Copy, Debug)]
@@ -217,19 +215,18 @@ fn read_side_file(side: &mut File) -> io::Result<(Checkpoint, Vec<Region>)> {
 fn bridge_moves(checkpoint: &mut Checkpoint, regions: &[Region]) -> io::Result<()> {
     for region in regions.iter().filter(|region| region.serial() != 0) {
         let read = checkpoint.rings.get(&region.serial()).copied();
-        let [head, tail] =
-            [region.head(), region.tail()].map(|index| index.load(Ordering::Relaxed));
+        let [head, tail] = region.head_and_tail();
         if read.unwrap_or(head) > 0 || tail == 0 {
             continue;
         }
         let depth = region.first_depth() as usize;
-        if depth > region.records().len() {
+        if depth > region.capacity() {
             return Err(damaged("a ring's depth makes no sense"));
         }
         let lanes = &mut checkpoint.lanes;
         let known = lanes.iter().position(|lane| lane.tid == region.tid());
         let lane = known.unwrap_or(lanes.len());
-        lanes.extend(known.is_none().then(|| Lane::new(region.tid())));
+        lanes.extend(known.is_none().then(|| TrackState::new(region.tid())));
         let frames = &mut lanes[lane].frames;
         checkpoint.mark.unexplained += frames.len().abs_diff(depth) as u64;
         frames.resize(depth, Frame::unknown());
@@ -239,13 +236,11 @@ fn bridge_moves(checkpoint: &mut Checkpoint, regions: &[Region]) -> io::Result<(
 
 /// A collector at the start of a pass, which stands where the dead process's stood at its checkpoint.
 fn resume(checkpoint: Checkpoint, mut regions: Vec<Region>) -> io::Result<Collector<Remains>> {
-    let registry: &Registry = Box::leak(Box::new(Registry::new(Plan::in_memory(2), usize::MAX)));
     let mut texts = HashMap::new();
-    let mut tracks = HashMap::new();
+    let mut rings = Vec::new();
     regions.sort_by_key(Region::serial);
     for region in regions.into_iter().filter(|region| region.serial() != 0) {
-        let [head, tail] =
-            [region.head(), region.tail()].map(|index| index.load(Ordering::Relaxed));
+        let [head, tail] = region.head_and_tail();
         let listed = checkpoint.rings.get(&region.serial()).copied();
         if listed.is_none() && head != 0 {
             // Its thread ended, and all of it is in the trace.
@@ -255,7 +250,7 @@ fn resume(checkpoint: Checkpoint, mut regions: Vec<Region>) -> io::Result<Collec
         if head > read
             || tail
                 .checked_sub(read)
-                .is_none_or(|left| left > region.records().len() as u64)
+                .is_none_or(|left| left > region.capacity() as u64)
         {
             return Err(damaged("a ring's position makes no sense"));
         }
@@ -266,18 +261,9 @@ fn resume(checkpoint: Checkpoint, mut regions: Vec<Region>) -> io::Result<Collec
             log.into_iter()
                 .map(|(address, text)| (address, &*text.leak())),
         );
-        let track = tracks.entry(region.tid()).or_insert_with(|| {
-            let track = Arc::new(Track::new(region.tid()));
-            registry.add(&track);
-            track
-        });
-        track.count_drops(region.drops().saturating_sub(track.dropped()));
-        region
-            .thread_name()
-            .into_iter()
-            .for_each(|name| track.rename(name.into()));
-        track.hand_over(Consumer::resume(region, read));
+        rings.push((region, read));
     }
+    let registry = Box::leak(Box::new(Registry::restored(rings)));
     let remains = Remains {
         texts,
         clock: checkpoint.clock,

@@ -4,15 +4,15 @@ use std::collections::VecDeque;
 
 use ringtrace_writer::{Event, Fill, UNTRACKED};
 
-use super::context::{Ask, Context};
+use super::context::Context;
 use super::decoder::Decoder;
 use super::frame::MAX_OPEN_BYTES;
-use super::lane::Lane;
 use super::pairs::Pairs;
-use super::reader::{Bench, Reader};
+use super::reader::{ReadContext, Reader};
+use super::track_state::TrackState;
 use super::visitor::Visitor;
-use crate::record::registry::Registry;
-use crate::record::slot::Slot;
+use ringtrace_core::record::registry::Registry;
+use ringtrace_core::record::slot::Slot;
 
 /// Ended threads whose open spans are still shown. Beyond it, the oldest are forgotten.
 const MAX_ENDED: usize = 1024;
@@ -25,9 +25,9 @@ pub(crate) struct Collector<C> {
     /// The reader whose turn it is.
     next: usize,
     /// Threads that ended with spans open. The one that calls `exit` can look like that.
-    ended: VecDeque<Lane>,
+    ended: VecDeque<TrackState>,
     /// Where the drops of threads without a track are shown.
-    untracked: Lane,
+    untracked: TrackState,
     /// The drops that were reported for tracks that are gone.
     retired_drops: u64,
     /// The time of the latest record of those tracks.
@@ -40,14 +40,14 @@ pub(crate) struct Collector<C> {
 
 /// What [`Collector::rewind`] goes back to.
 pub(crate) struct Bookmark {
-    lanes: Vec<Lane>,
-    untracked: Lane,
+    lanes: Vec<TrackState>,
+    untracked: TrackState,
     pairs: Pairs,
 }
 
 impl<C: Context> Collector<C> {
     pub fn new(registry: &'static Registry, context: C) -> Self {
-        let mut untracked = Lane::new(UNTRACKED);
+        let mut untracked = TrackState::new(UNTRACKED);
         untracked.name = Some("threads without a track".into());
         Self {
             registry,
@@ -66,10 +66,10 @@ impl<C: Context> Collector<C> {
 
     /// Starts a pass. It covers every event that was recorded before this call (rule 11).
     pub fn begin_pass(&mut self) {
-        self.registry.room.begin_pass();
-        let newcomers = self.registry.take_newcomers();
-        if !newcomers.is_empty() {
-            self.readers.extend(newcomers.into_iter().map(Reader::new));
+        self.registry.backpressure.begin_pass();
+        let new_tracks = self.registry.take_new_tracks();
+        if !new_tracks.is_empty() {
+            self.readers.extend(new_tracks.into_iter().map(Reader::new));
             self.readers.sort_by_key(|reader| reader.lane.tid);
         }
         self.decoder.now = self.decoder.context.now();
@@ -78,13 +78,13 @@ impl<C: Context> Collector<C> {
 
     /// Goes on with the pass. False if the visitor filled up before its end.
     pub fn pull(&mut self, visitor: &mut impl Visitor) -> bool {
-        let crowded = self.registry.share_of_places(self.readers.len()) > 0.5;
+        let crowded = self.registry.share_of_tracks(self.readers.len()) > 0.5;
         let mut open_bytes: usize = self.lanes().map(|lane| lane.open_bytes).sum();
         while let Some(reader) = self.readers.get_mut(self.next) {
             open_bytes -= reader.lane.open_bytes;
-            let releasing = Some(&self.registry.room).filter(|_| !self.holding);
+            let releasing = Some(&self.registry.backpressure).filter(|_| !self.holding);
             if !reader.take_turn(
-                Bench {
+                ReadContext {
                     decoder: &mut self.decoder,
                     scratch: &mut self.scratch,
                     releasing,
@@ -159,11 +159,11 @@ impl<C: Context> Collector<C> {
         // Places for tracks can run out as rings do.
         self.taken = self
             .taken
-            .max(self.registry.share_of_places(before - self.readers.len()));
+            .max(self.registry.share_of_tracks(before - self.readers.len()));
         if self.next == self.readers.len() {
-            self.registry.room.end_pass();
+            self.registry.backpressure.end_pass();
         } else {
-            self.registry.room.notify();
+            self.registry.backpressure.notify();
         }
     }
 
@@ -211,7 +211,6 @@ impl<C: Context> Collector<C> {
             .pairs
             .halves_mut()
             .for_each(|half| half.frame.cleared = true);
-        self.decoder.context.ask_table(Ask::Clear);
     }
 
     pub fn open_spans(&mut self, visit: &mut dyn FnMut(&Event<'_>)) {
@@ -223,7 +222,6 @@ impl<C: Context> Collector<C> {
             self.decoder.open_spans(lane, visit);
         }
         self.decoder.pairs.open_spans(visit);
-        self.decoder.context.ask_table(Ask::OpenSpans(visit));
     }
 
     pub fn forget_names(&mut self) {
@@ -243,9 +241,6 @@ impl<C: Context> Collector<C> {
         }
         let lasts = self.lanes().map(|lane| lane.last);
         self.decoder.pairs.file_began = lasts.fold(self.retired_last, u64::max);
-        if continued {
-            self.decoder.context.ask_table(Ask::Pin);
-        }
     }
 
     /// The drops that any reader has reported, ever.
@@ -271,13 +266,13 @@ impl<C: Context> Collector<C> {
     }
 
     /// The lanes of live and ended threads.
-    pub fn lanes(&self) -> impl Iterator<Item = &Lane> {
+    pub fn lanes(&self) -> impl Iterator<Item = &TrackState> {
         self.ended
             .iter()
             .chain(self.readers.iter().map(|reader| &reader.lane))
     }
 
-    fn lanes_mut(&mut self) -> impl Iterator<Item = &mut Lane> {
+    fn lanes_mut(&mut self) -> impl Iterator<Item = &mut TrackState> {
         let live = self.readers.iter_mut().map(|reader| &mut reader.lane);
         self.ended
             .iter_mut()
@@ -286,7 +281,7 @@ impl<C: Context> Collector<C> {
     }
 
     /// Takes up a track where an earlier collector left it. Between `begin_pass` and `pull`.
-    pub fn resume(&mut self, lane: Lane) {
+    pub fn resume(&mut self, lane: TrackState) {
         match self
             .readers
             .iter_mut()

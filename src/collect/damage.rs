@@ -8,9 +8,9 @@ use ringtrace_writer::parse::Scanner;
 use super::context::Context;
 use super::decoder::Decoder;
 use super::frame::{Frame, extent, text};
-use super::lane::Lane;
+use super::track_state::TrackState;
 use super::visitor::Visitor;
-use crate::record::slot::{Address, Slot, head, part, part_slots};
+use ringtrace_core::record::slot::{Address, Slot, head, part, part_slots};
 
 /// How far a record's time may be ahead of the reader's, in nanoseconds. Cores differ by much less.
 const CLOCK_SLACK: u64 = 1_000_000_000;
@@ -27,7 +27,7 @@ impl<C: Context> Decoder<C> {
     /// [`Decoder::decode`], for records that may be damaged.
     pub(super) fn decode_checked(
         &mut self,
-        lane: &mut Lane,
+        lane: &mut TrackState,
         slots: &[Slot],
         complete: bool,
         facts: &Facts<impl Fn(Address) -> bool>,
@@ -41,7 +41,7 @@ impl<C: Context> Decoder<C> {
                 let Some(first) = slots.get(end) else {
                     break None;
                 };
-                let timely = |lane: &mut Lane| {
+                let timely = |lane: &mut TrackState| {
                     first.tag() == head::RAW_AT
                         || lane.nanos_at(first.ticks(), &self.context) <= latest
                 };
@@ -65,7 +65,7 @@ impl<C: Context> Decoder<C> {
 }
 
 /// Counts a record. If it still looks like a begin or an end, the spans around it keep their own ends.
-fn skip(lane: &mut Lane, slot: &Slot) {
+fn skip(lane: &mut TrackState, slot: &Slot) {
     lane.damaged += 1;
     match slot.tag() {
         _ if !slot.is_head() => {}

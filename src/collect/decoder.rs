@@ -4,12 +4,12 @@ use ringtrace_writer::{Buffer, Event, Kind};
 
 use super::context::Context;
 use super::frame::{Detail, Frame, extent};
-use super::lane::{Lane, anchor, close, next_plain_span, open, record};
 use super::pairs::Pairs;
 use super::raw::{self, Line};
 use super::snapshot::RecordKind;
+use super::track_state::{TrackState, anchor, close, next_plain_span, open, record};
 use super::visitor::Visitor;
-use crate::record::slot::{Slot, head};
+use ringtrace_core::record::slot::{Slot, head};
 
 /// Details kept for reuse.
 const SPARE_DETAILS: usize = 64;
@@ -42,7 +42,7 @@ impl<C: Context> Decoder<C> {
     /// Unless `complete`, the last event may be cut short, and is left.
     pub fn decode(
         &mut self,
-        lane: &mut Lane,
+        lane: &mut TrackState,
         slots: &[Slot],
         complete: bool,
         visitor: &mut impl Visitor,
@@ -77,7 +77,12 @@ impl<C: Context> Decoder<C> {
     }
 
     #[inline(always)]
-    pub(super) fn frame(&self, lane: &mut Lane, slot: &Slot, detail: Option<Box<Detail>>) -> Frame {
+    pub(super) fn frame(
+        &self,
+        lane: &mut TrackState,
+        slot: &Slot,
+        detail: Option<Box<Detail>>,
+    ) -> Frame {
         let (name, cat) = (
             self.context.text(slot.name()),
             self.context.text(slot.cat()),
@@ -85,7 +90,7 @@ impl<C: Context> Decoder<C> {
         Frame::new(name, cat, lane.advance(slot.ticks(), &self.context), detail)
     }
 
-    fn end(&mut self, lane: &mut Lane, slot: &Slot, visitor: &mut impl Visitor) {
+    fn end(&mut self, lane: &mut TrackState, slot: &Slot, visitor: &mut impl Visitor) {
         lane.advance(slot.ticks(), &self.context);
         let Some(mut frame) = lane.frames.pop() else {
             return self.malformed(lane);
@@ -118,7 +123,7 @@ impl<C: Context> Decoder<C> {
     /// One step for the event at the start of `slots`: its hole's marker, or itself.
     fn any_event(
         &mut self,
-        lane: &mut Lane,
+        lane: &mut TrackState,
         slots: &[Slot],
         complete: bool,
         visitor: &mut impl Visitor,
@@ -167,7 +172,7 @@ impl<C: Context> Decoder<C> {
 
     fn point(
         &mut self,
-        lane: &mut Lane,
+        lane: &mut TrackState,
         slot: &Slot,
         detail: Option<Box<Detail>>,
         visitor: &mut impl Visitor,
@@ -186,7 +191,7 @@ impl<C: Context> Decoder<C> {
 
     fn raw_event(
         &mut self,
-        lane: &mut Lane,
+        lane: &mut TrackState,
         slot: &Slot,
         detail: Option<Box<Detail>>,
         visitor: &mut impl Visitor,
@@ -230,7 +235,7 @@ impl<C: Context> Decoder<C> {
     }
 
     /// Shows the lane's open spans, outermost first, after its name if the file lacks that.
-    pub fn open_spans(&mut self, lane: &Lane, visit: &mut dyn FnMut(&Event<'_>)) {
+    pub fn open_spans(&mut self, lane: &TrackState, visit: &mut dyn FnMut(&Event<'_>)) {
         let mut frames = lane
             .frames
             .iter()
@@ -256,7 +261,7 @@ impl<C: Context> Decoder<C> {
     }
 
     #[cold]
-    pub(super) fn malformed(&self, lane: &mut Lane) {
+    pub(super) fn malformed(&self, lane: &mut TrackState) {
         lane.damaged += 1;
         self.context.malformed();
     }

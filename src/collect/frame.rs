@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use ringtrace_writer::{Arg, Event, Kind, Text, Value};
 
 use super::context::Context;
-use crate::record::slot::{BYTES_IN_PART, Slot, part, part_slots};
+use ringtrace_core::record::slot::{BYTES_IN_PART, Slot, part, part_slots};
 
 /// The argument of a span that lost some of its own.
 pub(super) const ARGS_DROPPED: &str = "ringtrace.args_dropped";

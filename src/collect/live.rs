@@ -3,17 +3,14 @@
 use std::sync::{Mutex, MutexGuard};
 
 use super::collector::Collector;
-use super::context::{Ask, Context};
-use crate::clock::{self, Segment};
-use crate::os::{self, OnceBox, PerProcess, lock};
-use crate::record::local::registry;
-use crate::record::slot::Address;
+use super::context::Context;
+use crate::os::{self, PerProcess, lock};
+use ringtrace_core::clock::{self, Segment};
+use ringtrace_core::record::local::registry;
+use ringtrace_core::record::slot::Address;
 
 static COLLECTOR: PerProcess<Mutex<Collector<ThisProcess>>> =
     PerProcess::new(|| Mutex::new(Collector::new(registry(), ThisProcess(()))));
-
-/// Answers for the `tracing` layer's table, once there is a layer.
-pub(crate) static TABLE: OnceBox<fn(Ask<'_>)> = OnceBox::new();
 
 /// The right to empty the rings (rule 10). The writer thread holds it for as long as its stream runs.
 pub(crate) type Live = MutexGuard<'static, Collector<ThisProcess>>;
@@ -53,11 +50,5 @@ impl Context for ThisProcess {
 
     fn pid(&self) -> u32 {
         os::pid()
-    }
-
-    fn ask_table(&self, ask: Ask<'_>) {
-        if let Some(answer) = TABLE.get() {
-            answer(ask);
-        }
     }
 }

@@ -2,15 +2,15 @@
 
 pub(crate) mod collector;
 pub(crate) mod context;
+mod cross_thread;
 mod damage;
 pub(crate) mod decoder;
 pub(crate) mod frame;
-mod halves;
-pub(crate) mod lane;
 pub(crate) mod live;
 pub(crate) mod pairs;
 mod raw;
 pub(crate) mod reader;
 pub(crate) mod snapshot;
 pub(crate) mod tap;
+pub(crate) mod track_state;
 pub(crate) mod visitor;

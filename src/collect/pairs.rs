@@ -7,15 +7,15 @@ use ringtrace_writer::{Event, Kind};
 
 use super::frame::Frame;
 use super::visitor::Visitor;
-use crate::record::slot::head;
-use crate::record::tickets::Ticket;
+use ringtrace_core::record::slot::head;
+use ringtrace_core::record::tickets::Ticket;
 
 /// Arguments kept for halves that are waiting. Beyond it a half loses its own, and says so.
 const MAX_DETAIL_BYTES: usize = 64 << 20;
 
 /// A begin or an end.
 #[derive(Clone, Debug)]
-pub(crate) struct Half {
+pub(crate) struct UnpairedEvent {
     /// The tag of its head.
     pub tag: u8,
     pub tid: u32,
@@ -24,7 +24,7 @@ pub(crate) struct Half {
     pub anchored: bool,
 }
 
-impl Half {
+impl UnpairedEvent {
     pub fn is_begin(&self) -> bool {
         matches!(self.tag, head::ASYNC_BEGIN | head::FLOW_START)
     }
@@ -33,7 +33,7 @@ impl Half {
 /// The halves that wait for their other one: at most one for each ticket.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Pairs {
-    waiting: BTreeMap<Ticket, Half>,
+    waiting: BTreeMap<Ticket, UnpairedEvent>,
     bytes: usize,
     /// Tickets that are done with, and go back when the records do.
     pub done: Vec<Ticket>,
@@ -42,14 +42,14 @@ pub(crate) struct Pairs {
 }
 
 impl Pairs {
-    pub fn add(&mut self, ticket: Ticket, mut half: Half, visitor: &mut impl Visitor) {
+    pub fn add(&mut self, ticket: Ticket, mut half: UnpairedEvent, visitor: &mut impl Visitor) {
         let Some(other) = self.remove(ticket) else {
             self.bytes += half.frame.fit(MAX_DETAIL_BYTES.saturating_sub(self.bytes));
             self.waiting.insert(ticket, half);
             return;
         };
         let (
-            Half {
+            UnpairedEvent {
                 mut frame,
                 tag,
                 tid,
@@ -97,7 +97,7 @@ impl Pairs {
     }
 
     /// Takes out the half that waits under `ticket`, which is then done with.
-    pub fn remove(&mut self, ticket: Ticket) -> Option<Half> {
+    pub fn remove(&mut self, ticket: Ticket) -> Option<UnpairedEvent> {
         let half = self.waiting.remove(&ticket)?;
         self.bytes -= half.frame.size();
         self.done.push(ticket);
@@ -112,7 +112,7 @@ impl Pairs {
     }
 
     /// In the order of their begins.
-    pub fn waiting(&self) -> impl Iterator<Item = (Ticket, &Half)> {
+    pub fn waiting(&self) -> impl Iterator<Item = (Ticket, &UnpairedEvent)> {
         self.waiting.iter().map(|(ticket, half)| (*ticket, half))
     }
 
@@ -121,7 +121,7 @@ impl Pairs {
         &self,
         ticket: Ticket,
         find: impl Fn(Ticket) -> Option<T>,
-    ) -> Option<(Ticket, &Half, T)> {
+    ) -> Option<(Ticket, &UnpairedEvent, T)> {
         let mut begins = self
             .waiting
             .range((Bound::Excluded(ticket), Bound::Unbounded))
@@ -129,7 +129,7 @@ impl Pairs {
         begins.find_map(|(ticket, half)| Some((*ticket, half, find(*ticket)?)))
     }
 
-    pub fn halves_mut(&mut self) -> impl Iterator<Item = &mut Half> {
+    pub fn halves_mut(&mut self) -> impl Iterator<Item = &mut UnpairedEvent> {
         self.waiting.values_mut()
     }
 

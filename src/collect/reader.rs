@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::context::Context;
 use super::damage::Facts;
 use super::decoder::Decoder;
-use super::lane::Lane;
+use super::track_state::TrackState;
 use super::visitor::Visitor;
-use crate::record::ring::Consumer;
-use crate::record::room::Room;
-use crate::record::slot::Slot;
-use crate::record::track::Track;
+use ringtrace_core::record::backpressure::Backpressure;
+use ringtrace_core::record::ring::Consumer;
+use ringtrace_core::record::slot::Slot;
+use ringtrace_core::record::track::Track;
 
 /// Records copied out of a ring at a time. A reader that stays close behind the producer takes its
 /// cache lines away; a bulk copy does not.
@@ -34,11 +34,11 @@ struct Turn {
 }
 
 /// What a turn works with.
-pub(super) struct Bench<'a, C> {
+pub(super) struct ReadContext<'a, C> {
     pub decoder: &'a mut Decoder<C>,
     pub scratch: &'a mut Vec<Slot>,
     /// Where to announce records released on the way. `None` if they are to be held.
-    pub releasing: Option<&'a Room>,
+    pub releasing: Option<&'a Backpressure>,
     /// Places for tracks are running out, so an ended one cannot be kept for its drops to be reported.
     pub crowded: bool,
     /// What the spans that are still open after the turn may keep. One that begins and ends within a
@@ -48,7 +48,7 @@ pub(super) struct Bench<'a, C> {
 
 pub(crate) struct Reader {
     pub track: Arc<Track>,
-    pub lane: Lane,
+    pub lane: TrackState,
     /// The thread has ended, and all of its records are decoded.
     pub finished: bool,
     /// The share of a ring that the latest turn took.
@@ -61,7 +61,7 @@ pub(crate) struct Reader {
 impl Reader {
     pub fn new(track: Arc<Track>) -> Self {
         Self {
-            lane: Lane::new(track.id),
+            lane: TrackState::new(track.id),
             track,
             finished: false,
             taken: 0.0,
@@ -77,15 +77,15 @@ impl Reader {
             hole_ticks: self.track.hole_ticks(),
         };
         // Before any ring's length: one that has a successor is then seen with all its records (rule 4).
-        if let Some(news) = self.track.take_news() {
+        if let Some(updates) = self.track.take_updates() {
             self.rings
-                .extend(news.rings.into_iter().map(|consumer| Ring {
+                .extend(updates.rings.into_iter().map(|consumer| Ring {
                     consumer,
                     read: 0,
                     left: 0,
                 }));
-            if news.name.is_some() {
-                (self.lane.name, self.lane.announced) = (news.name, false);
+            if updates.name.is_some() {
+                (self.lane.name, self.lane.announced) = (updates.name, false);
             }
         }
         self.taken = 0.0;
@@ -99,7 +99,7 @@ impl Reader {
     /// Goes on with the turn, or begins one. False if the visitor filled up before its end.
     pub(super) fn take_turn<C: Context>(
         &mut self,
-        mut bench: Bench<'_, C>,
+        mut reading: ReadContext<'_, C>,
         visitor: &mut impl Visitor,
     ) -> bool {
         let mut turn = self.turn.unwrap_or_else(|| self.begin_turn());
@@ -117,11 +117,11 @@ impl Reader {
             if !self
                 .rings
                 .iter_mut()
-                .all(|ring| ring.read_on(&self.track, lane, &mut bench, visitor))
+                .all(|ring| ring.read_on(&self.track, lane, &mut reading, visitor))
             {
                 return false;
             }
-            lane.fit(bench.open_room);
+            lane.fit(reading.open_room);
             if lane.damaged > 0 {
                 self.track.count_drops(lane.damaged);
                 turn.dropped = turn.dropped.max(lane.reported) + std::mem::take(&mut lane.damaged);
@@ -132,14 +132,14 @@ impl Reader {
                 if visitor.is_full() {
                     return false;
                 }
-                let began = lane.nanos_at(turn.hole_ticks, &bench.decoder.context);
+                let began = lane.nanos_at(turn.hole_ticks, &reading.decoder.context);
                 lane.report_drops(turn.dropped - lane.reported, began, visitor);
             }
         }
         if turn.closed {
             visitor.thread_ended(self.lane.tid);
         }
-        self.finished = turn.closed && (turn.dropped <= self.lane.reported || bench.crowded);
+        self.finished = turn.closed && (turn.dropped <= self.lane.reported || reading.crowded);
         self.turn = None;
         true
     }
@@ -191,8 +191,8 @@ impl Ring {
     fn read_on<C: Context>(
         &mut self,
         track: &Track,
-        lane: &mut Lane,
-        bench: &mut Bench<'_, C>,
+        lane: &mut TrackState,
+        reading: &mut ReadContext<'_, C>,
         visitor: &mut impl Visitor,
     ) -> bool {
         let half = self.consumer.capacity().div_ceil(2);
@@ -202,12 +202,12 @@ impl Ring {
                 return false;
             }
             let count = wanted.min(self.left);
-            if bench.scratch.len() < count {
-                bench.scratch.resize(count, Slot::default());
+            if reading.scratch.len() < count {
+                reading.scratch.resize(count, Slot::default());
             }
-            let slots = &mut bench.scratch[..count];
+            let slots = &mut reading.scratch[..count];
             self.consumer.peek(self.read, slots);
-            let (decoder, complete) = (&mut *bench.decoder, count == self.left);
+            let (decoder, complete) = (&mut *reading.decoder, count == self.left);
             let taken = match self.consumer.text_check() {
                 None => decoder.decode(lane, slots, complete, visitor),
                 Some(is_text) => {
@@ -221,10 +221,10 @@ impl Ring {
             let passed_half = self.left > half && self.left - taken <= half;
             self.read += taken;
             self.left -= taken;
-            if let Some(room) = bench.releasing {
+            if let Some(room) = reading.releasing {
                 self.release();
                 // Waking a thread costs more than a chunk does, so it gets half a ring at a time.
-                if (passed_half || self.left == 0) && room.is_open() {
+                if (passed_half || self.left == 0) && room.is_on() {
                     room.notify();
                 }
             }

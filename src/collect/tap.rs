@@ -9,7 +9,7 @@ use ringtrace_writer::{Buffer, Event, Kind, Thread, UNTRACKED, json};
 use super::frame::NO_ARGS_LEFT;
 use super::snapshot::{Record, RecordKind, Snapshot, ThreadTrace, ThreadTrack};
 use super::visitor::Visitor;
-use crate::record::MAX_TRACKS;
+use ringtrace_core::record::MAX_TRACKS;
 
 /// The JSON that a copy may hold for each record of its capacity, and beyond that.
 const BYTES_PER_RECORD: usize = 256;
@@ -31,7 +31,7 @@ struct Share {
     /// Whether each open span was admitted, from where the tap came in.
     open: Vec<bool>,
     /// The admitted ones among them, whose ends have a place.
-    owed: usize,
+    reserved_ends: usize,
 }
 
 impl Share {
@@ -166,7 +166,7 @@ impl Tap {
     fn fits(&self, count: usize) -> bool {
         !self.is_over_limit()
             && self.shares.get(&self.current).is_some_and(|share| {
-                share.records.len() + share.owed + count <= self.capacity
+                share.records.len() + share.reserved_ends + count <= self.capacity
                     && share.lines.len() < self.max_line_bytes()
             })
     }
@@ -205,7 +205,7 @@ impl Visitor for Tap {
         if let Some(share) = self.shares.get_mut(&tid) {
             // A refused span is counted at its end, which these will not have.
             let open = std::mem::take(&mut share.open).len();
-            share.dropped += (open - std::mem::take(&mut share.owed)) as u64;
+            share.dropped += (open - std::mem::take(&mut share.reserved_ends)) as u64;
             share.records.shrink_to_fit();
         }
         self.merge_if_empty(tid);
@@ -223,11 +223,11 @@ impl Visitor for Tap {
         match record.kind {
             RecordKind::SpanBegin => {
                 share.open.push(admitted);
-                share.owed += usize::from(admitted);
+                share.reserved_ends += usize::from(admitted);
             }
             RecordKind::SpanEnd => {
                 let began_here = share.open.pop();
-                share.owed -= usize::from(began_here == Some(true));
+                share.reserved_ends -= usize::from(began_here == Some(true));
                 admitted = began_here.unwrap_or(true);
             }
             _ => {}
@@ -236,7 +236,7 @@ impl Visitor for Tap {
         if admitted {
             record.depth = record
                 .depth
-                .saturating_sub((share.open.len() - share.owed) as u32);
+                .saturating_sub((share.open.len() - share.reserved_ends) as u32);
             let name = match &record.name {
                 Cow::Owned(name) => name.len(),
                 Cow::Borrowed(_) => 0,

@@ -7,12 +7,12 @@
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
 use std::time::Duration;
 
-use crate::os::{OnceBox, Part, PerProcess};
+use crate::os::{OnceBox, PerProcess, Subsystem};
 
 /// How long a signal waits for the hooks.
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
-/// One for each `Part`.
-pub(super) const SLOTS: usize = Part::Exit as usize + 1;
+/// One for each `Subsystem`.
+pub(super) const SLOTS: usize = crate::os::SUBSYSTEMS;
 
 /// Why the process is ending.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,15 +41,15 @@ impl Progress {
     }
 }
 
-pub(super) fn set(part: Part, hook: fn(Ending)) {
-    HOOKS[part as usize].set(hook);
+pub(super) fn set(subsystem: Subsystem, hook: fn(Ending)) {
+    HOOKS[subsystem as usize].set(hook);
     watch_exit();
 }
 
-/// Waits until a part's hook has run. For a signal the hooks run side by side.
+/// Waits until a subsystem's hook has run. For a signal the hooks run side by side.
 #[cfg(ringtrace_injected)]
-pub(crate) fn wait_for(part: Part) {
-    while !PROGRESS.get().has_finished(part as usize) {
+pub(crate) fn wait_for(subsystem: Subsystem) {
+    while !PROGRESS.get().has_finished(subsystem as usize) {
         std::thread::sleep(Duration::from_millis(1));
     }
 }

@@ -17,14 +17,14 @@ pub(crate) use hooks::wait_for;
 #[cfg(feature = "signals")]
 pub(crate) use signals::on_signal;
 
-use crate::os::Part;
+use crate::os::Subsystem;
 
-/// Has `hook` run once when the process ends. A part keeps its first hook. A forked child inherits the
+/// Has `hook` run once when the process ends. A subsystem keeps its first hook. A forked child inherits the
 /// hooks; registering again there brings back the thread that runs it for a signal.
-pub(crate) fn register(part: Part, hook: fn(Ending)) {
-    hooks::set(part, hook);
+pub(crate) fn register(subsystem: Subsystem, hook: fn(Ending)) {
+    hooks::set(subsystem, hook);
     #[cfg(all(feature = "signals", unix))]
-    if let Err(error) = signals::staff() {
+    if let Err(error) = signals::start_helpers() {
         crate::os::say(error);
     }
 }
@@ -51,7 +51,7 @@ pub(crate) fn register(part: Part, hook: fn(Ending)) {
 /// ```
 #[cfg(feature = "signals")]
 pub fn finalize_on_signals() -> std::io::Result<()> {
-    if !crate::gate::AVAILABLE {
+    if !ringtrace_core::gate::AVAILABLE {
         return Ok(());
     }
     hooks::watch_exit();

@@ -6,15 +6,15 @@
 use std::time::Duration;
 
 use super::fields::{Scratch, with_scratch};
+use super::slice::Moment;
 use super::table::{self, History, Key};
 use super::{limits, stack};
-use crate::clock;
-use crate::gate::TRACE;
-use crate::record::entry::{Entry, Text};
-use crate::record::handoff::Flow;
-use crate::record::local;
-use crate::record::slice::{self, Moment};
-use crate::record::slot::head;
+use ringtrace_core::clock;
+use ringtrace_core::gate;
+use ringtrace_core::record::emit;
+use ringtrace_core::record::entry::{Entry, Text};
+use ringtrace_core::record::handoff::Flow;
+use ringtrace_core::record::slot::head;
 
 const NAME: &str = "follows_from";
 /// The marker of a cause of which only the id is left.
@@ -59,7 +59,7 @@ pub(super) fn draw(cause: Option<Key>, effect: Key) {
 /// Its name and history, unless its category is turned away.
 fn traced(key: Key) -> Option<(String, History)> {
     table::with(key, |live| {
-        (live.gate() & TRACE != 0).then(|| (live.name().to_owned(), live.history))
+        (live.gate().traces()).then(|| (live.name().to_owned(), live.history))
     })?
 }
 
@@ -90,7 +90,7 @@ pub(super) fn finish_waiting(key: Key, in_own_slice: bool) {
 pub(super) fn finish_at_marker(name: &str, flows: Vec<Flow>) {
     let count = flows.len() as u64;
     if at_marker(name, || flows.into_iter().for_each(Flow::finish)).is_none() {
-        local::refuse(count);
+        emit::refuse(count);
     }
 }
 
@@ -100,12 +100,11 @@ fn start_at_marker(name: &str) -> Flow {
 
 /// Runs `work` inside a marker. Not if the ring refuses that: an arrow would bind to the slice around it.
 fn at_marker<T>(name: &str, work: impl FnOnce() -> T) -> Option<T> {
-    local::record(&Entry::new(
-        head::BEGIN,
-        Text::Runtime(name),
-        Text::Static(NAME),
-    ))?;
+    emit::record(
+        gate::load(),
+        &Entry::new(head::BEGIN, Text::Runtime(name), Text::Static(NAME)),
+    )?;
     let outcome = work();
-    slice::end(clock::ticks(), false);
+    emit::end(clock::ticks(), false);
     Some(outcome)
 }

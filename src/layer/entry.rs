@@ -2,16 +2,16 @@
 
 use super::arrows;
 use super::fields::{Scratch, with_scratch};
+use super::slice::{self, Moment};
 use super::spans::begin_life;
 use super::table::{self, Key, Live};
-use crate::clock;
-use crate::gate::{PROFILE, TRACE};
-use crate::profile::tree;
-use crate::record::entry::Arg;
-use crate::record::local::Admitted;
-use crate::record::slice::{self, Moment};
-use crate::record::slot::{head, part};
-use crate::site::Site;
+use ringtrace_core::clock;
+use ringtrace_core::gate::Gate;
+use ringtrace_core::record::emit::{self, Admitted};
+use ringtrace_core::record::entry::{self, Arg};
+use ringtrace_core::record::slot::{head, part};
+use ringtrace_core::site::Site;
+use ringtrace_core::tree::{self, Callee};
 
 /// Plain words: with `Option` and `bool` fields, copying it stalled the processor for longer than all
 /// the rest takes.
@@ -24,6 +24,8 @@ pub(super) struct Entry {
     state: u64,
 }
 
+const TRACE: u32 = 1;
+const PROFILE: u32 = 2;
 const OWED_BITS: u32 = 2;
 
 impl Entry {
@@ -52,18 +54,18 @@ impl Entry {
                 if !live.arrows.is_empty() || live.history.is_async {
                     return None;
                 }
-                let gate = live.site.gate();
-                let depth = if live.fields.is_empty() {
-                    ticks = clock::ticks();
-                    slice::begin_quickly(gate, live.site, ticks)?
-                } else {
-                    let begun = begin_with_fields(live, gate)?;
-                    ticks = begun.ticks;
-                    begun.depth
+                let gate = Gate::at(live.site);
+                let begun = match (gate.traces(), live.fields.is_empty()) {
+                    (false, _) => return None,
+                    (true, true) => {
+                        emit::fast_path(gate, &entry::Entry::at(head::BEGIN, live.site))?
+                    }
+                    (true, false) => begin_with_fields(live, gate)?,
                 };
+                ticks = begun.ticks;
                 call = note_entry(live, gate);
                 live.history.begin_slice(Moment { ticks, tid });
-                Some(depth)
+                Some(begun.depth)
             },
         );
         let Some(Some(depth)) = depth else {
@@ -81,7 +83,7 @@ impl Entry {
             let mut call = None;
             let copy = |live: &mut Live| {
                 let gate = live.gate();
-                if gate & TRACE != 0 {
+                if gate.traces() {
                     sliced = !live.history.is_async;
                     needs_life = !sliced && live.life.is_none();
                     has_arrows = !live.arrows.is_empty();
@@ -107,7 +109,7 @@ impl Entry {
                 });
             }
             let begun = sliced
-                .then(|| slice::record_packed(head::BEGIN, site.name, site.cat, packed))
+                .then(|| slice::record_packed(entry::Entry::at(head::BEGIN, site), packed))
                 .flatten();
             if let Some(Admitted { ticks, .. }) = begun {
                 table::with(key, |live| live.history.begin_slice(Moment { ticks, tid }));
@@ -145,15 +147,20 @@ impl Entry {
             tree::leave(ticks);
         }
         if let Some(depth) = self.depth() {
-            slice::end(ticks, news && !add_news(self.key, depth));
+            emit::end(ticks, news && !add_news(self.key, depth));
         }
     }
 }
 
 /// The quick way for a span with a few arguments, straight from the table to the ring.
 #[inline(never)]
-fn begin_with_fields(live: &mut Live, gate: u32) -> Option<Admitted> {
-    let begin = |parts: &[Arg<'_>]| slice::begin_quickly_with(gate, live.site, parts);
+fn begin_with_fields(live: &mut Live, gate: Gate) -> Option<Admitted> {
+    let begin = |parts: &[Arg<'_>]| {
+        emit::fast_path(
+            gate,
+            &entry::Entry::at(head::BEGIN, live.site).with_parts(parts),
+        )
+    };
     let begun = live.fields.with_few(begin)??;
     live.history.news = false;
     Some(begun)
@@ -173,10 +180,10 @@ fn add_news(key: Key, depth: usize) -> bool {
 
 /// Returns the step that the profile is to take, if it is on.
 #[inline(always)]
-fn note_entry(Live { history, site, .. }: &mut Live, gate: u32) -> Option<Call> {
+fn note_entry(Live { history, site, .. }: &mut Live, gate: Gate) -> Option<Call> {
     history.entered += 1;
-    history.traced |= gate & TRACE != 0;
-    (gate & PROFILE != 0).then(|| Call {
+    history.traced |= gate.traces();
+    gate.profiles().then(|| Call {
         site,
         resumes: std::mem::replace(&mut history.counted, true),
     })
@@ -193,11 +200,10 @@ impl Call {
     /// `name` is empty unless it was chosen at run time.
     #[inline(never)]
     fn enter(self, name: &str, ticks: u64) -> bool {
-        match (name, self.resumes) {
-            ("", false) => tree::enter(self.site, ticks),
-            ("", true) => tree::resume(self.site, ticks),
-            (_, false) => tree::enter_named(name, self.site, ticks),
-            (_, true) => tree::resume_named(name, self.site, ticks),
-        }
+        let callee = match name {
+            "" => Callee::Site(self.site),
+            _ => Callee::Named(name, self.site),
+        };
+        tree::enter(callee, u64::from(!self.resumes), ticks)
     }
 }

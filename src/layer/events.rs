@@ -7,12 +7,12 @@ use tracing_core::field::{Field, Visit};
 
 use super::fields::{FILE, Fields, LINE, Scratch, unless_too_deep, with_scratch};
 use super::options::{Layer, SpanOrEvent, Subject};
+use super::slice;
 use super::table::gate_of;
 use super::{sites, stack};
-use crate::gate::TRACE;
-use crate::record::entry::{Arg, Text, Value};
-use crate::record::slice;
-use crate::record::slot::{head, part};
+use ringtrace_core::record::emit;
+use ringtrace_core::record::entry::{Arg, Entry, Text, Value};
+use ringtrace_core::record::slot::{head, part};
 
 /// The bytes of a message that make a name.
 const MAX_NAME: usize = 80;
@@ -32,7 +32,8 @@ fn record_with(layer: &Layer, event: &Event<'_>, Scratch { fields, packed, .. }:
     if from_log {
         event.record(&mut LogOrigin(fields, layer.locations));
     }
-    if gate_of(site, fields) & TRACE == 0 {
+    let gate = gate_of(site, fields);
+    if !gate.traces() {
         return;
     }
     if layer.locations {
@@ -52,7 +53,12 @@ fn record_with(layer: &Layer, event: &Event<'_>, Scratch { fields, packed, .. }:
     {
         name = Text::Runtime(&line[..line.floor_char_boundary(MAX_NAME)]);
     }
-    let directly = |parts: &[Arg<'_>]| slice::instant(site, name, parts);
+    let directly = |parts: &[Arg<'_>]| {
+        emit::record(
+            gate,
+            &Entry::new(head::INSTANT, name, Text::Static(site.cat)).with_parts(parts),
+        )
+    };
     // An empty name needs a part of its own, to take the place of the site's.
     if !name.is_empty() && fields.with_few(directly).is_some() {
         return;
@@ -61,7 +67,7 @@ fn record_with(layer: &Layer, event: &Event<'_>, Scratch { fields, packed, .. }:
         packed.push(Arg("", Value::Bytes(part::NAME, name.as_bytes())));
     }
     fields.pack(packed);
-    slice::record_packed(head::INSTANT, site.name, site.cat, packed);
+    slice::record_packed(Entry::at(head::INSTANT, site), packed);
 }
 
 /// Takes a `log` record's target, and its location if that is wanted. It formats nothing.

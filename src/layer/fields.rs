@@ -7,9 +7,9 @@ use std::fmt;
 use tracing_core::Metadata;
 use tracing_core::field::{Field, Visit};
 
-use crate::record::args::{self, ArgValue};
-use crate::record::entry::{Arg, Packed, Value, format_into};
-use crate::record::slot::part;
+use ringtrace_core::record::args::{self, ArgValue};
+use ringtrace_core::record::entry::{Arg, Packed, Value, format_into};
+use ringtrace_core::record::slot::part;
 
 pub(super) const FILE: &str = "code.file";
 pub(super) const LINE: &str = "code.line";

@@ -5,8 +5,8 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::clock;
 use crate::os::{PerProcess, lock};
+use ringtrace_core::clock;
 
 // Relaxed throughout: a stream sets these before it opens the gate, and a stale value only decides
 // for one span as the stream before would have.

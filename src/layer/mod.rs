@@ -9,12 +9,13 @@ mod events;
 mod fields;
 mod latch;
 pub(crate) mod limits;
+pub(crate) mod open_spans;
 mod options;
 mod sites;
+mod slice;
 mod spans;
 mod stack;
 mod table;
-mod tail;
 
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Event, Subscriber};
@@ -23,8 +24,7 @@ use tracing_subscriber::registry::LookupSpan;
 
 pub use options::{Layer, LayerStyle, SpanOrEvent};
 
-use crate::collect::live;
-use crate::gate::{self, PROFILE, TRACE};
+use ringtrace_core::gate;
 use table::Key;
 
 /// A `tracing` layer that records spans as slices and events as instants, and feeds the profile.
@@ -47,7 +47,6 @@ use table::Key;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 pub fn layer() -> Layer {
-    live::TABLE.set(tail::answer);
     Layer::new()
 }
 
@@ -63,7 +62,7 @@ impl Layer {
 
 #[inline]
 fn anyone_listens() -> bool {
-    gate::load() & (TRACE | PROFILE) != 0
+    !gate::load().is_closed()
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for Layer {

@@ -9,8 +9,8 @@ use tracing_core::span::Attributes;
 use tracing_core::{Event, Metadata};
 
 use super::fields::{Fields, unless_too_deep};
-use crate::record::args::key;
-use crate::record::slot::part;
+use ringtrace_core::record::args::key;
+use ringtrace_core::record::slot::part;
 
 type Namer = Box<dyn Fn(&SpanOrEvent<'_>) -> Option<String> + Send + Sync>;
 

@@ -5,7 +5,7 @@ use std::ptr;
 use tracing_core::Metadata;
 
 use crate::os::OnceBox;
-use crate::site::Site;
+use ringtrace_core::site::Site;
 
 const CHAINS: usize = 1024;
 

@@ -5,16 +5,17 @@ use tracing_core::span::{Attributes, Record};
 
 use super::fields::{Fields, Scratch, unless_too_deep, with_scratch};
 use super::options::{Layer, LayerStyle, SpanOrEvent, Subject};
+use super::slice;
 use super::table::{self, Key, Live, gate_of};
-use super::{arrows, limits, sites, stack, tail};
-use crate::clock;
-use crate::gate::TRACE;
-use crate::record::entry::{Arg, Packed, Text, Value};
-use crate::record::handoff::AsyncSpan;
-use crate::record::local::{self, track_id};
-use crate::record::slice;
-use crate::record::slot::{head, part};
-use crate::site::Site;
+use super::{arrows, limits, open_spans, sites, stack};
+use ringtrace_core::clock;
+use ringtrace_core::gate::Gate;
+use ringtrace_core::record::emit;
+use ringtrace_core::record::entry::{Arg, Entry, Packed, Text, Value};
+use ringtrace_core::record::handoff::AsyncSpan;
+use ringtrace_core::record::local::track_id;
+use ringtrace_core::record::slot::{head, part};
+use ringtrace_core::site::Site;
 
 #[inline]
 pub(super) fn create(
@@ -28,12 +29,12 @@ pub(super) fn create(
     if has_fields || layer.locations || layer.renames() || layer.style == LayerStyle::Async {
         return create_in_full(layer, key, site, Subject::Span(metadata, attributes));
     }
-    table::insert(key, site, |live| note_birth(live, site.gate()));
+    table::insert(key, site, |live| note_birth(live, Gate::at(site)));
 }
 
 #[inline]
-fn note_birth(live: &mut Live, gate: u32) {
-    live.history.traced = gate & TRACE != 0;
+fn note_birth(live: &mut Live, gate: Gate) {
+    live.history.traced = gate.traces();
     live.history.since.tid = track_id();
 }
 
@@ -57,11 +58,11 @@ fn create_with(
     if layer.locations {
         fields.push_location(span.metadata());
     }
-    if gate & TRACE != 0 && layer.args {
+    if gate.traces() && layer.args {
         unless_too_deep(|| span.visit(fields));
     }
     let is_async = layer.style == LayerStyle::Async;
-    let mut life = (is_async && gate & TRACE != 0).then(|| {
+    let mut life = (is_async && gate.traces()).then(|| {
         fields.pack(packed);
         begin_life(site, packed)
     });
@@ -78,7 +79,7 @@ pub(super) fn begin_life(site: &'static Site, parts: &Packed) -> AsyncSpan {
 
 /// Later values go to the slice that is open here, and to every slice after it.
 pub(super) fn record(key: Key, values: &Record<'_>) {
-    if table::with(key, |live| live.gate() & TRACE != 0) != Some(true) {
+    if table::with(key, |live| live.gate().traces()) != Some(true) {
         return;
     }
     with_scratch(|Scratch { fields, packed, .. }| {
@@ -115,7 +116,7 @@ fn finish(live: &mut Live) {
     if history.entered > 0 {
         stack::announce_stray();
     }
-    let traces = live.gate() & TRACE != 0;
+    let traces = live.gate().traces();
     let waiting = std::mem::take(&mut live.arrows);
     if traces && !waiting.is_empty() {
         arrows::finish_at_marker(live.name(), waiting);
@@ -129,17 +130,17 @@ fn finish(live: &mut Live) {
             return;
         }
         if history.pinned || was_slow(live) {
-            let id = tail::id_of(&mut live.history);
+            let id = open_spans::id_of(&mut live.history);
             packed.push(history.since.since());
             packed.push(Arg("", Value::Words(part::TICKET, [id, 0])));
             live.fields.pack(packed);
-            if slice::record_packed(head::LIFE, site.name, site.cat, packed).is_none() {
+            if slice::record_packed(Entry::at(head::LIFE, site), packed).is_none() {
                 // It is two events of the file, and the ring counted one.
-                local::refuse(1);
+                emit::refuse(1);
             }
         } else if history.news {
             let parts = packed_in(&live.fields, packed);
-            slice::record_packed(head::INSTANT, site.name, site.cat, parts);
+            slice::record_packed(Entry::at(head::INSTANT, site), parts);
         }
     });
 }

@@ -8,11 +8,11 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::entry::Entry;
+use super::slice;
 use super::table::{self, Key, Live};
-use crate::gate::{self, PROFILE, TRACE};
-use crate::record::entry::Packed;
-use crate::record::local::track_id;
-use crate::record::slice;
+use ringtrace_core::gate;
+use ringtrace_core::record::entry::Packed;
+use ringtrace_core::record::local::track_id;
 
 /// The exits on a thread other than the entry's, ever.
 static STRAYS: AtomicU64 = AtomicU64::new(0);
@@ -124,7 +124,7 @@ impl Stack {
             open_elsewhere
         };
         // With the gate off, a stray waits until its span closes.
-        if gate::load() & (TRACE | PROFILE) != 0 && table::with(key, is_stray) == Some(true) {
+        if !gate::load().is_closed() && table::with(key, is_stray) == Some(true) {
             announce_stray();
         }
     }

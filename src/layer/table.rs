@@ -2,20 +2,19 @@
 //! writer could not list them.
 //!
 //! A thread holds a shard's lock only to copy: it neither waits nor runs a formatter under it. A
-//! reader waits for a lock only so long (see `tail`), and a forked child starts with an empty table.
+//! reader waits for a lock only so long (see `open_spans`), and a forked child starts with an empty table.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hash, Hasher};
 
 use super::fields::Fields;
 use super::latch::{Guard, Latch};
-use crate::gate::{self, TRACE};
+use super::slice::Moment;
 use crate::os::PerProcess;
-use crate::record::categories;
-use crate::record::handoff::{AsyncSpan, Flow};
-use crate::record::slice::Moment;
-use crate::record::slot::part;
-use crate::site::Site;
+use ringtrace_core::gate::Gate;
+use ringtrace_core::record::handoff::{AsyncSpan, Flow};
+use ringtrace_core::record::slot::part;
+use ringtrace_core::site::Site;
 
 const SHARD_BITS: u32 = 9;
 /// The registry counts the reuses of a place in this many high bits of an id. Leaving them out keeps a
@@ -105,9 +104,9 @@ impl Default for Live {
 }
 
 impl Live {
-    /// The gate word, without `TRACE` if its category is turned away.
+    /// The gate, which does not trace if its category is turned away.
     #[inline]
-    pub fn gate(&self) -> u32 {
+    pub fn gate(&self) -> Gate {
         gate_of(self.site, &self.fields)
     }
 
@@ -117,11 +116,10 @@ impl Live {
 }
 
 #[inline]
-pub(super) fn gate_of(site: &Site, fields: &Fields) -> u32 {
+pub(super) fn gate_of(site: &Site, fields: &Fields) -> Gate {
     match fields.label(part::CAT) {
-        None => site.gate(),
-        Some(cat) if categories::traces(cat) => gate::load(),
-        Some(_) => gate::load() & !TRACE,
+        None => Gate::at(site),
+        Some(cat) => Gate::of_category(cat),
     }
 }
 

@@ -24,12 +24,23 @@ impl Console {
         unsafe { libc::isatty(self.descriptor()) == 1 }
     }
 
-    pub fn write(self, text: &str) -> io::Result<()> {
+    /// A number that tells one file from another.
+    pub fn identity(self) -> u64 {
+        use std::os::unix::fs::MetadataExt;
+
+        (self.file().metadata()).map_or(0, |about| about.ino() ^ about.dev().rotate_left(40))
+    }
+
+    fn file(self) -> std::mem::ManuallyDrop<std::fs::File> {
         use std::os::fd::FromRawFd;
 
         // SAFETY: the standard descriptors are open to every part of a process, and this never closes one.
         let file = unsafe { std::fs::File::from_raw_fd(self.descriptor()) };
-        let mut file = std::mem::ManuallyDrop::new(file);
+        std::mem::ManuallyDrop::new(file)
+    }
+
+    pub fn write(self, text: &str) -> io::Result<()> {
+        let mut file = self.file();
         let mut rest = text.as_bytes();
         while !rest.is_empty() {
             match file.write(rest) {
@@ -53,6 +64,10 @@ impl Console {
     reason = "nothing forks here, and no thread is stopped in a signal handler"
 )]
 impl Console {
+    pub fn identity(self) -> u64 {
+        0
+    }
+
     pub fn is_terminal(self) -> bool {
         use std::io::IsTerminal;
 

@@ -1,34 +1,11 @@
 //! The library's own threads. They take none of the application's signals, and never wait for a ring.
 
-use std::cell::Cell;
 use std::ffi::CStr;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, channel};
 
 type Work = Box<dyn FnOnce() + Send>;
-
-thread_local! {
-    static MAY_WAIT: Cell<bool> = const { Cell::new(true) };
-}
-
-/// Whether this thread may block until the writer has made room.
-pub(crate) fn may_wait() -> bool {
-    MAY_WAIT.get()
-}
-
-/// Runs `work`, during which a full ring refuses whatever the stream's policy. The work may hold what
-/// the writer needs, and a global allocator may record in the middle of it.
-pub(crate) fn never_waiting<T>(work: impl FnOnce() -> T) -> T {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            MAY_WAIT.set(self.0);
-        }
-    }
-    let _restore = Restore(MAY_WAIT.replace(false));
-    work()
-}
 
 /// Starts a detached thread. The receiver gets what `work` returns, and disconnects if it panics.
 ///
@@ -40,7 +17,7 @@ pub(crate) fn spawn<T: Send + 'static>(
 ) -> io::Result<Receiver<T>> {
     let (report, outcome) = channel();
     let run = move || {
-        MAY_WAIT.set(false);
+        super::never_wait();
         let _ = catch_unwind(AssertUnwindSafe(work)).map(|done| report.send(done));
     };
     super::stay_loaded();
@@ -48,7 +25,7 @@ pub(crate) fn spawn<T: Send + 'static>(
 }
 
 /// Runs `work`, which writes files, on such a thread, and waits for it.
-pub(crate) fn aside<T: Send + 'static>(
+pub(crate) fn on_own_thread<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
     let outcome = spawn(c"ringtrace-file", work)

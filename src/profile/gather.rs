@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering;
 
 use super::model::{FunctionId, PathId, Profile, ProfileBuilder, nanos};
 use super::text::{counted, format_nanos, share};
-use super::tree::{self, Label, Pool, Tree};
 use super::uptime;
-use crate::clock;
+use ringtrace_core::clock;
+use ringtrace_core::tree::{self, Label, Pool, Tree};
 
 /// The share of the run above which the footer says what to leave untimed.
 const COSTLY: f64 = 0.2;

@@ -8,13 +8,13 @@
 //! table's footer estimates how much.
 
 mod flame;
-mod fold;
 mod gather;
 pub(crate) mod model;
 pub(crate) mod report;
 pub(crate) mod table;
+#[cfg(test)]
+mod tests;
 pub(crate) mod text;
-pub(crate) mod tree;
 mod uptime;
 
 pub use gather::snapshot;

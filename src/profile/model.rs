@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::iter::successors;
 use std::time::Duration;
 
-use super::fold::{self, Place, Step};
+use ringtrace_core::tree::fold::{self, Place, Step};
 
 /// Where the time went, at one moment. [`snapshot`](super::snapshot) takes one.
 #[derive(Clone, Debug, Default)]

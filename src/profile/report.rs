@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use super::model::Profile;
 use super::table::{TERMINAL_ROWS, table_top};
+use crate::env;
 use crate::exit::{self, Ending};
-use crate::os::{self, Console, OnceBox, Part, say};
-use crate::{env, gate};
+use crate::os::{self, Console, OnceBox, Subsystem, say};
+use ringtrace_core::gate;
 
 /// In a `ringtrace build` binary the injected copy of the library reports on every function, so the
 /// project's own copy keeps quiet.
@@ -44,9 +45,9 @@ pub fn start() {
     }
     if REPORTS {
         SETTINGS.get_or_init(Settings::from_env);
-        exit::register(Part::Profile, report);
+        exit::register(Subsystem::Profile, report);
     }
-    gate::set(gate::PROFILE, true);
+    gate::set_profiling(true);
 }
 
 /// Starts profiling if the environment asks for it.
@@ -61,7 +62,7 @@ pub(crate) fn init_from_env() {
 pub fn start_injected() {
     start();
     #[cfg(feature = "signals")]
-    if gate::load() & gate::PROFILE != 0
+    if gate::load().profiles()
         && let Err(error) = exit::finalize_on_signals()
     {
         say(format_args!("no report after a signal: {error}"));
@@ -154,7 +155,7 @@ impl Settings {
 }
 
 fn report(_: Ending) {
-    gate::set(gate::PROFILE, false);
+    gate::set_profiling(false);
     os::block_write_signals();
     let profile = super::gather::snapshot();
     if let Some(settings) = SETTINGS.get().filter(|_| !profile.rows.is_empty()) {

@@ -1,15 +1,11 @@
 //! How long the process has run. The loader notes the start, before `main`.
 
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use crate::clock;
 use crate::os::OnceBox;
+use ringtrace_core::{clock, tree};
 
 static LOADED: OnceBox<Instant> = OnceBox::new();
-/// When this process was forked, in ticks, or 0 if it was not.
-/// Relaxed: it changes only while the process has one thread.
-static FORKED: AtomicU64 = AtomicU64::new(0);
 
 #[cfg(all(any(unix, windows), not(ringtrace_off)))]
 #[used]
@@ -30,22 +26,17 @@ static ON_LOAD: extern "C" fn() = {
     on_load
 };
 
-/// Makes this moment the start. For a forked child, whose parent has started the clock.
-pub(super) fn restart() {
-    FORKED.store(clock::ticks(), Ordering::Relaxed);
-}
-
 /// In ticks where it can be, like the calls, so that a suspend counts for both or for neither.
 pub(super) fn nanos(nanos_per_tick: f64) -> u64 {
     let Some((origin_ticks, origin)) = clock::start() else {
         return 0;
     };
     let since = |ticks| (clock::ticks().saturating_sub(ticks) as f64 * nanos_per_tick) as u64;
-    match FORKED.load(Ordering::Relaxed) {
-        0 => {
+    match tree::forked_at() {
+        None => {
             let before = origin.duration_since(*LOADED.get().unwrap_or(&origin));
             before.as_nanos() as u64 + since(origin_ticks)
         }
-        forked => since(forked),
+        Some(forked) => since(forked),
     }
 }

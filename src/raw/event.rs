@@ -5,8 +5,9 @@ use std::cell::Cell;
 
 use serde_json::{Map, Value};
 
-use crate::record::local;
-use crate::{clock, os};
+use crate::os;
+use ringtrace_core::clock;
+use ringtrace_core::record::local;
 
 /// One event of the Chrome trace format, for what spans, instants and counters do not cover.
 ///

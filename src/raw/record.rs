@@ -8,11 +8,11 @@ use serde_json::Value as Json;
 
 use super::Event;
 use crate::os;
-use crate::record::categories;
-use crate::record::entry::{Arg, Entry, Text, Value};
-use crate::record::local::{self, Admitted};
-use crate::record::slot::{head, part};
-use crate::record::span::Span;
+use ringtrace_core::gate::Gate;
+use ringtrace_core::record::entry::{Arg, Entry, Text, Value};
+use ringtrace_core::record::slot::{head, part};
+use ringtrace_core::record::span::Span;
+use ringtrace_core::record::{emit, local};
 
 /// Records a raw event on this thread's ring, if the gate is on.
 ///
@@ -20,18 +20,19 @@ use crate::record::span::Span;
 /// ringtrace::record_trace(ringtrace::build_event("deploy").s("g"));
 /// ```
 pub fn record_trace(mut event: Event) {
-    if !categories::traces(&event.cat) {
+    let gate = Gate::of_category(&event.cat);
+    if !gate.traces() {
         return;
     }
     if !can_be_shown(&mut event) {
         // The reading side counts it as filtered.
         event = event.ts(f64::NAN);
     }
-    if event.untimed {
-        push(&event, head::RAW, None, None);
-    } else {
-        push(&event, head::RAW_AT, Some(event.ts.to_bits()), None);
-    }
+    let stamp = (!event.untimed).then_some(event.ts.to_bits());
+    let tag = stamp.map_or(head::RAW, |_| head::RAW_AT);
+    with_entry(&event, tag, None, |entry| {
+        emit::record(gate, &Entry { stamp, ..entry })
+    });
 }
 
 /// The event that `trace_event!` starts from.
@@ -41,8 +42,9 @@ pub fn untimed_event(name: Cow<'static, str>) -> Event {
 
 /// Begins the `B`/`E` pair of a `trace_event!` block.
 pub fn begin_block(event: Event) -> Span {
-    if !categories::traces(&event.cat) {
-        return Span::none();
+    let gate = Gate::of_category(&event.cat);
+    if !gate.traces() {
+        return gate.no_span();
     }
     let own_ts = (!event.untimed && event.ts.is_finite()).then_some(event.ts);
     let event = Event {
@@ -50,10 +52,7 @@ pub fn begin_block(event: Event) -> Span {
         dur: event.dur.filter(|dur| dur.is_finite()),
         ..event
     };
-    Span::begun(
-        push(&event, head::BLOCK, None, own_ts),
-        None::<fn(u64) -> bool>,
-    )
+    with_entry(&event, head::BLOCK, own_ts, |entry| gate.trace_only(&entry))
 }
 
 /// Whether viewers can take it. A counter's samples must be numbers, so one beyond `i64` becomes a float.
@@ -77,7 +76,12 @@ fn can_be_shown(event: &mut Event) -> bool {
     shown
 }
 
-fn push(event: &Event, tag: u8, stamp: Option<u64>, own_ts: Option<f64>) -> Option<Admitted> {
+fn with_entry<T>(
+    event: &Event,
+    tag: u8,
+    own_ts: Option<f64>,
+    record: impl FnOnce(Entry<'_>) -> T,
+) -> T {
     let fields = optional_fields(event);
     let elsewhere = (event.pid, event.tid) != (os::pid(), local::track_id());
     let possible = [
@@ -95,11 +99,7 @@ fn push(event: &Event, tag: u8, stamp: Option<u64>, own_ts: Option<f64>) -> Opti
         .flatten()
         .map(|value| Arg("", value))
         .collect();
-    local::record(&Entry {
-        stamp,
-        parts: &parts,
-        ..Entry::new(tag, text(&event.name), text(&event.cat))
-    })
+    record(Entry::new(tag, text(&event.name), text(&event.cat)).with_parts(&parts))
 }
 
 #[allow(clippy::ptr_arg, reason = "a borrowed text is static")]

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use ringtrace_writer::Format;
 
-use crate::record::DEFAULT_BUFFER_LIMIT;
-use crate::record::categories::Filter;
+use ringtrace_core::record::DEFAULT_BUFFER_LIMIT;
+use ringtrace_core::record::categories::Filter;
 
 /// The longest time between a stream's passes, unless one is given.
 pub const DEFAULT_STREAM_FLUSH_INTERVAL: Duration = Duration::from_millis(10);

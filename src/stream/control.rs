@@ -12,11 +12,11 @@ use super::feed::Feed;
 use super::open::{identity, open};
 use super::running::{self, Running};
 use crate::collect::live;
-use crate::gate;
 use crate::os::{self, PerProcess, lock};
-use crate::record::DEFAULT_BUFFER_LIMIT;
-use crate::record::local::registry;
-use crate::record::ring::Plan;
+use ringtrace_core::gate;
+use ringtrace_core::record::DEFAULT_BUFFER_LIMIT;
+use ringtrace_core::record::local::registry;
+use ringtrace_core::record::ring::RingConfig;
 
 /// Held while a stream starts or stops, and while the rings are read without one. Its value is the
 /// capacity that applies when there is no stream.
@@ -122,7 +122,7 @@ fn finish() -> io::Result<()> {
 
 fn go_idle(capacity: usize) {
     ending::restore_gate();
-    registry().set_plan(Plan::in_memory(capacity));
+    registry().set_ring_config(RingConfig::in_memory(capacity));
     gate::next_epoch();
 }
 
@@ -175,6 +175,8 @@ pub fn clear_trace() -> io::Result<()> {
     exclusively(|idle_capacity| {
         let stopped = stop(*idle_capacity);
         live::collector().clear();
+        #[cfg(feature = "tracing")]
+        crate::layer::open_spans::clear();
         stopped
     })?
 }

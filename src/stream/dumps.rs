@@ -122,7 +122,7 @@ impl Trigger {
         };
         if let Ok(Some(dump)) = running.wait_briefly(&running.ask(Pump::dump))
             && let series = self.series.clone()
-            && let Err(error) = os::aside(move || dump.write_next(&series))
+            && let Err(error) = os::on_own_thread(move || dump.write_next(&series))
         {
             running.status.fail(&error);
             os::say(error);

@@ -14,9 +14,9 @@ use ringtrace_writer::Status;
 use super::dumps;
 use super::running::{self, STALL};
 use crate::exit::{self, Ending};
-use crate::gate::{self, TRACE};
-use crate::os::{self, Part, PerProcess};
-use crate::record::categories;
+use crate::os::{self, PerProcess, Subsystem};
+use ringtrace_core::gate;
+use ringtrace_core::record::categories;
 
 const NO_STREAM: u8 = 0;
 const WAS_OFF: u8 = 1;
@@ -46,18 +46,21 @@ thread_local! {
 /// Runs the part of a start that changes files, so that the end of the process falls before or after it.
 ///
 /// It gets a thread of the library, since a signal could stop the caller halfway. If the end has begun,
-/// the process is given time to be gone first.
+/// it fails, but only after the process has had time to be gone: the caller may well panic on an error.
 pub(super) fn uninterrupted<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    os::in_forked_child(Part::Stream, abandon);
-    exit::register(Part::Stream, finalize);
+    os::in_forked_child(Subsystem::Stream, abandon);
+    exit::register(Subsystem::Stream, finalize);
     let (under_way, is_exiting) = (UNDER_WAY.get(), IS_EXITING.get());
-    os::aside(move || {
+    os::on_own_thread(move || {
         under_way.start.store(true, Ordering::SeqCst);
         if under_way.end.load(Ordering::SeqCst) && !is_exiting {
             under_way.start.store(false, Ordering::SeqCst);
             sleep(2 * STALL);
+            return Err(io::Error::other(
+                "cannot start a stream: the process is exiting",
+            ));
         }
         let outcome = work();
         under_way.start.store(false, Ordering::SeqCst);
@@ -81,7 +84,7 @@ pub(super) fn unwatch() {
 pub(super) fn restore_gate() {
     let before = GATE_BEFORE.swap(NO_STREAM, Ordering::SeqCst);
     if before != NO_STREAM {
-        gate::set(TRACE, before == WAS_ON);
+        gate::set_enabled(before == WAS_ON);
         categories::remove();
     }
 }

@@ -10,7 +10,8 @@ use super::handle::Stream;
 use super::units::{parse_bytes, parse_duration};
 use crate::env::flag;
 use crate::os::{self, PerProcess, lock, say};
-use crate::{gate, profile};
+use crate::profile;
+use ringtrace_core::gate;
 
 /// Sets the gate, a stream and the profiler from the environment, and returns whether the gate is on.
 ///

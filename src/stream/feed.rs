@@ -5,10 +5,10 @@ use std::sync::Arc;
 use ringtrace_writer::{Batch, Event, Fill, Mark, Source};
 
 use crate::black_box::BlackBox;
-use crate::clock;
 use crate::collect::live::{self, Live};
 use crate::collect::tap::Tap;
-use crate::record::local::registry;
+use ringtrace_core::clock;
+use ringtrace_core::record::local::registry;
 
 pub(super) struct Feed {
     pub collector: Live,
@@ -50,6 +50,8 @@ impl Source for Feed {
 
     fn open_spans(&mut self, visit: &mut dyn FnMut(&Event<'_>)) {
         self.collector.open_spans(visit);
+        #[cfg(feature = "tracing")]
+        crate::layer::open_spans::show(visit);
     }
 
     fn forget_names(&mut self) {
@@ -57,8 +59,12 @@ impl Source for Feed {
     }
 
     fn next_file(&mut self) {
-        self.collector
-            .next_file(std::mem::replace(&mut self.continued, true));
+        let continued = std::mem::replace(&mut self.continued, true);
+        self.collector.next_file(continued);
+        #[cfg(feature = "tracing")]
+        if continued {
+            crate::layer::open_spans::pin();
+        }
     }
 
     fn settle(&mut self, mark: Mark) {
@@ -68,7 +74,7 @@ impl Source for Feed {
         // The checkpoint comes after the write and before the release (rule 12).
         let stalled = !black_box.checkpoint(&self.collector, mark);
         if std::mem::replace(&mut self.stalled, stalled) != stalled {
-            registry().room.set_stalled(stalled);
+            registry().backpressure.set_stalled(stalled);
         }
         if !stalled {
             self.collector.release();

@@ -12,7 +12,7 @@ use super::builder::{StreamBuilder, Target, expand, invalid};
 use super::control::{self, exclusively};
 use super::running::{self, Running};
 use crate::os;
-use crate::record::categories::Filter;
+use ringtrace_core::record::categories::Filter;
 
 /// A cheap handle to a stream. Dropping it does not stop the stream, and it stays readable after the stop.
 ///
@@ -160,7 +160,7 @@ impl Stream {
         let dump = dump.ok_or_else(|| {
             invalid("only a flight recorder can dump; this stream writes its events as they come")
         })?;
-        os::aside(move || dump.write(&path))
+        os::on_own_thread(move || dump.write(&path))
     }
 
     fn while_running<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {

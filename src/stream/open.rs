@@ -12,11 +12,13 @@ use ringtrace_writer::{
 
 use super::builder::{NEEDS_PLAIN_FILE, Options, Target, invalid};
 use crate::black_box::BlackBox;
-use crate::{clock, os};
+use crate::os;
+use ringtrace_core::clock;
 
 const HOST: Host = Host {
     spawn: |name, work| os::spawn(name, work).map(drop),
     say: |message| os::say(message),
+    stderr: || os::Console::Stderr.identity(),
 };
 
 pub(super) struct Opened {

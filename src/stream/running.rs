@@ -14,10 +14,10 @@ use super::builder::{Options, WhenFull};
 use super::feed::Feed;
 use super::open::{Opened, process};
 use crate::collect::live;
-use crate::gate;
 use crate::os::{self, PerProcess, lock};
-use crate::record::local::registry;
-use crate::record::ring::Plan;
+use ringtrace_core::gate;
+use ringtrace_core::record::local::registry;
+use ringtrace_core::record::ring::RingConfig;
 
 /// How long a dying process waits for a writer that gets nothing done...
 pub(super) const STALL: Duration = Duration::from_secs(2);
@@ -90,11 +90,11 @@ impl Running {
         let (finished, done) = channel::<()>();
         // An application's sink may block for ever, so only a file's first write is waited for.
         let waits = !matches!(destination, Destination::Pipe(_));
-        let plan = Plan {
+        let config = RingConfig {
             capacity: options.capacity,
             supply: black_box.clone().map(|black_box| black_box as _),
         };
-        registry().set_plan(plan);
+        registry().set_ring_config(config);
         gate::next_epoch();
         let Options {
             min_duration,
@@ -139,7 +139,7 @@ impl Running {
             move || {
                 let _finished = finished;
                 catch_unwind(AssertUnwindSafe(write)).unwrap_or_else(|_| {
-                    registry().room.set_bell(None);
+                    registry().backpressure.set_wake_writer(None);
                     Err(io::Error::other("the writer thread panicked"))
                         .inspect_err(|error| status.fail(error))
                 })
@@ -172,11 +172,11 @@ impl Running {
         }
         if when_full == WhenFull::Wait {
             let commands = self.commands.clone();
-            let room = &registry().room;
-            room.set_bell(Some(Box::new(move || drop(commands.send(Command::Poll)))));
+            let room = &registry().backpressure;
+            room.set_wake_writer(Some(Box::new(move || drop(commands.send(Command::Poll)))));
             // An exit may have stopped the stream already.
             if *lock(&self.refusals.closing) {
-                room.set_bell(None);
+                room.set_wake_writer(None);
             }
         }
         Ok(())
@@ -202,7 +202,7 @@ impl Running {
     /// Tells the writer to make its last pass. Threads that wait for room give up.
     pub fn ask_to_stop(&self) {
         *lock(&self.refusals.closing) = true;
-        registry().room.set_bell(None);
+        registry().backpressure.set_wake_writer(None);
         let _ = self.commands.send(Command::Stop);
     }
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::Path;
 
-use ringtrace_writer::{Pump, TraceFile};
+use ringtrace_writer::{Pump, Source, TraceFile};
 
 use super::builder::expand;
 use super::control::on_writer;
@@ -12,9 +12,10 @@ use super::open::process;
 use crate::collect::live;
 use crate::collect::snapshot::Snapshot;
 use crate::collect::tap::Tap;
+use crate::os;
 use crate::raw::Event;
-use crate::record::local::registry;
-use crate::{clock, gate, os};
+use ringtrace_core::record::local::registry;
+use ringtrace_core::{clock, gate};
 
 /// Makes a pass, and lends the copy that the writer keeps from now on.
 fn with_copy<T>(
@@ -117,7 +118,7 @@ pub fn save_trace(path: impl AsRef<Path>) -> io::Result<usize> {
         let path = path.clone();
         move || save_rings(&path)
     };
-    let saved = on_writer(copied, || os::aside(direct))?;
+    let saved = on_writer(copied, || os::on_own_thread(direct))?;
     let (written, dropped) = saved.unwrap_or_else(|| {
         Err(io::Error::other(format!(
             "cannot write {}: the process is exiting",
@@ -147,6 +148,8 @@ fn save_rings(path: &Path) -> io::Result<(usize, u64)> {
     collector.next_file(false);
     let written = trace.pull(|batch| collector.pull(batch)).and_then(|()| {
         collector.open_spans(&mut |event| trace.push_open(event));
+        #[cfg(feature = "tracing")]
+        crate::layer::open_spans::show(&mut |event| trace.push_open(event));
         trace.commit()
     });
     if written.is_err() {
@@ -162,8 +165,7 @@ fn save_copy(path: &Path, tap: &mut Tap, feed: &mut Feed) -> io::Result<(usize, 
     tap.replay(clock::clock_nanos(), |event| trace.push(event))?;
     // The stream's file has these names, but this one may not. The stream just gives them again.
     feed.collector.forget_names();
-    feed.collector
-        .open_spans(&mut |event| trace.push_open(event));
+    feed.open_spans(&mut |event| trace.push_open(event));
     let saved = (trace.commit()?, tap.dropped());
     tap.clear(true);
     Ok(saved)

@@ -224,6 +224,35 @@ fn a_reopened_trace_does_not_become_a_closed_standard_stream() {
 }
 
 #[test]
+fn a_file_that_takes_the_number_of_stderr_gets_no_message() {
+    let program = program(|_| {
+        on_request(64).start().unwrap();
+        close_from(0);
+        let files = daemonize();
+        instants(1);
+        flush_trace().unwrap();
+        assert_untouched(&files);
+    });
+    assert!(program.run("").status.success());
+}
+
+#[test]
+fn closing_descriptors_in_the_middle_of_a_write_keeps_what_was_written() {
+    isolated(|| {
+        let stream = Stream::builder(TRACE).capacity(256);
+        let stream = stream.when_full(WhenFull::Wait).start().unwrap();
+        let _open = span("open");
+        for _ in 0..300 {
+            instants(200);
+            close_from(3);
+        }
+        let _ = flush_trace();
+        assert_eq!(stopped().count(), stream.written());
+        assert_eq!(stream.written() + stream.dropped(), 60_000);
+    });
+}
+
+#[test]
 #[cfg(feature = "signals")]
 fn a_signal_still_finishes_a_daemons_trace() {
     let program = program(|_| {

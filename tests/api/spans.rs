@@ -171,3 +171,17 @@ fn samples_that_no_viewer_can_draw_are_filtered() {
         assert_eq!((stream.written(), stream.filtered()), (2, 3));
     });
 }
+
+#[test]
+fn a_library_that_uses_only_the_core_shows_in_the_trace() {
+    #[ringtrace_core::instrument(cat = "lib")]
+    fn parse() {
+        let _step = ringtrace_core::span!("step", bytes = 3);
+        ringtrace_core::instant("done");
+    }
+    isolated(|| {
+        crate::on_request(16).start().unwrap();
+        parse();
+        assert_eq!(crate::stopped().outline(), ["i done", "X step", "X parse"]);
+    });
+}

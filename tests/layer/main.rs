@@ -5,9 +5,9 @@ mod arrows;
 #[path = "../common/mod.rs"]
 mod common;
 mod fields;
+mod open_spans;
 mod service;
 mod spans;
-mod tail;
 
 use std::time::Duration;
 

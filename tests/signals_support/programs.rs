@@ -10,7 +10,7 @@ use std::thread;
 use ringtrace::{finalize_on_signals, instrument, profile, span};
 
 use crate::exit::{self, Ending};
-use crate::os::{Part, say};
+use crate::os::{Subsystem, say};
 use crate::profiled::{Named, argument, named, sleep_ms};
 
 pub const ALL: &[Named] = named![
@@ -229,7 +229,7 @@ fn forking() {
 
 fn two_copies() {
     begin();
-    exit::register(Part::Stream, |ending| {
+    exit::register(Subsystem::Stream, |ending| {
         sleep_ms(50);
         // As a stream does with its writer.
         thread::spawn(|| ()).join().unwrap();
@@ -257,7 +257,7 @@ fn borrowed_mask() {
         action.sa_sigaction = theirs as Handler as usize;
         libc::sigaction(libc::SIGFPE, &action, null_mut());
     }
-    exit::register(Part::Stream, |_| say("second copy"));
+    exit::register(Subsystem::Stream, |_| say("second copy"));
     exit::finalize_on_signals().unwrap();
     doomed();
 }
@@ -267,8 +267,8 @@ fn hanging_hook() {
     if std::env::var_os("REVERSED").is_some() {
         hooks.reverse();
     }
-    exit::register(Part::Profile, hooks[0]);
-    exit::register(Part::Stream, hooks[1]);
+    exit::register(Subsystem::Profile, hooks[0]);
+    exit::register(Subsystem::Stream, hooks[1]);
     exit::finalize_on_signals().unwrap();
     doomed();
 }
@@ -276,7 +276,7 @@ fn hanging_hook() {
 /// `main` returns, or crashes too, while a worker's crash is being dealt with.
 fn returning() {
     static STARTED: AtomicUsize = AtomicUsize::new(0);
-    exit::register(Part::Stream, |_| {
+    exit::register(Subsystem::Stream, |_| {
         STARTED.store(1, Ordering::SeqCst);
         sleep_ms(200);
         say("finished");

@@ -1,37 +1,7 @@
 //! What an encoder is given. Times are nanoseconds since the process's origin.
 
-use std::ops::Deref;
-
-/// The `tid` that drops are shown on when their thread had no track.
-pub const UNTRACKED: u32 = i32::MAX as u32;
-
-/// A name or a category.
-#[derive(Clone, Copy, Debug)]
-pub enum Text<'a> {
-    /// Never changes, so an encoder may cache by its address and length.
-    Static(&'static str),
-    /// Valid for this event only.
-    Runtime(&'a str),
-}
-
-impl<'a> Text<'a> {
-    /// The text itself.
-    #[inline]
-    pub fn as_str(self) -> &'a str {
-        match self {
-            Self::Static(text) => text,
-            Self::Runtime(text) => text,
-        }
-    }
-}
-
-impl Deref for Text<'_> {
-    type Target = str;
-
-    fn deref(&self) -> &str {
-        self.as_str()
-    }
-}
+pub use ringtrace_core::record::UNTRACKED;
+pub use ringtrace_core::record::entry::Text;
 
 /// An argument's value.
 #[derive(Clone, Debug, PartialEq)]

@@ -31,6 +31,8 @@ pub struct Host {
     pub spawn: fn(&'static CStr, Work) -> io::Result<()>,
     /// Prints one line for the user.
     pub say: fn(&dyn Display),
+    /// A number that tells one file on stderr from another.
+    pub stderr: fn() -> u64,
 }
 
 type Work = Box<dyn FnOnce() + Send>;
@@ -52,6 +54,7 @@ pub struct Status {
     pub fingerprint: AtomicU64,
     /// A bit for each topic that has had its message.
     said: AtomicU32,
+    first_stderr: u64,
     host: Host,
     /// Nothing is allocated or freed under this lock: a global allocator may record, and wait for the writer.
     error: Mutex<Option<Arc<io::Error>>>,
@@ -68,6 +71,7 @@ impl Status {
             descriptor: AtomicI32::new(-1),
             fingerprint: AtomicU64::new(0),
             said: AtomicU32::new(0),
+            first_stderr: (host.stderr)(),
             host,
             error: Mutex::default(),
         }
@@ -93,6 +97,14 @@ impl Status {
         }
     }
 
+    /// For when the program has closed our descriptor. If it closed stderr too, that number may now be
+    /// one of its own files.
+    pub(crate) fn hush_unless_stderr_is_the_same(&self) {
+        if (self.host.stderr)() != self.first_stderr {
+            self.said.store(u32::MAX, Ordering::Relaxed);
+        }
+    }
+
     /// Starts a thread. The receiver gets what `work` returns.
     pub(crate) fn spawn<T: Send + 'static>(
         &self,
@@ -110,6 +122,7 @@ impl Default for Status {
         Self::new(Host {
             spawn: |_, _| Err(io::ErrorKind::Unsupported.into()),
             say: |_| (),
+            stderr: || 0,
         })
     }
 }

@@ -104,7 +104,7 @@ impl Builder<'_> {
 
     /// Writes the sources and gets their dependencies, from cargo's cache if it has them.
     fn fetch(&self, triple: &str) -> Result<Route> {
-        for folder in ["src", "writer"] {
+        for folder in ["core", "src", "writer"] {
             let _ = fs::remove_dir_all(self.folder.join(folder));
         }
         let is_offline = self.args.is_offline();

@@ -1,11 +1,13 @@
 //! Two accounts of a track, which must agree: what its thread did, and what a reader was shown.
 
-use ringtrace_writer::{Event, Kind, Text};
+use ringtrace_writer::{Event, Kind};
 
 use crate::clock;
 use crate::collect::live::{self, NAME};
 use crate::collect::visitor::Visitor;
-use crate::record::entry::Entry;
+use crate::gate;
+use crate::record::emit;
+use crate::record::entry::{Entry, Text};
 use crate::record::local;
 use crate::record::slot::{Slot, head};
 
@@ -41,20 +43,20 @@ impl Books {
         let admitted = self.attempt(head::BEGIN, 0);
         inside(self);
         if admitted {
-            local::careful(|recorder| recorder.end(clock::ticks(), false));
+            local::with_recorder(|recorder| recorder.end(clock::ticks(), false));
             self.events.push(Seen::Span);
         }
     }
 
-    /// The quick way, and failing that the careful one.
+    /// The inline path, and failing that the slow one.
     fn attempt(&mut self, tag: u8, value: u64) -> bool {
         let slot = Slot::head(tag, clock::ticks(), NAME, "", value);
         let entry = Entry {
             value,
             ..Entry::new(tag, Text::Static(NAME), Text::Static(""))
         };
-        let admitted = local::careful(|ring| ring.try_push(entry.opens(), || slot, []))
-            || local::record(&entry).is_some();
+        let admitted = local::with_recorder(|ring| ring.try_push(entry.opens(), || slot, []))
+            || emit::record(gate::load(), &entry).is_some();
         self.dropped += u64::from(!admitted);
         admitted
     }

@@ -3,10 +3,10 @@
 use super::books::{Books, balance};
 use super::{join, model, spawn};
 use crate::record::local::{self, registry};
-use crate::record::ring::{Plan, Region, words::Memory};
+use crate::record::ring::{Region, RingConfig, words::Memory};
 
 fn set_capacity(capacity: usize) {
-    registry().set_plan(Plan { capacity });
+    registry().set_ring_config(RingConfig { capacity });
 }
 
 fn capacity() -> usize {
@@ -24,7 +24,7 @@ fn a_span_ends_in_the_next_ring_after_all_that_the_old_one_holds() {
             });
         });
         assert_eq!(capacity(), 2);
-        assert_eq!(local::quick(|ring| ring.track().rings()), 1, "not freed");
+        assert_eq!(local::as_it_is(|ring| ring.track().rings()), 1, "not freed");
     });
 }
 

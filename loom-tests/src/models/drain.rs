@@ -3,8 +3,9 @@
 use super::books::balance;
 use super::model;
 use crate::collect::live::NAME;
+use crate::gate;
+use crate::record::emit;
 use crate::record::entry::{Arg, Entry, Text, Value};
-use crate::record::local;
 use crate::record::slot::{head, part};
 
 #[test]
@@ -36,7 +37,7 @@ fn an_event_of_several_records_is_admitted_or_refused_whole() {
                     parts: &[Arg(NAME, Value::Words(part::BOOL, [1, 0]))],
                     ..Entry::new(head::COUNTER, Text::Static(NAME), Text::Static(""))
                 };
-                match local::record(&entry) {
+                match emit::record(gate::load(), &entry) {
                     Some(_) => books.add_counter(value),
                     None => books.dropped += 1,
                 }

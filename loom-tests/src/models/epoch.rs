@@ -2,23 +2,24 @@
 
 use super::{check, join, spawn};
 use crate::collect::live::NAME;
+use crate::gate::Gate;
 use crate::record::categories::Filter;
 use crate::record::entry::{Entry, Text};
-use crate::record::ring::{Plan, Region, words::Memory};
+use crate::record::ring::{Region, RingConfig, words::Memory};
+use crate::record::shipped::{emit, local};
 use crate::record::slot::head;
-use crate::record::thread;
 use crate::site::Site;
 use crate::{gate, os};
 
 #[test]
-fn a_thread_that_records_during_a_change_of_plan_does_not_keep_its_old_ring() {
+fn a_thread_that_records_during_a_change_of_configuration_does_not_keep_its_old_ring() {
     check(|| {
         let entry = Entry::new(head::COUNTER, Text::Static(NAME), Text::Static(""));
-        let record = || assert!(thread::record(&entry).is_some());
+        let record = || assert!(emit::record(gate::load(), &entry).is_some());
         gate::set_enabled(true);
         record();
         let changer = spawn(|| {
-            thread::registry().set_plan(Plan { capacity: 2 });
+            local::registry().set_ring_config(RingConfig { capacity: 2 });
             gate::next_epoch();
         });
         record();
@@ -30,15 +31,15 @@ fn a_thread_that_records_during_a_change_of_plan_does_not_keep_its_old_ring() {
 }
 
 #[test]
-fn a_site_that_is_judged_during_a_change_of_filter_does_not_keep_its_old_verdict() {
+fn a_site_that_is_filtered_during_a_change_of_filter_does_not_keep_its_old_answer() {
     check(|| {
         let install = |list| Filter::parse(list).unwrap().install();
         let site = Site::new("query", "db", "", 0);
         gate::set_enabled(true);
         install("db");
         let changer = spawn(move || install("io"));
-        site.gate();
+        Gate::at(&site);
         join(changer);
-        assert_eq!(site.gate() & gate::TRACE, 0);
+        assert!(!Gate::at(&site).traces());
     });
 }

@@ -18,7 +18,7 @@ use loom::thread::{Builder, JoinHandle};
 
 use crate::collect::live;
 use crate::record::local::{self, registry};
-use crate::record::ring::Plan;
+use crate::record::ring::RingConfig;
 use crate::{gate, sync};
 
 const PREEMPTIONS: usize = 2;
@@ -39,7 +39,7 @@ fn model(capacity: usize, body: impl Fn() + Copy + Send + Sync + 'static) {
         gate::set_enabled(true);
         // Both statics are made now: a first use would order the threads that race for it.
         drop(live::collector());
-        registry().set_plan(Plan { capacity });
+        registry().set_ring_config(RingConfig { capacity });
         assert!(local::register(1));
         body();
         local::end_thread();

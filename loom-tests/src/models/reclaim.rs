@@ -32,7 +32,7 @@ fn a_track_that_comes_and_goes_during_a_pass_is_read() {
             books.counter(1);
             local::end_thread();
         });
-        let places = [(); 3].map(|()| registry().take_place());
+        let places = [(); 3].map(|()| registry().reserve_track());
         assert_eq!(places, [true, true, false]);
     });
 }
@@ -40,7 +40,7 @@ fn a_track_that_comes_and_goes_during_a_pass_is_read() {
 #[test]
 fn a_waiting_thread_gets_the_place_of_one_that_has_ended() {
     model(2, || {
-        assert!(registry().take_place(), "the only other place");
+        assert!(registry().reserve_track(), "the only other place");
         let mut done = Books::default();
         done.counter(1);
         local::end_thread();

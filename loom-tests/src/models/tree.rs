@@ -1,7 +1,7 @@
 //! The call trees, by the rules at the top of `src/profile/tree/mod.rs`.
 
 use super::{check, join, spawn};
-use crate::profile::tree::Trees;
+use crate::tree::Trees;
 
 #[test]
 fn a_reader_finds_only_whole_trees_and_nodes() {

@@ -54,8 +54,10 @@ impl Stream {
         let (commands, inbox) = channel();
         if when_full == WhenFull::Wait {
             let commands = commands.clone();
-            let bell = move || drop(commands.send(Command::Poll));
-            registry().room.set_bell(Some(Box::new(bell)));
+            let wake_writer = move || drop(commands.send(Command::Poll));
+            registry()
+                .backpressure
+                .set_wake_writer(Some(Box::new(wake_writer)));
         }
         let sink = Destination::Pipe(Pipe::new(Box::new(file.clone())));
         let counters = Arc::clone(&status);
@@ -94,7 +96,7 @@ impl Stream {
 
     /// Returns what the finished file holds.
     pub fn stop(self) -> Books {
-        registry().room.set_bell(None);
+        registry().backpressure.set_wake_writer(None);
         self.commands.send(Command::Stop).unwrap();
         join(self.thread);
         let bytes = self.file.bytes();

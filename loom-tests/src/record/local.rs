@@ -6,11 +6,12 @@ use super::MAX_TRACKS;
 use super::entry::Entry;
 use super::recorder::Recorder;
 use super::registry::Registry;
-use super::ring::Plan;
+use super::ring::RingConfig;
+use crate::gate::Gate;
 use crate::os;
 
 loom::lazy_static! {
-    static ref REGISTRY: Registry = Registry::new(Plan { capacity: 2 }, MAX_TRACKS);
+    static ref REGISTRY: Registry = Registry::new(RingConfig { capacity: 2 }, MAX_TRACKS);
 }
 
 loom::thread_local! {
@@ -33,23 +34,23 @@ pub(crate) fn end_thread() {
     drop(RECORDER.with(RefCell::take));
 }
 
-/// The recorder as the quick way finds it.
-pub(crate) fn quick<T>(work: impl FnOnce(&mut Recorder) -> T) -> T {
+/// The recorder as the fast path finds it.
+pub(crate) fn as_it_is<T>(work: impl FnOnce(&mut Recorder) -> T) -> T {
     RECORDER.with(|local| work(local.borrow_mut().as_mut().expect("a registered thread")))
 }
 
-/// The recorder, brought up to date with the plan.
-pub(crate) fn careful<T>(work: impl FnOnce(&mut Recorder) -> T) -> T {
-    quick(|recorder| {
-        recorder.follow_plan();
+/// The recorder, brought up to date with the ring configuration.
+pub(crate) fn with_recorder<T>(work: impl FnOnce(&mut Recorder) -> T) -> T {
+    as_it_is(|recorder| {
+        recorder.follow_config();
         work(recorder)
     })
 }
 
-pub(crate) fn record(entry: &Entry<'_>) -> Option<u64> {
-    careful(|recorder| recorder.push(entry, os::may_wait))
+pub(crate) fn record(_: Gate, entry: &Entry<'_>) -> Option<u64> {
+    with_recorder(|recorder| recorder.push(entry, os::may_wait))
 }
 
 pub(crate) fn refuse(count: u64) {
-    careful(|recorder| recorder.refuse(count));
+    with_recorder(|recorder| recorder.refuse(count));
 }

@@ -1,6 +1,6 @@
 //! The ring seam, with the real ring in loom's memory behind it.
 
-#[path = "../../../src/record/ring/words.rs"]
+#[path = "../../../core/src/record/ring/words.rs"]
 pub(crate) mod words;
 
 use std::cell::RefCell;
@@ -49,11 +49,11 @@ impl words::Memory for Region {
 }
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Plan {
+pub(crate) struct RingConfig {
     pub capacity: usize,
 }
 
-impl Plan {
+impl RingConfig {
     pub fn in_memory(capacity: usize) -> Self {
         Self { capacity }
     }
@@ -69,11 +69,11 @@ pub(crate) type Producer = words::Producer<Region>;
 pub(crate) type Consumer = words::Consumer<Region>;
 
 impl Producer {
-    pub fn shares_our_memory(&self) -> bool {
+    pub fn is_in_memory(&self) -> bool {
         true
     }
 
-    pub fn introduce(&mut self, _text: &'static str) -> bool {
+    pub fn intern(&mut self, _text: &'static str) -> bool {
         true
     }
 

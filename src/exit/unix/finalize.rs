@@ -22,11 +22,11 @@ static GUESTS: [OnceBox<Poll>; 16] = [const { OnceBox::new() }; 16];
 pub(super) fn prepare() -> io::Result<()> {
     // SeqCst: of this and a racing `register`, at least one sees the other.
     WANTED.store(true, Ordering::SeqCst);
-    staff()
+    start_helpers()
 }
 
 /// Starts the threads that are missing, if signals are handled at all.
-pub(in crate::exit) fn staff() -> io::Result<()> {
+pub(in crate::exit) fn start_helpers() -> io::Result<()> {
     std::sync::atomic::fence(Ordering::SeqCst);
     if !WANTED.load(Ordering::SeqCst) {
         return Ok(());

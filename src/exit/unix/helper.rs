@@ -2,14 +2,14 @@
 
 use std::io;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::mpsc::channel;
 
 use super::semaphore::Semaphore;
-use crate::os::{self, OnceBox};
+use crate::os::{self, OnceBox, PerProcess};
 
 pub(super) struct Helper {
-    /// The process in which the thread runs, and what it waits on. A child has this but not the thread.
-    running: OnceBox<(u32, Semaphore)>,
+    /// The process in which the thread runs, and what it waits on. The id is for a child that
+    /// was made without `fork`'s hooks, and has this but not the thread.
+    running: PerProcess<OnceBox<(u32, Semaphore)>>,
     /// The process that has started the thread, or is doing so. SeqCst, since none of this is hot.
     starter: AtomicU32,
 }
@@ -17,13 +17,13 @@ pub(super) struct Helper {
 impl Helper {
     pub const fn new() -> Self {
         Self {
-            running: OnceBox::new(),
+            running: PerProcess::new(OnceBox::new),
             starter: AtomicU32::new(0),
         }
     }
 
     fn semaphore(&self) -> Option<Semaphore> {
-        let (pid, semaphore) = self.running.get()?;
+        let (pid, semaphore) = self.running.existing()?.get()?;
         (*pid == os::pid()).then_some(*semaphore)
     }
 
@@ -44,10 +44,10 @@ impl Helper {
     }
 
     fn spawn(&self, work: impl Fn() + Send + 'static) -> io::Result<()> {
-        let semaphore = Semaphore::new()?;
-        let (starting, started) = channel::<()>();
+        // Not a channel, whose wait needs the loader's lock. A library's constructor may be holding that.
+        let (semaphore, started) = (Semaphore::new()?, Semaphore::new()?);
         os::spawn(c"ringtrace-signal", move || {
-            drop(starting);
+            started.post();
             loop {
                 if semaphore.wait() {
                     work();
@@ -55,8 +55,8 @@ impl Helper {
             }
         })?;
         // A thread that is still starting needs locks that a crash may leave held.
-        let _ = started.recv();
-        let _ = (self.running).replace(self.running.get(), (os::pid(), semaphore));
+        while !started.wait() {}
+        self.running.get().set((os::pid(), semaphore));
         Ok(())
     }
 

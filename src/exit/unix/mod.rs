@@ -10,5 +10,5 @@ mod operator;
 mod semaphore;
 
 pub(super) use fatal::arm;
-pub(super) use finalize::staff;
+pub(super) use finalize::start_helpers;
 pub(crate) use operator::on_signal;

@@ -47,8 +47,9 @@ pub struct Appender {
     tail: Vec<u8>,
     /// What follows the body is unknown: an earlier trace, or the remains of a failed write.
     untidy: bool,
-    /// The file's size after our last write, as its file system gave it.
-    size: u64,
+    /// The file's size after our last write, as its file system gave it. `None` if the program closed
+    /// the descriptor during that write.
+    size: Option<u64>,
     /// What ended the last trace, until a new one has begun.
     change: Option<Change>,
     /// The file was removed, and is made again only when there is something to put in it. Otherwise
@@ -67,7 +68,7 @@ impl Appender {
             len: 0,
             tail: Vec::new(),
             untidy: false,
-            size: 0,
+            size: None,
             change: None,
             dormant: false,
         }
@@ -102,13 +103,20 @@ impl Appender {
         };
         match about.filter(|about| self.is_linked(about)) {
             None => Err(self.start_over(Change::Removed)),
-            Some(about) if about.len() != self.size => Err(self.start_over(Change::Resized)),
+            Some(about)
+                if self
+                    .size
+                    .map_or(about.len() < self.len, |size| about.len() != size) =>
+            {
+                Err(self.start_over(Change::Resized))
+            }
             Some(_) => Ok(()),
         }
     }
 
     /// `None` if the file has left its path.
     fn reopen(&mut self) -> io::Result<Option<Metadata>> {
+        self.status.hush_unless_stderr_is_the_same();
         if !self.claim.file.is_at(self.absolute_path())? {
             return Ok(None);
         }
@@ -149,8 +157,7 @@ impl Appender {
         if self.untidy {
             self.roll_back();
         }
-        let expected = self.size.max(self.len + bytes.len() as u64);
-        self.size = (self.claim.file.metadata()).map_or(expected, |about| about.len());
+        self.size = self.claim.file.metadata().ok().map(|about| about.len());
         outcome.map_err(|error| self.failure(&error))?;
         // A truncation between the check and the write leaves the length right, and zeroes at the start.
         let mut first = [0];
@@ -170,9 +177,8 @@ impl Appender {
         if !(self.claim.file.metadata()).is_ok_and(|about| self.is_linked(&about)) {
             self.claim.reopen()?;
         }
-        self.size = self.claim.file.metadata()?.len();
         // ext4 syncs a file at its close if it was ever cut to nothing, so an empty one is left alone.
-        self.untidy = self.size > 0;
+        self.untidy = self.claim.file.metadata()?.len() > 0;
         Ok(())
     }
 

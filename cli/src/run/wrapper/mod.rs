@@ -78,7 +78,7 @@ fn wrap() -> Result<ExitCode> {
     if package == "ringtrace" && unit.crate_name() == "ringtrace" && !unit.is_program() {
         unit.add("--cfg", "ringtrace_hosted");
     } else if role == Some(MEMBER_WRAPPER)
-        && package != "ringtrace-writer"
+        && !["ringtrace-core", "ringtrace-writer"].contains(&&*package)
         && !unit.runs_at_build_time()
     {
         return member::compile(&unit, &plan, runtime);

@@ -1,0 +1,33 @@
+//! What recording needs from the process around it: forks, thread ends, memory, and lazy state that is safe
+//! across a fork.
+
+mod fork;
+mod loaded;
+mod once;
+mod pages;
+mod thread_end;
+mod waiting;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use fork::{PerProcess, fork_generation, in_forked_child};
+pub use loaded::stay_loaded;
+pub use once::{AtLeastOnce, OnceBox};
+pub(crate) use pages::Pages;
+pub(crate) use thread_end::{at_thread_end, cancel_thread_end, thread_state};
+pub use waiting::{may_wait, never_wait, never_waiting};
+
+/// Each of these can hold one hook for a fork, one for a thread's end, and one for the exit.
+#[derive(Clone, Copy)]
+pub enum Subsystem {
+    Record,
+    Profile,
+    Stream,
+}
+
+pub const SUBSYSTEMS: usize = 3;
+
+/// Locks without passing on another thread's panic.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,143 @@
+//! The one way into a thread's ring. An event takes the first of three paths that applies.
+//!
+//! | Path | Serves | Runs |
+//! |---|---|---|
+//! | [`inline_path`] | A static name and numbers, with only the trace listening | At the call site |
+//! | [`fast_path`] | Text to copy, a black box, the profiler | In one call |
+//! | [`slow_path`] | A first event, formatting, a new ring, a full one | In one more |
+//!
+//! The first two do nothing and return `None` where they do not apply. Only the last refuses and counts.
+
+use super::entry::{Arg, Entry, Text};
+use super::local::{self, registry};
+use super::slot::{MAX_HEAD_TEXT, Slot, head};
+use crate::gate::{self, Gate};
+use crate::{clock, os};
+
+/// An event that a ring took.
+#[derive(Clone, Copy)]
+pub struct Admitted {
+    pub ticks: u64,
+    /// The spans that were open around it.
+    pub depth: usize,
+}
+
+/// Always inlined: at a call site, the tests on `name` and `args` fold away.
+#[inline(always)]
+pub(super) fn inline_path<const ARGS: usize>(
+    gate: Gate,
+    tag: u8,
+    name: Text<'_>,
+    cat: &'static str,
+    args: [Arg<'_>; ARGS],
+) -> Option<Admitted> {
+    let Text::Static(name) = name else {
+        return None;
+    };
+    let mut parts = [Slot::default(); ARGS];
+    for (part, arg) in parts.iter_mut().zip(args) {
+        *part = arg.as_slot()?;
+    }
+    let mut recorder = local::borrow_inline(gate)?;
+    let (depth, mut ticks) = (recorder.depth(), 0);
+    let head = || {
+        ticks = clock::counter_ticks();
+        Slot::head(tag, ticks, name, cat, 0)
+    };
+    let pushed = (name.len() | cat.len()) <= MAX_HEAD_TEXT
+        && recorder.try_push(tag == head::BEGIN, head, parts);
+    pushed.then_some(Admitted { ticks, depth })
+}
+
+/// Records any event, under the `gate` that the caller has read. `None` if it was refused and counted.
+///
+/// Always inlined: most of an entry is constant where it is made, and folds away. The slow path gets a
+/// copy, so that only its branch has to store the entry.
+#[inline(always)]
+pub fn record(gate: Gate, entry: &Entry<'_>) -> Option<Admitted> {
+    fast_path(gate, entry).or_else(|| slow_path(&{ *entry }))
+}
+
+/// It neither waits nor allocates, so it may run under a lock.
+#[inline(always)]
+pub fn fast_path(gate: Gate, entry: &Entry<'_>) -> Option<Admitted> {
+    // Ruling this out here makes the rest much shorter for a static name.
+    if matches!(entry.name, Text::Static(name) if name.len() > MAX_HEAD_TEXT)
+        || matches!(entry.cat, Text::Static(cat) if cat.len() > MAX_HEAD_TEXT)
+    {
+        return None;
+    }
+    let mut recorder = local::borrow_fast(gate)?;
+    let depth = recorder.depth();
+    let ticks = recorder.try_push_entry(entry)?;
+    Some(Admitted { ticks, depth })
+}
+
+#[inline(never)]
+fn slow_path(entry: &Entry<'_>) -> Option<Admitted> {
+    let Some(mut thread) = local::borrow_slow() else {
+        local::refuse_reentrant(entry.weight());
+        return None;
+    };
+    let formats = entry.parts.iter().any(Arg::needs_formatting) && !thread.state.ended;
+    if formats {
+        let formatted = &mut thread.state.formatted;
+        formatted.clear();
+        entry.parts.iter().for_each(|&arg| formatted.push(arg));
+    }
+    thread.prepare(true);
+    let Some(recorder) = &mut thread.state.recorder else {
+        registry().count_untracked_drops(entry.weight());
+        return None;
+    };
+    let with_text = Entry {
+        parts: &[],
+        packed: Some(&thread.state.formatted),
+        ..*entry
+    };
+    let depth = recorder.depth();
+    let ticks = recorder.push(if formats { &with_text } else { entry }, os::may_wait)?;
+    Some(Admitted { ticks, depth })
+}
+
+/// Counts events that are refused before they reach a ring.
+#[cold]
+pub fn refuse(count: u64) {
+    let Some(mut thread) = local::borrow_slow() else {
+        return local::refuse_reentrant(count);
+    };
+    thread.prepare(true);
+    match &mut thread.state.recorder {
+        Some(recorder) => recorder.refuse(count),
+        None => registry().count_untracked_drops(count),
+    }
+}
+
+/// Ends the innermost span. That is never refused, since its begin reserved a record (rule 2).
+#[inline(always)]
+pub fn end(ticks: u64, lost_args: bool) {
+    if !end_fast_path(|| ticks, lost_args) {
+        end_slow_path(ticks, lost_args);
+    }
+}
+
+/// Where this path applies, the clock is the cycle counter.
+#[inline(always)]
+pub(super) fn end_fast_path(ticks: impl FnOnce() -> u64, lost_args: bool) -> bool {
+    let Some(mut recorder) = local::borrow_fast(gate::load()) else {
+        return false;
+    };
+    recorder.end(ticks(), lost_args);
+    true
+}
+
+#[inline(never)]
+fn end_slow_path(ticks: u64, lost_args: bool) {
+    let Some(mut thread) = local::borrow_slow() else {
+        return local::defer_end();
+    };
+    thread.prepare(false);
+    if let Some(recorder) = &mut thread.state.recorder {
+        recorder.end(ticks, lost_args);
+    }
+}

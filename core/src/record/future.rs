@@ -1,0 +1,125 @@
+//! Traced futures: the task's life on an async track, and each poll as a slice on its thread.
+
+use std::future::Future;
+use std::panic::Location;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use super::entry::{Entry, Text};
+use super::handoff::AsyncSpan;
+use super::slot::head;
+use super::span::Span;
+use crate::gate::{self, Gate};
+use crate::site::Site;
+use crate::tree::Callee;
+
+/// Adds [`traced`](FutureExt::traced) to every future.
+pub trait FutureExt: Future + Sized {
+    /// Shows the future's life, from its first poll until it completes or is dropped, on an async
+    /// track, and each poll as a slice on the thread that made it. The profile counts one call, and
+    /// only the time spent in polls.
+    ///
+    /// ```
+    /// # use ringtrace_core as ringtrace;
+    /// use ringtrace::FutureExt;
+    ///
+    /// # async fn fetch() -> u32 { 7 }
+    /// async fn handle() -> u32 {
+    ///     fetch().traced("fetch").await
+    /// }
+    /// ```
+    #[track_caller]
+    fn traced(self, name: &'static str) -> Traced<Self> {
+        Traced::new(self, Callee::Static(name, Location::caller()))
+    }
+}
+
+impl<F: Future> FutureExt for F {}
+
+/// Traces the body of an `async fn`.
+#[inline]
+pub fn traced_at<F: Future>(site: &'static Site, future: F) -> Traced<F> {
+    Traced::new(future, Callee::Site(site))
+}
+
+pin_project_lite::pin_project! {
+    /// The future of [`FutureExt::traced`]. It is `Send` if the one inside is.
+    #[must_use = "futures do nothing unless they are polled"]
+    #[derive(Debug)]
+    pub struct Traced<F> {
+        // First, so that on a cancel it is dropped within the task's life.
+        #[pin]
+        future: F,
+        task: Task,
+    }
+}
+
+#[derive(Debug)]
+struct Task {
+    callee: Callee<'static>,
+    /// From the first poll that was traced.
+    life: Option<AsyncSpan>,
+    /// The profile has counted the call.
+    counted: bool,
+}
+
+impl<F> Traced<F> {
+    fn new(future: F, callee: Callee<'static>) -> Self {
+        Self {
+            future,
+            task: Task {
+                callee,
+                life: None,
+                counted: false,
+            },
+        }
+    }
+}
+
+impl Task {
+    #[inline]
+    fn begin_poll(&mut self) -> Span {
+        let gate = match self.callee {
+            Callee::Site(site) => Gate::at(site),
+            _ => gate::load(),
+        };
+        if gate.is_closed() {
+            Span::none()
+        } else {
+            self.open_slice(gate)
+        }
+    }
+
+    fn open_slice(&mut self, gate: Gate) -> Span {
+        let (name, cat) = match self.callee {
+            Callee::Site(site) => (Text::Static(site.name), Text::Static(site.cat)),
+            Callee::Static(name, _) | Callee::Named(name, _) => {
+                (Text::Static(name), Text::Static(""))
+            }
+        };
+        if gate.traces() {
+            self.life
+                .get_or_insert_with(|| AsyncSpan::begin(name, cat, None));
+        }
+        let entry = Entry::new(head::BEGIN, name, cat);
+        let slice = Span::begin(gate, &entry, self.callee, u64::from(!self.counted));
+        self.counted |= slice.is_profiled();
+        slice
+    }
+}
+
+impl<F: Future> Future for Traced<F> {
+    type Output = F::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
+        let this = self.project();
+        let slice = this.task.begin_poll();
+        let polled = this.future.poll(context);
+        drop(slice);
+        if polled.is_ready() {
+            this.task.life = Some(AsyncSpan::none());
+        }
+        polled
+    }
+}

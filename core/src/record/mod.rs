@@ -1,0 +1,51 @@
+//! From a call site into the thread's ring.
+//!
+//! [`span`], [`point`], [`handoff`] and [`future`] are the calls. Each describes an event and gives it to
+//! [`emit`], which borrows the thread's recorder from [`local`]. The recorder admits or refuses it, and puts
+//! its records ([`slot`]) into the [`ring`]. A reader finds the rings through the [`registry`].
+//! Comments cite the numbered rules of `docs/architecture.md`.
+//!
+//! A reader follows the addresses in a record, so no safe caller may choose them:
+//!
+//! - Only this crate has a ring's producer, or adds a track or a ring to the process's registry.
+//! - Every address that it writes is that of a `&'static str`. A caller may choose an event's tags, but
+//!   cannot make a head read as a part, or a part as a head.
+//! - A ring in memory that a caller supplied comes with [`ring::Consumer::text_check`].
+//!
+//! ```compile_fail
+//! # use ringtrace_core::record::{local::registry, track::Track};
+//! let _ = |track: &std::sync::Arc<Track>| registry().add(track);
+//! ```
+//!
+//! ```compile_fail
+//! let _ = |ring: &ringtrace_core::record::ring::Consumer| drop(ring.memory());
+//! ```
+
+pub mod args;
+pub mod backpressure;
+pub mod categories;
+pub mod emit;
+pub mod entry;
+pub mod future;
+pub mod handoff;
+pub mod local;
+mod macros;
+pub mod point;
+mod recorder;
+pub mod registry;
+mod restore;
+pub mod ring;
+pub mod slot;
+pub mod span;
+pub mod tickets;
+pub mod track;
+
+/// The `tid` that drops are shown on when their thread had no track.
+pub const UNTRACKED: u32 = i32::MAX as u32;
+
+/// The records in each thread's ring, unless a capacity is given. A record is 32 bytes.
+pub const DEFAULT_BUFFER_LIMIT: usize = 65_536;
+
+/// How many threads can hold a ring at once. A further thread's events are refused and counted until
+/// another has ended and its events have been taken.
+pub const MAX_TRACKS: usize = 1024;

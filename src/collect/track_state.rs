@@ -1,0 +1,173 @@
+//! One track as the reading side knows it: its clock, its drops and its stack of open spans.
+
+use std::sync::Arc;
+
+use ringtrace_writer::{Event, Kind, PlainSpan, Thread};
+
+use super::context::Context;
+use super::frame::Frame;
+use super::snapshot::{Record, RecordKind};
+use super::visitor::Visitor;
+use ringtrace_core::clock::Segment;
+use ringtrace_core::record::slot::{Slot, head};
+
+/// Where the reading of one track stands. It survives drains, saves and restarts.
+#[derive(Clone, Debug)]
+pub(crate) struct TrackState {
+    pub tid: u32,
+    pub name: Option<Arc<str>>,
+    /// The file has the name.
+    pub announced: bool,
+    /// The open spans, outermost first.
+    pub frames: Vec<Frame>,
+    /// Their size, as of the latest [`TrackState::fit`].
+    pub open_bytes: usize,
+    /// The time of the latest record.
+    pub last: u64,
+    /// The drops that have been reported.
+    pub reported: u64,
+    /// Records that were skipped as damaged, and are not yet among the track's drops.
+    pub damaged: u64,
+    segment: Segment,
+}
+
+impl TrackState {
+    pub fn new(tid: u32) -> Self {
+        Self {
+            tid,
+            name: None,
+            announced: false,
+            frames: Vec::new(),
+            open_bytes: 0,
+            last: 0,
+            reported: 0,
+            damaged: 0,
+            segment: Segment::EMPTY,
+        }
+    }
+
+    #[inline(always)]
+    pub fn nanos_at(&mut self, ticks: u64, context: &impl Context) -> u64 {
+        if self.segment.covers(ticks) {
+            self.segment.nanos_within(ticks)
+        } else {
+            self.nanos_beyond(ticks, context)
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn nanos_beyond(&mut self, ticks: u64, context: &impl Context) -> u64 {
+        self.segment = context.segment_at(ticks);
+        self.segment.nanos_at(ticks)
+    }
+
+    /// The time of the next record. Viewers misplace spans whose times tie, so each is later than the last.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, ticks: u64, context: &impl Context) -> u64 {
+        self.last = self.nanos_at(ticks, context).max(self.last.wrapping_add(1));
+        self.last
+    }
+
+    /// Cuts the open spans that have no place in `room` bytes. The outer ones are served first.
+    pub(super) fn fit(&mut self, room: usize) {
+        self.open_bytes = self
+            .frames
+            .iter_mut()
+            .fold(0, |used, frame| used + frame.fit(room.saturating_sub(used)));
+    }
+
+    pub fn announce(&self, visit: impl FnOnce(&Event<'_>)) {
+        let unnamed = || format!("thread {}", self.tid).into();
+        let name = self.name.clone().unwrap_or_else(unnamed);
+        visit(&Event::thread_name(Thread {
+            tid: self.tid,
+            name: &name,
+        }));
+    }
+
+    /// Marks a hole of `count` events, at `nanos` if that is after the latest record.
+    pub fn report_drops(&mut self, count: u64, nanos: u64, visitor: &mut impl Visitor) {
+        self.reported += count;
+        self.last = nanos.max(self.last.wrapping_add(1));
+        visitor.event(&Event::new(Kind::Dropped(count), self.tid, self.last));
+    }
+}
+
+/// Reads up to the end of the next span, unless anything but a plain begin or a plain span's end comes first.
+#[inline(always)]
+pub(super) fn next_plain_span(
+    lane: &mut TrackState,
+    rest: &mut &[Slot],
+    context: &impl Context,
+) -> Option<PlainSpan> {
+    let is_plain_end = |slot: &Slot| slot.plain_tag() == head::END && slot.value() == 0;
+    let (name, cat, ts, end) = loop {
+        match *rest {
+            [begin, after @ ..] if begin.plain_tag() == head::BEGIN => {
+                let (name, cat) = (context.text(begin.name()), context.text(begin.cat()));
+                let ts = lane.advance(begin.ticks(), context);
+                // A span with nothing inside never needs the stack.
+                if let [end, after @ ..] = after
+                    && is_plain_end(end)
+                {
+                    *rest = after;
+                    break (name, cat, ts, end);
+                }
+                *rest = after;
+                lane.frames.push(Frame::new(name, cat, ts, None));
+            }
+            [end, after @ ..] if is_plain_end(end) => {
+                let frame = lane
+                    .frames
+                    .pop_if(|frame| frame.detail.is_none() && !frame.cleared && !frame.pinned)?;
+                *rest = after;
+                break (frame.name, frame.cat, frame.ts, end);
+            }
+            _ => return None,
+        }
+    };
+    let dur = lane.advance(end.ticks(), context).wrapping_sub(ts);
+    Some(PlainSpan {
+        name,
+        cat,
+        ts,
+        dur,
+        depth: lane.frames.len() as u32,
+    })
+}
+
+#[inline(always)]
+pub(super) fn record(frame: &Frame, kind: RecordKind, lane: &TrackState, nanos: u64) -> Record {
+    Record {
+        name: frame.owned_name(),
+        kind,
+        depth: lane.frames.len() as u32,
+        nanos,
+    }
+}
+
+#[inline(always)]
+pub(super) fn open(lane: &mut TrackState, frame: Frame, visitor: &mut impl Visitor) {
+    visitor.record(|| record(&frame, RecordKind::SpanBegin, lane, frame.ts));
+    lane.frames.push(frame);
+}
+
+/// Gives a span that is off the stack.
+#[inline(always)]
+pub(super) fn close(lane: &TrackState, frame: &Frame, end: u64, visitor: &mut impl Visitor) {
+    visitor.record(|| record(frame, RecordKind::SpanEnd, lane, end));
+    let kind = Kind::Span {
+        dur: end.wrapping_sub(frame.ts),
+        depth: lane.frames.len() as u32,
+    };
+    visitor.event(&frame.event(kind, lane.tid));
+}
+
+/// Ties an arrow to the innermost open span. False if there is none.
+pub(super) fn anchor(lane: &mut TrackState) -> bool {
+    lane.frames.last_mut().is_some_and(|frame| {
+        frame.pinned = true;
+        !frame.cleared
+    })
+}

@@ -7,5 +7,6 @@ mod merge;
 mod recover;
 mod report;
 mod rewrite;
+mod stored;
 mod support;
 mod viewers;

@@ -1,0 +1,66 @@
+//! Version 1 of each format stays readable. `stored/every-event/` has files with every kind of event, the
+//! program that wrote them, and what the command of the same commit read in them. None is ever regenerated.
+
+use std::fs;
+use std::io::Read;
+use std::path::Path;
+
+use serde_json::Value;
+
+use crate::support::Folder;
+
+fn stored(name: &str) -> Vec<u8> {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/traces/stored/every-event");
+    fs::read(folder.join(name)).unwrap()
+}
+
+fn folder_with(name: &str) -> Folder {
+    let folder = Folder::new();
+    folder.write(name, stored(name));
+    folder
+}
+
+/// Compares `events`, and the report on the file `name`, with the stored ones.
+#[track_caller]
+fn assert_as_stored(folder: &Folder, name: &str, events: Vec<Value>) {
+    let expected = |kind| -> Value {
+        serde_json::from_slice(&stored(&format!("expected/{name}.{kind}"))).unwrap()
+    };
+    let expected_events = expected("events");
+    for (index, event) in events.iter().enumerate() {
+        assert_eq!(event, &expected_events[index], "event {index}");
+    }
+    assert_eq!(events.len(), expected_events.as_array().unwrap().len());
+    assert_eq!(folder.report(name), expected("report"));
+}
+
+#[test]
+fn a_json_trace_of_version_1_reads_as_it_did() {
+    let folder = folder_with("trace.json");
+    assert_as_stored(&folder, "trace.json", folder.events("convert trace.json"));
+}
+
+#[test]
+fn a_pftrace_of_version_1_reads_as_it_did() {
+    let folder = folder_with("trace.pftrace");
+    let events = folder.events("convert trace.pftrace");
+    assert_as_stored(&folder, "trace.pftrace", events);
+}
+
+/// The ring holds every kind of event and the open block `open late`. The checkpoint holds `open early`.
+#[test]
+#[cfg(target_endian = "little")]
+fn a_black_box_of_version_1_recovers_as_it_did() {
+    let folder = folder_with("killed.json");
+    let mut side = Vec::new();
+    flate2::read::GzDecoder::new(&stored("killed.json.blackbox.gz")[..])
+        .read_to_end(&mut side)
+        .unwrap();
+    folder.write("killed.json.blackbox", side);
+    assert_eq!(
+        folder.succeed("recover killed.json").stdout,
+        "killed.json: recovered 29 events, with 4 spans still open\n"
+    );
+    let events = serde_json::from_str(&folder.text("killed.json")).unwrap();
+    assert_as_stored(&folder, "killed.json", events);
+}

@@ -38,7 +38,9 @@
     )
 )]
 
+#[allow(missing_docs)]
 mod black_box;
+#[allow(missing_docs)]
 mod collect;
 mod env;
 mod exit;
@@ -125,7 +127,11 @@ pub mod __private {
     pub use std::borrow::ToOwned;
     pub use std::string::ToString;
 
-    pub use crate::black_box::{Recovered, recover};
+    pub use crate::collect::collector::Collector;
+    pub use crate::collect::context::Context;
+    pub use crate::collect::frame::{Detail, Frame};
+    pub use crate::collect::pairs::UnpairedEvent;
+    pub use crate::collect::track_state::TrackState;
     pub use crate::profile::model::{FunctionId, PathId, ProfileBuilder};
     pub use crate::profile::report::start_injected;
     pub use crate::profile::table::{TERMINAL_ROWS, table_top};
@@ -133,6 +139,11 @@ pub mod __private {
     pub use crate::raw::record::{begin_block, untimed_event};
     pub use crate::raw::{Leaf, NotAFloat, SomeFloat, leaf_value};
     pub use crate::stream::units::parse_duration;
+
+    /// The side file's layout.
+    pub mod black_box {
+        pub use crate::black_box::{FORMAT_VERSION, HEADER_WORDS, MAGIC, hash, region_words, word};
+    }
 
     /// Where the command's build script finds the sources that it embeds.
     pub const SOURCE_DIR: &str = env!("CARGO_MANIFEST_DIR");

@@ -1,6 +1,6 @@
 //! A black box for one ring, which keeps its checkpoint in memory.
 
-use ringtrace_writer::Mark;
+use ringtrace_writer::FilePosition;
 
 use crate::collect::collector::Collector;
 use crate::collect::live::Model;
@@ -23,7 +23,7 @@ pub(crate) struct BlackBox {
 }
 
 impl BlackBox {
-    pub fn checkpoint(&self, collector: &Collector<Model>, mark: Mark) -> bool {
+    pub fn checkpoint(&self, collector: &Collector<Model>, mark: FilePosition) -> bool {
         let mut positions = collector.readers().iter().flat_map(Reader::positions);
         if let Some((_, read)) = positions.next().filter(|_| !self.full) {
             let len = mark.len as usize;

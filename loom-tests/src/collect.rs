@@ -20,12 +20,8 @@ pub(crate) mod raw;
 pub(crate) mod reader;
 #[path = "../../src/collect/snapshot.rs"]
 pub(crate) mod snapshot;
-#[path = "../../src/collect/tap.rs"]
-pub(crate) mod tap;
 #[path = "../../src/collect/track_state.rs"]
 pub(crate) mod track_state;
-#[path = "../../src/collect/visitor.rs"]
-pub(crate) mod visitor;
 
 pub(crate) mod live {
     use super::collector::Collector;

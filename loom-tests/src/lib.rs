@@ -28,13 +28,13 @@ macro_rules! thread_local {
 mod black_box;
 mod clock;
 mod collect;
-#[path = "../../src/stream/feed.rs"]
-mod feed;
 #[path = "../../core/src/gate.rs"]
 mod gate;
 mod models;
 mod os;
 mod record;
+#[path = "../../src/stream/ring_source.rs"]
+mod ring_source;
 #[path = "../../core/src/site.rs"]
 mod site;
 mod sync;

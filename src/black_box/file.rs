@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use ringtrace_writer::{GuardedFile, Mark, Status, black_box_path, path_error};
+use ringtrace_writer::{FilePosition, GuardedFile, Status, black_box_path, path_error};
 
 use super::mapping::{Mapping, PAGE, allocate};
 use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, checkpoint, hash, region_words, word};
@@ -189,7 +189,7 @@ impl BlackBox {
     }
 
     /// Records where the trace and the rings stand, atomically. False, with the error in the status, if it cannot.
-    pub fn checkpoint(&self, collector: &Collector<ThisProcess>, mark: Mark) -> bool {
+    pub fn checkpoint(&self, collector: &Collector<ThisProcess>, mark: FilePosition) -> bool {
         let bytes = checkpoint::encode(collector, mark);
         let mut latest = lock(&self.latest);
         if bytes != *latest {

@@ -5,7 +5,7 @@
 //! | Word | Holds |
 //! |---|---|
 //! | 0 | The bytes `RINGBBOX` |
-//! | 1 | The format's version: 1 |
+//! | 1 | The format's version: 2 |
 //! | 2 | The capacity of each ring |
 //! | 3 | Which checkpoint is current: 0 or 1 |
 //! | 4 to 9 | The offset, length and hash of each of two checkpoints |
@@ -14,27 +14,27 @@
 //!
 //! Regions (see `record::ring::region`) and checkpoints (see [`checkpoint`]) follow in any order. A
 //! checkpoint says how much of the trace is good and where each ring stood then. Records are released
-//! only behind it, so recovery cuts the trace there and reads on.
+//! only behind it, so recovery cuts the trace there and reads on. The `ringtrace` command does that.
+//!
+//! Version 1 differs in one thing: a raw event's optional keys are JSON text, each after a comma.
 
 mod checkpoint;
 mod file;
 mod mapping;
-mod recover;
 
 pub(crate) use file::BlackBox;
-pub use recover::{Recovered, recover};
 
-const MAGIC: u64 = u64::from_ne_bytes(*b"RINGBBOX");
-const FORMAT_VERSION: u64 = 1;
-const HEADER_WORDS: usize = 2048;
+pub const MAGIC: u64 = u64::from_ne_bytes(*b"RINGBBOX");
+pub const FORMAT_VERSION: u64 = 2;
+pub const HEADER_WORDS: usize = 2048;
 
 /// The words of each region: its ring, and 512 KiB for the texts that the ring's records point to.
-fn region_words(capacity: usize) -> usize {
+pub fn region_words(capacity: usize) -> usize {
     ringtrace_core::record::ring::Region::words_for(capacity) + (512 << 10) / 8
 }
 
 /// Places in the header.
-mod word {
+pub mod word {
     pub const MAGIC: usize = 0;
     pub const VERSION: usize = 1;
     pub const CAPACITY: usize = 2;
@@ -45,7 +45,7 @@ mod word {
 }
 
 /// FNV-1a.
-fn hash(bytes: &[u8]) -> u64 {
+pub fn hash(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0xcbf2_9ce4_8422_2325, |hash, &byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
     })

@@ -6,18 +6,18 @@ use ringtrace_writer::{Event, Fill, UNTRACKED};
 
 use super::context::Context;
 use super::decoder::Decoder;
-use super::frame::MAX_OPEN_BYTES;
+use super::frame::{Frame, MAX_OPEN_BYTES};
 use super::pairs::Pairs;
 use super::reader::{ReadContext, Reader};
 use super::track_state::TrackState;
-use super::visitor::Visitor;
 use ringtrace_core::record::registry::Registry;
 use ringtrace_core::record::slot::Slot;
+use ringtrace_writer::Sink;
 
 /// Ended threads whose open spans are still shown. Beyond it, the oldest are forgotten.
 const MAX_ENDED: usize = 1024;
 
-pub(crate) struct Collector<C> {
+pub struct Collector<C> {
     registry: &'static Registry,
     pub decoder: Decoder<C>,
     /// In the order of their tracks.
@@ -39,8 +39,8 @@ pub(crate) struct Collector<C> {
 }
 
 /// What [`Collector::rewind`] goes back to.
-pub(crate) struct Bookmark {
-    lanes: Vec<TrackState>,
+pub struct Bookmark {
+    states: Vec<TrackState>,
     untracked: TrackState,
     pairs: Pairs,
 }
@@ -70,18 +70,18 @@ impl<C: Context> Collector<C> {
         let new_tracks = self.registry.take_new_tracks();
         if !new_tracks.is_empty() {
             self.readers.extend(new_tracks.into_iter().map(Reader::new));
-            self.readers.sort_by_key(|reader| reader.lane.tid);
+            self.readers.sort_by_key(|reader| reader.state.tid);
         }
         self.decoder.now = self.decoder.context.now();
         (self.next, self.taken) = (0, 0.0);
     }
 
-    /// Goes on with the pass. False if the visitor filled up before its end.
-    pub fn pull(&mut self, visitor: &mut impl Visitor) -> bool {
+    /// Goes on with the pass. False if the sink filled up before its end.
+    pub fn pull(&mut self, sink: &mut impl Sink) -> bool {
         let crowded = self.registry.share_of_tracks(self.readers.len()) > 0.5;
-        let mut open_bytes: usize = self.lanes().map(|lane| lane.open_bytes).sum();
+        let mut open_bytes: usize = self.states().map(|state| state.open_bytes).sum();
         while let Some(reader) = self.readers.get_mut(self.next) {
-            open_bytes -= reader.lane.open_bytes;
+            open_bytes -= reader.state.open_bytes;
             let releasing = Some(&self.registry.backpressure).filter(|_| !self.holding);
             if !reader.take_turn(
                 ReadContext {
@@ -91,17 +91,15 @@ impl<C: Context> Collector<C> {
                     crowded,
                     open_room: MAX_OPEN_BYTES.saturating_sub(open_bytes),
                 },
-                visitor,
+                sink,
             ) {
                 return false;
             }
-            open_bytes += reader.lane.open_bytes;
+            open_bytes += reader.state.open_bytes;
             self.taken = self.taken.max(reader.taken);
             self.next += 1;
         }
-        if !self.decoder.parked_ends(&self.registry.tickets, visitor)
-            || !self.untracked_drops(visitor)
-        {
+        if !self.decoder.parked_ends(&self.registry.tickets, sink) || !self.untracked_drops(sink) {
             return false;
         }
         if !self.holding {
@@ -110,27 +108,25 @@ impl<C: Context> Collector<C> {
         true
     }
 
-    /// A whole pass, for a visitor that never fills up.
-    pub fn pass(&mut self, visitor: &mut impl Visitor) {
+    /// A whole pass, for a sink that never fills up.
+    pub fn pass(&mut self, sink: &mut impl Sink) {
         self.begin_pass();
-        while !self.pull(visitor) {}
+        while !self.pull(sink) {}
     }
 
-    fn untracked_drops(&mut self, visitor: &mut impl Visitor) -> bool {
-        let lane = &mut self.untracked;
-        let count = self.registry.untracked_drops() - lane.reported;
-        if count == 0 || !visitor.reports_drops() {
+    fn untracked_drops(&mut self, sink: &mut impl Sink) -> bool {
+        let state = &mut self.untracked;
+        let count = self.registry.untracked_drops() - state.reported;
+        if count == 0 || !sink.reports_drops() {
             return true;
         }
-        if !visitor.is_full() && !std::mem::replace(&mut lane.announced, true) {
-            lane.announce(|name| visitor.event(name));
+        if sink.is_full() {
+            return false;
         }
-        let has_room = !visitor.is_full();
-        if has_room {
-            visitor.track(UNTRACKED, None);
-            lane.report_drops(count, self.decoder.now, visitor);
-        }
-        has_room
+        let is_new = !std::mem::replace(&mut state.announced, true);
+        sink.thread(state.thread(), is_new);
+        state.report_drops(count, self.decoder.now, sink);
+        true
     }
 
     /// Gives back all that has been read: records, tickets, and the tracks of ended threads.
@@ -146,17 +142,17 @@ impl<C: Context> Collector<C> {
             .iter()
             .filter(|reader| reader.finished)
             .count();
-        for Reader { track, lane, .. } in self.readers.extract_if(.., |reader| reader.finished) {
-            self.registry.retire(&track, lane.reported);
-            self.retired_drops += lane.reported;
-            self.retired_last = self.retired_last.max(lane.last);
-            if !lane.frames.is_empty() {
-                self.ended.push_back(lane);
+        for Reader { track, state, .. } in self.readers.extract_if(.., |reader| reader.finished) {
+            self.registry.retire(&track, state.reported);
+            self.retired_drops += state.reported;
+            self.retired_last = self.retired_last.max(state.last);
+            if !state.frames.is_empty() {
+                self.ended.push_back(state);
             }
         }
         self.ended
             .drain(..self.ended.len().saturating_sub(MAX_ENDED));
-        // Places for tracks can run out as rings do.
+        // Tracks can run out as rings do.
         self.taken = self
             .taken
             .max(self.registry.share_of_tracks(before - self.readers.len()));
@@ -177,10 +173,10 @@ impl<C: Context> Collector<C> {
         self.hold(true);
         self.begin_pass();
         Bookmark {
-            lanes: self
+            states: self
                 .readers
                 .iter()
-                .map(|reader| reader.lane.clone())
+                .map(|reader| reader.state.clone())
                 .collect(),
             untracked: self.untracked.clone(),
             pairs: self.decoder.pairs.clone(),
@@ -189,12 +185,12 @@ impl<C: Context> Collector<C> {
 
     /// Takes a trial pass back.
     pub fn rewind(&mut self, bookmark: Bookmark) {
-        for (reader, lane) in self.readers.iter_mut().zip(bookmark.lanes) {
+        for (reader, state) in self.readers.iter_mut().zip(bookmark.states) {
             reader.rewind();
-            // A name is news that comes only once.
-            let name = reader.lane.name.take();
-            reader.lane = lane;
-            reader.lane.name = name;
+            // The thread's name is reported once, so keep it until it is written.
+            let name = reader.state.name.take();
+            reader.state = state;
+            reader.state.name = name;
         }
         (self.untracked, self.decoder.pairs) = (bookmark.untracked, bookmark.pairs);
     }
@@ -204,42 +200,37 @@ impl<C: Context> Collector<C> {
         self.pass(&mut ());
         self.registry.take_refusals();
         self.ended.clear();
-        self.lanes_mut()
-            .flat_map(|lane| &mut lane.frames)
-            .for_each(|frame| frame.cleared = true);
-        self.decoder
-            .pairs
-            .halves_mut()
-            .for_each(|half| half.frame.cleared = true);
+        self.each_open_frame(|frame| frame.cleared = true);
     }
 
-    pub fn open_spans(&mut self, visit: &mut dyn FnMut(&Event<'_>)) {
-        for lane in self
-            .ended
-            .iter()
-            .chain(self.readers.iter().map(|reader| &reader.lane))
-        {
-            self.decoder.open_spans(lane, visit);
+    pub fn open_spans(&self, all_names: bool, visit: &mut dyn FnMut(&Event<'_>)) {
+        for state in self.states() {
+            self.decoder.open_spans(state, all_names, visit);
         }
         self.decoder.pairs.open_spans(visit);
     }
 
     pub fn forget_names(&mut self) {
-        self.lanes_mut().for_each(|lane| lane.announced = false);
+        self.states_mut().for_each(|state| state.announced = false);
     }
 
-    /// What follows goes to another file. With `continued`, the last one showed the spans that are open,
-    /// so this one must show their ends.
-    pub fn next_file(&mut self, continued: bool) {
+    /// Has the ends of the spans that are open pass any minimum duration.
+    pub fn pin_open_spans(&mut self) {
+        self.each_open_frame(|frame| frame.pinned = true);
+    }
+
+    fn each_open_frame(&mut self, mut change: impl FnMut(&mut Frame)) {
+        self.states_mut()
+            .flat_map(|state| &mut state.frames)
+            .for_each(&mut change);
+        (self.decoder.pairs.waiting_mut()).for_each(|half| change(&mut half.frame));
+    }
+
+    /// What follows goes to another file, where no arrow can lead from the slices so far.
+    pub fn next_file(&mut self) {
         self.forget_names();
-        self.lanes_mut()
-            .flat_map(|lane| &mut lane.frames)
-            .for_each(|frame| frame.pinned |= continued);
-        for half in self.decoder.pairs.halves_mut() {
-            half.anchored = false;
-            half.frame.pinned |= continued;
-        }
-        let lasts = self.lanes().map(|lane| lane.last);
+        (self.decoder.pairs.waiting_mut()).for_each(|half| half.anchored = false);
+        let lasts = self.states().map(|state| state.last);
         self.decoder.pairs.file_began = lasts.fold(self.retired_last, u64::max);
     }
 
@@ -250,7 +241,7 @@ impl<C: Context> Collector<C> {
             + self
                 .readers
                 .iter()
-                .map(|reader| reader.lane.reported)
+                .map(|reader| reader.state.reported)
                 .sum::<u64>()
     }
 
@@ -265,15 +256,15 @@ impl<C: Context> Collector<C> {
         &self.readers
     }
 
-    /// The lanes of live and ended threads.
-    pub fn lanes(&self) -> impl Iterator<Item = &TrackState> {
+    /// The states of live and ended threads.
+    pub fn states(&self) -> impl Iterator<Item = &TrackState> {
         self.ended
             .iter()
-            .chain(self.readers.iter().map(|reader| &reader.lane))
+            .chain(self.readers.iter().map(|reader| &reader.state))
     }
 
-    fn lanes_mut(&mut self) -> impl Iterator<Item = &mut TrackState> {
-        let live = self.readers.iter_mut().map(|reader| &mut reader.lane);
+    fn states_mut(&mut self) -> impl Iterator<Item = &mut TrackState> {
+        let live = self.readers.iter_mut().map(|reader| &mut reader.state);
         self.ended
             .iter_mut()
             .chain(live)
@@ -281,14 +272,14 @@ impl<C: Context> Collector<C> {
     }
 
     /// Takes up a track where an earlier collector left it. Between `begin_pass` and `pull`.
-    pub fn resume(&mut self, lane: TrackState) {
+    pub fn resume(&mut self, state: TrackState) {
         match self
             .readers
             .iter_mut()
-            .find(|reader| reader.lane.tid == lane.tid)
+            .find(|reader| reader.state.tid == state.tid)
         {
-            Some(reader) => reader.lane = lane,
-            None => self.ended.push_back(lane),
+            Some(reader) => reader.state = state,
+            None => self.ended.push_back(state),
         }
     }
 }

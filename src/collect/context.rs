@@ -2,9 +2,10 @@
 
 use ringtrace_core::clock::Segment;
 use ringtrace_core::record::slot::Address;
+use ringtrace_writer::Object;
 
 /// The process that made the records: this one, or the one that left a black box.
-pub(crate) trait Context {
+pub trait Context {
     /// The static text that a record points to.
     fn text(&self, address: Address) -> &'static str;
 
@@ -15,6 +16,11 @@ pub(crate) trait Context {
     fn now(&self) -> u64;
 
     fn pid(&self) -> u32;
+
+    /// The optional keys of a raw event, from its `FIELDS` part.
+    fn fields(&self, packed: &[u8]) -> Option<Object> {
+        Object::unpack(packed)
+    }
 
     /// A record makes no sense, and is skipped. Only a damaged black box has such.
     fn malformed(&self) {}

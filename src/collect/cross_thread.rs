@@ -6,19 +6,19 @@ use super::context::Context;
 use super::decoder::Decoder;
 use super::frame::{Detail, Frame};
 use super::pairs::UnpairedEvent;
-use super::snapshot::{Record, RecordKind};
+use super::snapshot::RecordKind;
 use super::track_state::{TrackState, anchor, record};
-use super::visitor::Visitor;
 use ringtrace_core::record::slot::{Slot, head};
 use ringtrace_core::record::tickets::{Parked, Ticket, Tickets};
+use ringtrace_writer::Sink;
 
 impl<C: Context> Decoder<C> {
     pub(super) fn half(
         &mut self,
-        lane: &mut TrackState,
+        state: &mut TrackState,
         slot: &Slot,
         detail: Option<Box<Detail>>,
-        visitor: &mut impl Visitor,
+        sink: &mut impl Sink,
     ) {
         let own_ticket = detail.as_ref().map_or(0, |detail| detail.ticket);
         let (kind, ticket) = match slot.tag() {
@@ -27,10 +27,10 @@ impl<C: Context> Decoder<C> {
             head::FLOW_START => (RecordKind::FlowStart, own_ticket),
             _ => (RecordKind::FlowEnd, slot.value()),
         };
-        let before = lane.last;
-        let mut frame = self.frame(lane, slot, detail);
+        let before = state.last;
+        let mut frame = self.frame(state, slot, detail);
         if !self.pairs.is_cleared(Ticket(ticket)) {
-            visitor.record(|| record(&frame, kind, lane, frame.ts));
+            record(&frame, kind, state, frame.ts, sink);
         }
         let (tid, anchored) = match self.backdate(&mut frame) {
             Some(tid) => {
@@ -41,11 +41,11 @@ impl<C: Context> Decoder<C> {
             None if slot.tag() >= head::FLOW_START => {
                 // In JSON, Perfetto binds an arrow to the slice or instant that began last, even one
                 // that has ended. So an end goes ahead of whatever its slice holds already.
-                let around = lane.frames.last().filter(|around| around.ts < before);
+                let around = state.frames.last().filter(|around| around.ts < before);
                 frame.ts = around.map_or(frame.ts, |around| around.ts + 1);
-                (lane.tid, anchor(lane))
+                (state.tid, anchor(state))
             }
-            None => (lane.tid, false),
+            None => (state.tid, false),
         };
         self.recycle(frame.detail.take_if(|detail| detail.size() == 0));
         self.pairs.add(
@@ -56,7 +56,7 @@ impl<C: Context> Decoder<C> {
                 frame,
                 anchored,
             },
-            visitor,
+            sink,
         );
     }
 
@@ -70,36 +70,36 @@ impl<C: Context> Decoder<C> {
     /// A `tracing` span's whole life, which is recorded at its end.
     pub(super) fn life(
         &mut self,
-        lane: &mut TrackState,
+        state: &mut TrackState,
         slot: &Slot,
         detail: Option<Box<Detail>>,
-        visitor: &mut impl Visitor,
+        sink: &mut impl Sink,
     ) {
         let id = detail.as_ref().map_or(0, |detail| detail.ticket);
-        let mut frame = self.frame(lane, slot, detail);
+        let mut frame = self.frame(state, slot, detail);
         let Some(tid) = self.backdate(&mut frame) else {
-            return self.malformed(lane);
+            return self.malformed(state);
         };
         frame.pinned = true;
-        let (dur, end_tid) = (lane.last - frame.ts, lane.tid);
-        visitor.event(&frame.event(Kind::Async { id, dur, end_tid }, tid));
+        let (dur, end_tid) = (state.last - frame.ts, state.tid);
+        sink.event(&frame.event(Kind::Async { id, dur, end_tid }, tid));
         self.recycle(frame.detail);
     }
 
-    /// Completes the begins whose ends went into their tickets. False if the visitor filled up first.
-    pub fn parked_ends(&mut self, tickets: &Tickets, visitor: &mut impl Visitor) -> bool {
+    /// Completes the begins whose ends went into their tickets. False if the sink filled up first.
+    pub fn parked_ends(&mut self, tickets: &Tickets, sink: &mut impl Sink) -> bool {
         let mut after = Ticket(0);
         while tickets.any_parked()
             && let Some((ticket, begin, parked)) = self
                 .pairs
                 .find_begin_after(after, |ticket| tickets.parked(ticket))
         {
-            if visitor.is_full() {
+            if sink.is_full() {
                 return false;
             }
             after = ticket;
             let Parked::Ended { ticks, lost_args } = parked else {
-                visitor.filter(u64::from(!begin.frame.cleared));
+                sink.filter(u64::from(!begin.frame.cleared));
                 self.pairs.remove(ticket);
                 continue;
             };
@@ -109,13 +109,13 @@ impl<C: Context> Decoder<C> {
                 frame.note_lost_args();
             }
             if !begin.frame.cleared {
-                visitor.track(begin.tid, None);
-                visitor.record(|| Record {
-                    name: begin.frame.owned_name(),
-                    kind: RecordKind::AsyncEnd,
-                    depth: 0,
-                    nanos: frame.ts,
-                });
+                sink.record(
+                    begin.tid,
+                    RecordKind::AsyncEnd,
+                    begin.frame.name(),
+                    0,
+                    frame.ts,
+                );
             }
             self.pairs.add(
                 ticket,
@@ -125,7 +125,7 @@ impl<C: Context> Decoder<C> {
                     frame,
                     anchored: false,
                 },
-                visitor,
+                sink,
             );
         }
         true

@@ -3,20 +3,20 @@
 //! The decoder believes what it is given, and follows the addresses in it. So it gets only events that
 //! were checked here, in the reader's own copy. Any other record is skipped and counted.
 
-use ringtrace_writer::parse::Scanner;
+use ringtrace_writer::Object;
 
 use super::context::Context;
 use super::decoder::Decoder;
-use super::frame::{Frame, extent, text};
+use super::frame::{Frame, bytes, extent};
 use super::track_state::TrackState;
-use super::visitor::Visitor;
 use ringtrace_core::record::slot::{Address, Slot, head, part, part_slots};
+use ringtrace_writer::Sink;
 
 /// How far a record's time may be ahead of the reader's, in nanoseconds. Cores differ by much less.
 const CLOCK_SLACK: u64 = 1_000_000_000;
 
 /// What the process knows about a ring without reading its file.
-pub(super) struct Facts<F> {
+pub(super) struct Trusted<F> {
     /// Whether an address is that of a static text.
     pub is_text: F,
     /// The track's drop count, loaded after the records were.
@@ -27,11 +27,11 @@ impl<C: Context> Decoder<C> {
     /// [`Decoder::decode`], for records that may be damaged.
     pub(super) fn decode_checked(
         &mut self,
-        lane: &mut TrackState,
+        state: &mut TrackState,
         slots: &[Slot],
         complete: bool,
-        facts: &Facts<impl Fn(Address) -> bool>,
-        visitor: &mut impl Visitor,
+        trusted: &Trusted<impl Fn(Address) -> bool>,
+        sink: &mut impl Sink,
     ) -> usize {
         let latest = self.context.now().saturating_add(CLOCK_SLACK);
         let mut done = 0;
@@ -41,22 +41,22 @@ impl<C: Context> Decoder<C> {
                 let Some(first) = slots.get(end) else {
                     break None;
                 };
-                let timely = |lane: &mut TrackState| {
+                let timely = |state: &mut TrackState| {
                     first.tag() == head::RAW_AT
-                        || lane.nanos_at(first.ticks(), &self.context) <= latest
+                        || state.nanos_at(first.ticks(), &self.context) <= latest
                 };
-                if !facts.allow_head(first) || !timely(lane) {
+                if !trusted.allow_head(first) || !timely(state) {
                     break Some(first);
                 }
                 match extent(&slots[end..], complete) {
-                    Some(len) if facts.allow_parts(&slots[end + 1..end + len]) => end += len,
+                    Some(len) if trusted.allow_parts(&slots[end + 1..end + len]) => end += len,
                     Some(_) => break Some(first),
                     None => break None,
                 }
             };
-            done += self.decode(lane, &slots[done..end], true, visitor);
+            done += self.decode(state, &slots[done..end], true, sink);
             match damaged {
-                Some(slot) if done == end => skip(lane, slot),
+                Some(slot) if done == end => skip(state, slot),
                 _ => return done,
             }
             done += 1;
@@ -65,17 +65,17 @@ impl<C: Context> Decoder<C> {
 }
 
 /// Counts a record. If it still looks like a begin or an end, the spans around it keep their own ends.
-fn skip(lane: &mut TrackState, slot: &Slot) {
-    lane.damaged += 1;
+fn skip(state: &mut TrackState, slot: &Slot) {
+    state.damaged += 1;
     match slot.tag() {
         _ if !slot.is_head() => {}
-        head::BEGIN | head::BLOCK => lane.frames.push(Frame::unknown()),
-        head::END => drop(lane.frames.pop()),
+        head::BEGIN | head::BLOCK => state.frames.push(Frame::unknown()),
+        head::END => drop(state.frames.pop()),
         _ => {}
     }
 }
 
-impl<F: Fn(Address) -> bool> Facts<F> {
+impl<F: Fn(Address) -> bool> Trusted<F> {
     fn allow_head(&self, slot: &Slot) -> bool {
         let happened = |drops: u32| (self.dropped as u32).wrapping_sub(drops) as i32 >= 0;
         slot.is_head()
@@ -92,7 +92,7 @@ impl<F: Fn(Address) -> bool> Facts<F> {
             };
             if first.tag() > part::LAST
                 || !(self.is_text)(first.key())
-                || (first.tag() == part::FIELDS && !are_fields(&text(this)))
+                || (first.tag() == part::FIELDS && Object::unpack(&bytes(this)).is_none())
             {
                 return false;
             }
@@ -100,14 +100,4 @@ impl<F: Fn(Address) -> bool> Facts<F> {
         }
         true
     }
-}
-
-/// A raw event's optional keys go into the trace as they are, so they must be strict JSON on one line.
-fn are_fields(fields: &str) -> bool {
-    let object = format!(r#"{{"":""{fields}}}"#);
-    let mut scanner = Scanner::new(object.as_bytes());
-    scanner.value(0).is_ok()
-        && scanner.at == object.len()
-        && !scanner.quirks.any()
-        && !fields.contains('\n')
 }

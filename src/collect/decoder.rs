@@ -1,51 +1,47 @@
 //! Turns one track's records, in ring order, into events.
 
-use ringtrace_writer::{Buffer, Event, Kind};
+use ringtrace_writer::{Event, Kind};
 
 use super::context::Context;
 use super::frame::{Detail, Frame, extent};
 use super::pairs::Pairs;
-use super::raw::{self, Line};
+use super::raw;
 use super::snapshot::RecordKind;
 use super::track_state::{TrackState, anchor, close, next_plain_span, open, record};
-use super::visitor::Visitor;
 use ringtrace_core::record::slot::{Slot, head};
+use ringtrace_writer::Sink;
 
 /// Details kept for reuse.
 const SPARE_DETAILS: usize = 64;
 
 /// What all tracks share while they are read.
-pub(crate) struct Decoder<C> {
+pub struct Decoder<C> {
     pub context: C,
     pub pairs: Pairs,
     /// When the pass began: the time of a raw event that has only its caller's.
     pub now: u64,
-    pid: u32,
     #[allow(clippy::vec_box, reason = "the boxes are what is reused")]
     spare: Vec<Box<Detail>>,
-    lines: [Buffer; 2],
 }
 
 impl<C: Context> Decoder<C> {
     pub fn new(context: C) -> Self {
         Self {
-            pid: context.pid(),
             context,
             pairs: Pairs::default(),
             now: 0,
             spare: Vec::new(),
-            lines: Default::default(),
         }
     }
 
-    /// Reads whole events from `slots` until the visitor is full, and returns how many records that was.
+    /// Reads whole events from `slots` until the sink is full, and returns how many records that was.
     /// Unless `complete`, the last event may be cut short, and is left.
     pub fn decode(
         &mut self,
-        lane: &mut TrackState,
+        state: &mut TrackState,
         slots: &[Slot],
         complete: bool,
-        visitor: &mut impl Visitor,
+        sink: &mut impl Sink,
     ) -> usize {
         let mut rest = slots;
         loop {
@@ -54,19 +50,19 @@ impl<C: Context> Decoder<C> {
                 .is_some_and(|slot| slot.plain_tag() == head::BEGIN)
             {
                 let (context, rest) = (&self.context, &mut rest);
-                visitor.plain_spans(
-                    lane.tid,
+                sink.plain_spans(
+                    state.tid,
                     #[inline(always)]
-                    || next_plain_span(lane, rest, context),
+                    || next_plain_span(state, rest, context),
                 );
             }
-            let Some(slot) = rest.first().filter(|_| !visitor.is_full()) else {
+            let Some(slot) = rest.first().filter(|_| !sink.is_full()) else {
                 break;
             };
             let taken = if slot.plain_tag() == head::END {
-                self.end(lane, slot, visitor);
+                self.end(state, slot, sink);
                 1
-            } else if let Some(taken) = self.any_event(lane, rest, complete, visitor) {
+            } else if let Some(taken) = self.any_event(state, rest, complete, sink) {
                 taken
             } else {
                 break;
@@ -79,7 +75,7 @@ impl<C: Context> Decoder<C> {
     #[inline(always)]
     pub(super) fn frame(
         &self,
-        lane: &mut TrackState,
+        state: &mut TrackState,
         slot: &Slot,
         detail: Option<Box<Detail>>,
     ) -> Frame {
@@ -87,13 +83,18 @@ impl<C: Context> Decoder<C> {
             self.context.text(slot.name()),
             self.context.text(slot.cat()),
         );
-        Frame::new(name, cat, lane.advance(slot.ticks(), &self.context), detail)
+        Frame::new(
+            name,
+            cat,
+            state.advance(slot.ticks(), &self.context),
+            detail,
+        )
     }
 
-    fn end(&mut self, lane: &mut TrackState, slot: &Slot, visitor: &mut impl Visitor) {
-        lane.advance(slot.ticks(), &self.context);
-        let Some(mut frame) = lane.frames.pop() else {
-            return self.malformed(lane);
+    fn end(&mut self, state: &mut TrackState, slot: &Slot, sink: &mut impl Sink) {
+        state.advance(slot.ticks(), &self.context);
+        let Some(mut frame) = state.frames.pop() else {
+            return self.malformed(state);
         };
         if frame.cleared {
             return;
@@ -102,20 +103,18 @@ impl<C: Context> Decoder<C> {
             frame.note_lost_args();
         }
         if frame.is_block() {
-            visitor.record(|| record(&frame, RecordKind::SpanEnd, lane, lane.last));
-            let ([begin, end], owner) = (&mut self.lines, [self.pid, lane.tid]);
-            let begin = raw::line(begin, &frame, Line::First, owner);
-            let end = raw::line(end, &frame, Line::End(lane.last), owner);
-            visitor.event(&frame.event(
-                Kind::Block {
-                    begin,
-                    end,
-                    dur: lane.last.wrapping_sub(frame.ts),
-                },
-                lane.tid,
-            ));
+            record(&frame, RecordKind::SpanEnd, state, state.last, sink);
+            let raw = &[
+                raw::first(&frame, state.tid, &self.context),
+                raw::end(&frame, state.last, [self.context.pid(), state.tid]),
+            ];
+            let dur = state.last.wrapping_sub(frame.ts);
+            sink.event(&Event {
+                raw,
+                ..frame.event(Kind::Block { dur }, state.tid)
+            });
         } else {
-            close(lane, &frame, lane.last, visitor);
+            close(state, &frame, state.last, sink);
         }
         self.recycle(frame.detail);
     }
@@ -123,22 +122,24 @@ impl<C: Context> Decoder<C> {
     /// One step for the event at the start of `slots`: its hole's marker, or itself.
     fn any_event(
         &mut self,
-        lane: &mut TrackState,
+        state: &mut TrackState,
         slots: &[Slot],
         complete: bool,
-        visitor: &mut impl Visitor,
+        sink: &mut impl Sink,
     ) -> Option<usize> {
         let slot = &slots[0];
         let unreported = slot
             .drops_before()
-            .map_or(0, |low| low.wrapping_sub(lane.reported as u32) as i32);
-        if unreported > 0 && visitor.reports_drops() {
+            .map_or(0, |low| low.wrapping_sub(state.reported as u32) as i32);
+        if unreported > 0 && sink.reports_drops() {
             let just_before = if slot.tag() == head::RAW_AT {
                 0
             } else {
-                lane.nanos_at(slot.ticks(), &self.context).saturating_sub(1)
+                state
+                    .nanos_at(slot.ticks(), &self.context)
+                    .saturating_sub(1)
             };
-            lane.report_drops(unreported as u64, just_before, visitor);
+            state.report_drops(unreported as u64, just_before, sink);
             return Some(0);
         }
         let taken = extent(slots, complete)?;
@@ -150,51 +151,51 @@ impl<C: Context> Decoder<C> {
         });
         match slot.tag() {
             head::BEGIN | head::BLOCK => {
-                let frame = self.frame(lane, slot, detail);
-                open(lane, frame, visitor);
+                let frame = self.frame(state, slot, detail);
+                open(state, frame, sink);
             }
-            head::INSTANT | head::COUNTER | head::GAUGE => self.point(lane, slot, detail, visitor),
+            head::INSTANT | head::COUNTER | head::GAUGE => self.point(state, slot, detail, sink),
             head::LATE_ARGS => {
                 // A guard that was dropped out of turn leaves the others' depths too deep.
-                let depth = (slot.value() as usize).min(lane.frames.len().saturating_sub(1));
-                if let (Some(frame), Some(mut detail)) = (lane.frames.get_mut(depth), detail) {
+                let depth = (slot.value() as usize).min(state.frames.len().saturating_sub(1));
+                if let (Some(frame), Some(mut detail)) = (state.frames.get_mut(depth), detail) {
                     frame.add_args(detail.args.drain(..));
                     self.recycle(Some(detail));
                 }
             }
-            head::RAW | head::RAW_AT => self.raw_event(lane, slot, detail, visitor),
-            head::ASYNC_BEGIN..=head::FLOW_END => self.half(lane, slot, detail, visitor),
-            head::LIFE => self.life(lane, slot, detail, visitor),
-            _ => self.malformed(lane),
+            head::RAW | head::RAW_AT => self.raw_event(state, slot, detail, sink),
+            head::ASYNC_BEGIN..=head::FLOW_END => self.half(state, slot, detail, sink),
+            head::LIFE => self.life(state, slot, detail, sink),
+            _ => self.malformed(state),
         }
         Some(taken)
     }
 
     fn point(
         &mut self,
-        lane: &mut TrackState,
+        state: &mut TrackState,
         slot: &Slot,
         detail: Option<Box<Detail>>,
-        visitor: &mut impl Visitor,
+        sink: &mut impl Sink,
     ) {
-        let frame = self.frame(lane, slot, detail);
+        let frame = self.frame(state, slot, detail);
         let (value, float) = (slot.value(), f64::from_bits(slot.value()));
         let (in_snapshot, in_file) = match slot.tag() {
             head::COUNTER => (RecordKind::Counter(value), Kind::Counter(value)),
             head::GAUGE => (RecordKind::Gauge(float), Kind::Gauge(float)),
             _ => (RecordKind::Instant, Kind::Instant),
         };
-        visitor.record(|| record(&frame, in_snapshot, lane, frame.ts));
-        visitor.event(&frame.event(in_file, lane.tid));
+        record(&frame, in_snapshot, state, frame.ts, sink);
+        sink.event(&frame.event(in_file, state.tid));
         self.recycle(frame.detail);
     }
 
     fn raw_event(
         &mut self,
-        lane: &mut TrackState,
+        state: &mut TrackState,
         slot: &Slot,
         detail: Option<Box<Detail>>,
-        visitor: &mut impl Visitor,
+        sink: &mut impl Sink,
     ) {
         let stamp = (slot.tag() == head::RAW_AT).then(|| f64::from_bits(slot.ticks()));
         let frame = match detail {
@@ -207,11 +208,11 @@ impl<C: Context> Decoder<C> {
                     Some(detail),
                 )
             }
-            detail => self.frame(lane, slot, detail),
+            detail => self.frame(state, slot, detail),
         };
         let phase = raw::phase(&frame);
         if matches!(phase, "s" | "t" | "f") {
-            anchor(lane);
+            anchor(state);
         }
         let kind = if matches!(phase, "i" | "I") {
             RecordKind::Instant
@@ -219,50 +220,48 @@ impl<C: Context> Decoder<C> {
             RecordKind::Raw
         };
         let nanos = stamp.map_or(frame.ts, |micros| (micros * 1000.0).round() as u64);
-        visitor.record(|| record(&frame, kind, lane, nanos));
+        record(&frame, kind, state, nanos, sink);
         if stamp.is_none_or(f64::is_finite) {
-            let line = raw::line(
-                &mut self.lines[0],
-                &frame,
-                Line::First,
-                [self.pid, lane.tid],
-            );
-            visitor.event(&frame.event(Kind::Raw(line), lane.tid));
+            let raw = &[raw::first(&frame, state.tid, &self.context)];
+            sink.event(&Event {
+                raw,
+                ..frame.event(Kind::Raw, state.tid)
+            });
         } else {
-            visitor.filter(1);
+            sink.filter(1);
         }
         self.recycle(frame.detail);
     }
 
-    /// Shows the lane's open spans, outermost first, after its name if the file lacks that.
-    pub fn open_spans(&mut self, lane: &TrackState, visit: &mut dyn FnMut(&Event<'_>)) {
-        let mut frames = lane
-            .frames
-            .iter()
-            .zip(0..)
+    /// Shows the track's open spans, outermost first, after its name if that is wanted or was not given.
+    pub fn open_spans(
+        &self,
+        state: &TrackState,
+        all_names: bool,
+        visit: &mut dyn FnMut(&Event<'_>),
+    ) {
+        let mut frames = (state.frames.iter().zip(0..))
             .filter(|(frame, _)| !frame.cleared)
             .peekable();
-        if frames.peek().is_some() && !lane.announced {
-            lane.announce(&mut *visit);
+        if frames.peek().is_some() && (all_names || !state.announced) {
+            state.thread().announce(&mut *visit);
         }
         for (frame, depth) in frames {
-            let kind = if frame.is_block() {
-                Kind::Raw(raw::line(
-                    &mut self.lines[0],
-                    frame,
-                    Line::First,
-                    [self.pid, lane.tid],
-                ))
+            if frame.is_block() {
+                let raw = &[raw::first(frame, state.tid, &self.context)];
+                visit(&Event {
+                    raw,
+                    ..frame.event(Kind::Raw, state.tid)
+                });
             } else {
-                Kind::Open { depth }
-            };
-            visit(&frame.event(kind, lane.tid));
+                visit(&frame.event(Kind::Open { depth }, state.tid));
+            }
         }
     }
 
     #[cold]
-    pub(super) fn malformed(&self, lane: &mut TrackState) {
-        lane.damaged += 1;
+    pub(super) fn malformed(&self, state: &mut TrackState) {
+        state.damaged += 1;
         self.context.malformed();
     }
 

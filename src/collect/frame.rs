@@ -1,16 +1,14 @@
 //! An event's name, category and arguments, read out of its records and kept while it is open.
 
-use std::borrow::Cow;
-
 use ringtrace_writer::{Arg, Event, Kind, Text, Value};
 
 use super::context::Context;
 use ringtrace_core::record::slot::{BYTES_IN_PART, Slot, part, part_slots};
 
 /// The argument of a span that lost some of its own.
-pub(super) const ARGS_DROPPED: &str = "ringtrace.args_dropped";
+const ARGS_DROPPED: &str = "ringtrace.args_dropped";
 /// Beside it, on a span that was cut: how much it lost, as [`Detail::size`] counts.
-pub(super) const BYTES_DROPPED: &str = "ringtrace.bytes_dropped";
+const BYTES_DROPPED: &str = "ringtrace.bytes_dropped";
 /// The arguments of a span that lost all of its own.
 pub(super) static NO_ARGS_LEFT: [Arg; 1] = [Arg {
     key: ARGS_DROPPED,
@@ -18,13 +16,13 @@ pub(super) static NO_ARGS_LEFT: [Arg; 1] = [Arg {
 }];
 
 /// What is kept of the spans that stay open on all threads together, and what is shown of those in the
-/// `tracing` layer's table. The writer holds it about four times over, since it is in the file's tail.
+/// `tracing` layer's table. The writer holds it about four times over, since it is in the file's trailer.
 pub(crate) const MAX_OPEN_BYTES: usize = 16 << 20;
 /// What a cut leaves of a name or a category that was made at run time.
 pub(crate) const CUT_LABEL_BYTES: usize = 256;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Frame {
+pub struct Frame {
     pub name: &'static str,
     pub cat: &'static str,
     pub ts: u64,
@@ -37,7 +35,7 @@ pub(crate) struct Frame {
 
 /// What an event's parts say.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Detail {
+pub struct Detail {
     /// Takes the place of the frame's, unless it is empty.
     pub name: String,
     /// Likewise.
@@ -47,10 +45,10 @@ pub(crate) struct Detail {
     /// The ticks and the track of a begin that was recorded later.
     pub since: Option<(u64, u32)>,
     pub is_block: bool,
-    /// The rest is for raw events: `pid` and `tid`, `ph`, optional keys, and the caller's `ts`.
+    /// The rest is for raw events: `pid` and `tid`, `ph`, the optional keys as a packed object, and the caller's `ts`.
     pub owner: Option<[u32; 2]>,
     pub phase: Option<String>,
-    pub fields: String,
+    pub fields: Vec<u8>,
     pub stamp: Option<f64>,
 }
 
@@ -81,36 +79,28 @@ impl Frame {
     }
 
     #[inline(always)]
-    pub fn event<'a>(&'a self, kind: Kind<'a>, tid: u32) -> Event<'a> {
-        let (name, cat) = (Text::Static(self.name), Text::Static(self.cat));
+    pub fn name(&self) -> Text<'_> {
+        match &self.detail {
+            Some(detail) if !detail.name.is_empty() => Text::Runtime(&detail.name),
+            _ => Text::Static(self.name),
+        }
+    }
+
+    #[inline(always)]
+    pub fn event(&self, kind: Kind, tid: u32) -> Event<'_> {
         let mut event = Event {
-            kind,
-            name,
-            cat,
-            tid,
-            ts: self.ts,
-            args: &[],
+            name: self.name(),
+            cat: Text::Static(self.cat),
             pinned: self.pinned,
+            ..Event::new(kind, tid, self.ts)
         };
         if let Some(detail) = &self.detail {
             event.args = &detail.args;
-            if !detail.name.is_empty() {
-                event.name = Text::Runtime(&detail.name);
-            }
             if !detail.cat.is_empty() {
                 event.cat = Text::Runtime(&detail.cat);
             }
         }
         event
-    }
-
-    pub fn owned_name(&self) -> Cow<'static, str> {
-        let runtime = self
-            .detail
-            .as_ref()
-            .map(|detail| &detail.name)
-            .filter(|name| !name.is_empty());
-        runtime.map_or(Cow::Borrowed(self.name), |name| Cow::Owned(name.clone()))
     }
 
     pub fn is_block(&self) -> bool {
@@ -168,18 +158,8 @@ impl Detail {
 
     /// Roughly the memory that it holds.
     pub fn size(&self) -> usize {
-        let text = |arg: &Arg| {
-            if let Value::Str(text) = &arg.value {
-                text.len()
-            } else {
-                0
-            }
-        };
-        self.name.len()
-            + self.cat.len()
-            + self.fields.len()
-            + size_of_val(&*self.args)
-            + self.args.iter().map(text).sum::<usize>()
+        let args = self.args.iter().map(Arg::size).sum::<usize>();
+        self.name.len() + self.cat.len() + self.fields.len() + args
     }
 
     /// Frees the arguments and the end of a long name or category, and says so in their place.
@@ -188,7 +168,7 @@ impl Detail {
         self.args
             .retain(|arg| matches!(arg.key, ARGS_DROPPED | BYTES_DROPPED));
         self.args.shrink_to_fit();
-        self.fields = String::new();
+        self.fields = Vec::new();
         for label in [&mut self.name, &mut self.cat] {
             label.truncate(label.floor_char_boundary(CUT_LABEL_BYTES));
             label.shrink_to_fit();
@@ -231,7 +211,9 @@ impl Detail {
             };
             parts = rest;
             let key = || context.text(first.key());
-            if !self.take_part(first.tag(), key, first.part_value(), || text(this)) {
+            if first.tag() == part::FIELDS {
+                self.fields = bytes(this);
+            } else if !self.take_part(first.tag(), key, first.part_value(), || text(this)) {
                 context.malformed();
             }
         }
@@ -260,7 +242,6 @@ impl Detail {
             part::SINCE => self.since = Some((low, high as u32)),
             part::OWNER => self.owner = Some([low as u32, high as u32]),
             part::PHASE => self.phase = Some(text()),
-            part::FIELDS => self.fields = text(),
             part::STAMP => self.stamp = Some(f64::from_bits(low)),
             _ => return false,
         }
@@ -274,14 +255,18 @@ fn integer<T: TryInto<i64> + ToString + Copy>(wide: T) -> Value {
         .map_or_else(|_| Value::Str(wide.to_string()), Value::Int)
 }
 
-/// The text of the part that `slots` are.
-pub(super) fn text(slots: &[Slot]) -> String {
+/// The bytes of the part that `slots` are.
+pub(super) fn bytes(slots: &[Slot]) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(size_of_val(slots));
     bytes.extend_from_slice(&slots[0].to_bytes()[BYTES_IN_PART..]);
     slots[1..]
         .iter()
         .for_each(|slot| bytes.extend_from_slice(&slot.to_bytes()));
     bytes.truncate(slots[0].text_len());
-    String::from_utf8(bytes)
+    bytes
+}
+
+fn text(slots: &[Slot]) -> String {
+    String::from_utf8(bytes(slots))
         .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }

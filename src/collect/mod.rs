@@ -11,6 +11,5 @@ pub(crate) mod pairs;
 mod raw;
 pub(crate) mod reader;
 pub(crate) mod snapshot;
-pub(crate) mod tap;
+pub(crate) mod snapshot_buffer;
 pub(crate) mod track_state;
-pub(crate) mod visitor;

@@ -6,16 +6,16 @@ use std::ops::Bound;
 use ringtrace_writer::{Event, Kind};
 
 use super::frame::Frame;
-use super::visitor::Visitor;
 use ringtrace_core::record::slot::head;
 use ringtrace_core::record::tickets::Ticket;
+use ringtrace_writer::Sink;
 
 /// Arguments kept for halves that are waiting. Beyond it a half loses its own, and says so.
 const MAX_DETAIL_BYTES: usize = 64 << 20;
 
 /// A begin or an end.
 #[derive(Clone, Debug)]
-pub(crate) struct UnpairedEvent {
+pub struct UnpairedEvent {
     /// The tag of its head.
     pub tag: u8,
     pub tid: u32,
@@ -32,7 +32,7 @@ impl UnpairedEvent {
 
 /// The halves that wait for their other one: at most one for each ticket.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Pairs {
+pub struct Pairs {
     waiting: BTreeMap<Ticket, UnpairedEvent>,
     bytes: usize,
     /// Tickets that are done with, and go back when the records do.
@@ -42,7 +42,7 @@ pub(crate) struct Pairs {
 }
 
 impl Pairs {
-    pub fn add(&mut self, ticket: Ticket, mut half: UnpairedEvent, visitor: &mut impl Visitor) {
+    pub fn add(&mut self, ticket: Ticket, mut half: UnpairedEvent, sink: &mut impl Sink) {
         let Some(other) = self.remove(ticket) else {
             self.bytes += half.frame.fit(MAX_DETAIL_BYTES.saturating_sub(self.bytes));
             self.waiting.insert(ticket, half);
@@ -64,7 +64,7 @@ impl Pairs {
         if frame.cleared || end.frame.cleared {
             // An arrow's halves were attempted one by one; an async span, at its begin.
             let left = u64::from(!frame.cleared) + u64::from(!end.frame.cleared);
-            return visitor.filter(if tag == head::FLOW_START {
+            return sink.filter(if tag == head::FLOW_START {
                 left
             } else {
                 2 * u64::from(!frame.cleared)
@@ -74,7 +74,7 @@ impl Pairs {
         let (id, to_ts) = (ticket.serial(), end.frame.ts.max(frame.ts + 1));
         if tag == head::ASYNC_BEGIN {
             frame.add_args(end.frame.detail.into_iter().flat_map(|detail| detail.args));
-            visitor.event(&frame.event(
+            sink.event(&frame.event(
                 Kind::Async {
                     id,
                     dur: to_ts - frame.ts,
@@ -83,7 +83,7 @@ impl Pairs {
                 tid,
             ));
         } else if anchored && end.anchored {
-            visitor.event(&frame.event(
+            sink.event(&frame.event(
                 Kind::Arrow {
                     id,
                     to_tid: end.tid,
@@ -92,7 +92,7 @@ impl Pairs {
                 tid,
             ));
         } else {
-            visitor.filter(2);
+            sink.filter(2);
         }
     }
 
@@ -129,7 +129,7 @@ impl Pairs {
         begins.find_map(|(ticket, half)| Some((*ticket, half, find(*ticket)?)))
     }
 
-    pub fn halves_mut(&mut self) -> impl Iterator<Item = &mut UnpairedEvent> {
+    pub fn waiting_mut(&mut self) -> impl Iterator<Item = &mut UnpairedEvent> {
         self.waiting.values_mut()
     }
 

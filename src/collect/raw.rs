@@ -1,18 +1,9 @@
-//! The JSON lines of raw events and blocks.
+//! Raw events and blocks, from their frames.
 
-use ringtrace_writer::Buffer;
-use ringtrace_writer::json::{open_object, spell};
+use ringtrace_writer::{Kind, Object, Value, chrome};
 
-use super::frame::{ARGS_DROPPED, BYTES_DROPPED, Detail, Frame};
-
-/// Which line of a frame.
-#[derive(Clone, Copy)]
-pub(super) enum Line {
-    /// The event itself, or a block's `B`.
-    First,
-    /// A block's `E`, at this time. It repeats the name and the category: DevTools needs them.
-    End(u64),
-}
+use super::context::Context;
+use super::frame::Frame;
 
 pub(super) fn phase(frame: &Frame) -> &str {
     let given = frame
@@ -22,38 +13,33 @@ pub(super) fn phase(frame: &Frame) -> &str {
     given.unwrap_or(if frame.is_block() { "B" } else { "i" })
 }
 
-/// Writes a line into `out`, in place of what it held. `owner` is the `pid` and `tid` of the track.
-pub(super) fn line<'a>(out: &'a mut Buffer, frame: &Frame, line: Line, owner: [u32; 2]) -> &'a str {
-    let detail = frame.detail.as_deref();
-    let [pid, tid] = detail.and_then(|detail| detail.owner).unwrap_or(owner);
-    let names = frame.event(ringtrace_writer::Kind::Instant, tid);
-    let (ph, ts, stamp, fields) = match line {
-        Line::First => (
-            phase(frame),
-            frame.ts,
-            detail.and_then(|detail| detail.stamp),
-            detail.map_or("", |detail| &detail.fields),
-        ),
-        Line::End(ts) => ("E", ts, None, ""),
-    };
-    out.truncate(0);
-    open_object(out, &names.name, &names.cat, ph, pid);
-    spell::integer(out, tid);
-    out.put(br#","ts":"#);
-    match stamp {
-        Some(micros) => spell::float_micros(out, micros),
-        None => spell::micros(out, ts),
+/// The event itself, or a block's `B`, which was recorded on the track `tid`.
+pub(super) fn first(frame: &Frame, tid: u32, context: &impl Context) -> Object {
+    let stamp = frame.detail.as_ref().and_then(|detail| detail.stamp);
+    let ts = stamp.map_or(Value::Time(frame.ts.cast_signed()), Value::micros);
+    let mut event = common_keys(frame, phase(frame), ts, [context.pid(), tid]);
+    match &frame.detail {
+        Some(detail) if !detail.fields.is_empty() => match context.fields(&detail.fields) {
+            Some(fields) => event.0.extend(fields.0),
+            None => context.malformed(),
+        },
+        // A block that was cut has marks in place of its fields.
+        Some(detail) if detail.bytes_cut().is_some() => {
+            event.push("args", chrome::arguments(&detail.args))
+        }
+        _ if matches!(phase(frame), "i" | "I") => event.push("s", "t"),
+        _ => {}
     }
-    let is_bare_instant = fields.is_empty() && matches!(ph, "i" | "I");
-    out.put(if is_bare_instant {
-        br#","s":"t""#
-    } else {
-        fields.as_bytes()
-    });
-    if let (Line::First, Some(bytes)) = (line, detail.and_then(Detail::bytes_cut)) {
-        let marks = format!(r#","args":{{"{ARGS_DROPPED}":true,"{BYTES_DROPPED}":{bytes}}}"#);
-        out.put(marks.as_bytes());
-    }
-    out.put(b"}");
-    str::from_utf8(out).unwrap_or_default()
+    event
+}
+
+/// A block's `E`. It repeats the name and the category: DevTools needs them.
+pub(super) fn end(frame: &Frame, ts: u64, owner: [u32; 2]) -> Object {
+    common_keys(frame, "E", Value::Time(ts.cast_signed()), owner)
+}
+
+fn common_keys(frame: &Frame, phase: &str, ts: Value, owner: [u32; 2]) -> Object {
+    let given = frame.detail.as_ref().and_then(|detail| detail.owner);
+    let labels = frame.event(Kind::Raw, 0);
+    chrome::object(&labels.name, &labels.cat, phase, given.unwrap_or(owner), ts)
 }

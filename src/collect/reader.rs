@@ -4,14 +4,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::context::Context;
-use super::damage::Facts;
+use super::damage::Trusted;
 use super::decoder::Decoder;
 use super::track_state::TrackState;
-use super::visitor::Visitor;
 use ringtrace_core::record::backpressure::Backpressure;
 use ringtrace_core::record::ring::Consumer;
 use ringtrace_core::record::slot::Slot;
 use ringtrace_core::record::track::Track;
+use ringtrace_writer::Sink;
 
 /// Records copied out of a ring at a time. A reader that stays close behind the producer takes its
 /// cache lines away; a bulk copy does not.
@@ -46,9 +46,9 @@ pub(super) struct ReadContext<'a, C> {
     pub open_room: usize,
 }
 
-pub(crate) struct Reader {
+pub struct Reader {
     pub track: Arc<Track>,
-    pub lane: TrackState,
+    pub state: TrackState,
     /// The thread has ended, and all of its records are decoded.
     pub finished: bool,
     /// The share of a ring that the latest turn took.
@@ -61,7 +61,7 @@ pub(crate) struct Reader {
 impl Reader {
     pub fn new(track: Arc<Track>) -> Self {
         Self {
-            lane: TrackState::new(track.id),
+            state: TrackState::new(track.id),
             track,
             finished: false,
             taken: 0.0,
@@ -85,7 +85,7 @@ impl Reader {
                     left: 0,
                 }));
             if updates.name.is_some() {
-                (self.lane.name, self.lane.announced) = (updates.name, false);
+                (self.state.name, self.state.announced) = (updates.name, false);
             }
         }
         self.taken = 0.0;
@@ -96,50 +96,49 @@ impl Reader {
         turn
     }
 
-    /// Goes on with the turn, or begins one. False if the visitor filled up before its end.
+    /// Goes on with the turn, or begins one. False if the sink filled up before its end.
     pub(super) fn take_turn<C: Context>(
         &mut self,
         mut reading: ReadContext<'_, C>,
-        visitor: &mut impl Visitor,
+        sink: &mut impl Sink,
     ) -> bool {
         let mut turn = self.turn.unwrap_or_else(|| self.begin_turn());
         self.turn = Some(turn);
-        let has_hole = turn.dropped > self.lane.reported && visitor.reports_drops();
+        let has_hole = turn.dropped > self.state.reported && sink.reports_drops();
         if has_hole || self.rings.iter().any(|ring| ring.left > 0) {
-            if visitor.is_full() {
+            if sink.is_full() {
                 return false;
             }
-            let lane = &mut self.lane;
-            visitor.track(lane.tid, lane.name.as_ref());
-            if !std::mem::replace(&mut lane.announced, true) {
-                lane.announce(|name| visitor.event(name));
-            }
+            let state = &mut self.state;
+            let is_new = !std::mem::replace(&mut state.announced, true);
+            sink.thread(state.thread(), is_new);
             if !self
                 .rings
                 .iter_mut()
-                .all(|ring| ring.read_on(&self.track, lane, &mut reading, visitor))
+                .all(|ring| ring.read_on(&self.track, state, &mut reading, sink))
             {
                 return false;
             }
-            lane.fit(reading.open_room);
-            if lane.damaged > 0 {
-                self.track.count_drops(lane.damaged);
-                turn.dropped = turn.dropped.max(lane.reported) + std::mem::take(&mut lane.damaged);
+            state.fit(reading.open_room);
+            if state.damaged > 0 {
+                self.track.count_drops(state.damaged);
+                turn.dropped =
+                    turn.dropped.max(state.reported) + std::mem::take(&mut state.damaged);
                 self.turn = Some(turn);
             }
             // A hole that no record has followed yet.
-            if turn.dropped > lane.reported && visitor.reports_drops() {
-                if visitor.is_full() {
+            if turn.dropped > state.reported && sink.reports_drops() {
+                if sink.is_full() {
                     return false;
                 }
-                let began = lane.nanos_at(turn.hole_ticks, &reading.decoder.context);
-                lane.report_drops(turn.dropped - lane.reported, began, visitor);
+                let began = state.nanos_at(turn.hole_ticks, &reading.decoder.context);
+                state.report_drops(turn.dropped - state.reported, began, sink);
             }
         }
         if turn.closed {
-            visitor.thread_ended(self.lane.tid);
+            sink.thread_ended(self.state.tid);
         }
-        self.finished = turn.closed && (turn.dropped <= self.lane.reported || reading.crowded);
+        self.finished = turn.closed && (turn.dropped <= self.state.reported || reading.crowded);
         self.turn = None;
         true
     }
@@ -187,18 +186,18 @@ impl Ring {
         }
     }
 
-    /// Decodes what is left of the turn. False if the visitor filled up first.
+    /// Decodes what is left of the turn. False if the sink filled up first.
     fn read_on<C: Context>(
         &mut self,
         track: &Track,
-        lane: &mut TrackState,
+        state: &mut TrackState,
         reading: &mut ReadContext<'_, C>,
-        visitor: &mut impl Visitor,
+        sink: &mut impl Sink,
     ) -> bool {
         let half = self.consumer.capacity().div_ceil(2);
         let mut wanted = CHUNK;
         while self.left > 0 {
-            if visitor.is_full() {
+            if sink.is_full() {
                 return false;
             }
             let count = wanted.min(self.left);
@@ -209,11 +208,11 @@ impl Ring {
             self.consumer.peek(self.read, slots);
             let (decoder, complete) = (&mut *reading.decoder, count == self.left);
             let taken = match self.consumer.text_check() {
-                None => decoder.decode(lane, slots, complete, visitor),
+                None => decoder.decode(state, slots, complete, sink),
                 Some(is_text) => {
                     let dropped = track.dropped();
-                    let facts = Facts { is_text, dropped };
-                    decoder.decode_checked(lane, slots, complete, &facts, visitor)
+                    let trusted = Trusted { is_text, dropped };
+                    decoder.decode_checked(state, slots, complete, &trusted, sink)
                 }
             };
             // Nothing taken: one event is longer than the chunk.

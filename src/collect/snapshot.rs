@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt::{self, Write};
 
+pub use ringtrace_writer::RecordKind;
+
 /// The records that were taken out of the rings at one time.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Snapshot {
@@ -36,32 +38,6 @@ pub struct Record {
     pub depth: u32,
     /// Its time, on the clock of [`clock_nanos`](crate::clock_nanos).
     pub nanos: u64,
-}
-
-/// What a [`Record`] is.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum RecordKind {
-    /// The begin of a span or of a `trace_event!` block.
-    SpanBegin,
-    /// The end of the innermost one.
-    SpanEnd,
-    /// An instant.
-    Instant,
-    /// A counter's sample.
-    Counter(u64),
-    /// A gauge's sample.
-    Gauge(f64),
-    /// The begin of an async span.
-    AsyncBegin,
-    /// The end of an async span.
-    AsyncEnd,
-    /// The start of an arrow.
-    FlowStart,
-    /// The end of an arrow.
-    FlowEnd,
-    /// A raw event that is not an instant.
-    Raw,
 }
 
 /// A thread's number in the trace, its `tid`. Numbers start at 1 and are never used again.

@@ -6,14 +6,14 @@ use ringtrace_writer::{Event, Kind, PlainSpan, Thread};
 
 use super::context::Context;
 use super::frame::Frame;
-use super::snapshot::{Record, RecordKind};
-use super::visitor::Visitor;
+use super::snapshot::RecordKind;
 use ringtrace_core::clock::Segment;
 use ringtrace_core::record::slot::{Slot, head};
+use ringtrace_writer::Sink;
 
 /// Where the reading of one track stands. It survives drains, saves and restarts.
 #[derive(Clone, Debug)]
-pub(crate) struct TrackState {
+pub struct TrackState {
     pub tid: u32,
     pub name: Option<Arc<str>>,
     /// The file has the name.
@@ -77,27 +77,25 @@ impl TrackState {
             .fold(0, |used, frame| used + frame.fit(room.saturating_sub(used)));
     }
 
-    pub fn announce(&self, visit: impl FnOnce(&Event<'_>)) {
-        let unnamed = || format!("thread {}", self.tid).into();
-        let name = self.name.clone().unwrap_or_else(unnamed);
-        visit(&Event::thread_name(Thread {
+    pub fn thread(&self) -> Thread<'_> {
+        Thread {
             tid: self.tid,
-            name: &name,
-        }));
+            name: self.name.as_deref(),
+        }
     }
 
     /// Marks a hole of `count` events, at `nanos` if that is after the latest record.
-    pub fn report_drops(&mut self, count: u64, nanos: u64, visitor: &mut impl Visitor) {
+    pub fn report_drops(&mut self, count: u64, nanos: u64, sink: &mut impl Sink) {
         self.reported += count;
         self.last = nanos.max(self.last.wrapping_add(1));
-        visitor.event(&Event::new(Kind::Dropped(count), self.tid, self.last));
+        sink.event(&Event::new(Kind::Dropped(count), self.tid, self.last));
     }
 }
 
 /// Reads up to the end of the next span, unless anything but a plain begin or a plain span's end comes first.
 #[inline(always)]
 pub(super) fn next_plain_span(
-    lane: &mut TrackState,
+    state: &mut TrackState,
     rest: &mut &[Slot],
     context: &impl Context,
 ) -> Option<PlainSpan> {
@@ -106,7 +104,7 @@ pub(super) fn next_plain_span(
         match *rest {
             [begin, after @ ..] if begin.plain_tag() == head::BEGIN => {
                 let (name, cat) = (context.text(begin.name()), context.text(begin.cat()));
-                let ts = lane.advance(begin.ticks(), context);
+                let ts = state.advance(begin.ticks(), context);
                 // A span with nothing inside never needs the stack.
                 if let [end, after @ ..] = after
                     && is_plain_end(end)
@@ -115,10 +113,10 @@ pub(super) fn next_plain_span(
                     break (name, cat, ts, end);
                 }
                 *rest = after;
-                lane.frames.push(Frame::new(name, cat, ts, None));
+                state.frames.push(Frame::new(name, cat, ts, None));
             }
             [end, after @ ..] if is_plain_end(end) => {
-                let frame = lane
+                let frame = state
                     .frames
                     .pop_if(|frame| frame.detail.is_none() && !frame.cleared && !frame.pinned)?;
                 *rest = after;
@@ -127,46 +125,53 @@ pub(super) fn next_plain_span(
             _ => return None,
         }
     };
-    let dur = lane.advance(end.ticks(), context).wrapping_sub(ts);
+    let dur = state.advance(end.ticks(), context).wrapping_sub(ts);
     Some(PlainSpan {
         name,
         cat,
         ts,
         dur,
-        depth: lane.frames.len() as u32,
+        depth: state.frames.len() as u32,
     })
 }
 
 #[inline(always)]
-pub(super) fn record(frame: &Frame, kind: RecordKind, lane: &TrackState, nanos: u64) -> Record {
-    Record {
-        name: frame.owned_name(),
+pub(super) fn record(
+    frame: &Frame,
+    kind: RecordKind,
+    state: &TrackState,
+    nanos: u64,
+    sink: &mut impl Sink,
+) {
+    sink.record(
+        state.tid,
         kind,
-        depth: lane.frames.len() as u32,
+        frame.name(),
+        state.frames.len() as u32,
         nanos,
-    }
+    );
 }
 
 #[inline(always)]
-pub(super) fn open(lane: &mut TrackState, frame: Frame, visitor: &mut impl Visitor) {
-    visitor.record(|| record(&frame, RecordKind::SpanBegin, lane, frame.ts));
-    lane.frames.push(frame);
+pub(super) fn open(state: &mut TrackState, frame: Frame, sink: &mut impl Sink) {
+    record(&frame, RecordKind::SpanBegin, state, frame.ts, sink);
+    state.frames.push(frame);
 }
 
 /// Gives a span that is off the stack.
 #[inline(always)]
-pub(super) fn close(lane: &TrackState, frame: &Frame, end: u64, visitor: &mut impl Visitor) {
-    visitor.record(|| record(frame, RecordKind::SpanEnd, lane, end));
+pub(super) fn close(state: &TrackState, frame: &Frame, end: u64, sink: &mut impl Sink) {
+    record(frame, RecordKind::SpanEnd, state, end, sink);
     let kind = Kind::Span {
         dur: end.wrapping_sub(frame.ts),
-        depth: lane.frames.len() as u32,
+        depth: state.frames.len() as u32,
     };
-    visitor.event(&frame.event(kind, lane.tid));
+    sink.event(&frame.event(kind, state.tid));
 }
 
 /// Ties an arrow to the innermost open span. False if there is none.
-pub(super) fn anchor(lane: &mut TrackState) -> bool {
-    lane.frames.last_mut().is_some_and(|frame| {
+pub(super) fn anchor(state: &mut TrackState) -> bool {
+    state.frames.last_mut().is_some_and(|frame| {
         frame.pinned = true;
         !frame.cleared
     })

@@ -3,8 +3,10 @@
 use std::borrow::Cow;
 use std::cell::Cell;
 
+use ringtrace_writer::Object;
 use serde_json::{Map, Value};
 
+use super::values::to_json;
 use crate::os;
 use ringtrace_core::clock;
 use ringtrace_core::record::local;
@@ -144,17 +146,10 @@ impl Event {
         self
     }
 
-    /// The event that the encoder wrote as `line`. JSON too deep for serde_json keeps only its text, as `args`.
-    pub(crate) fn from_line(line: &str) -> Self {
-        let Ok(keys) = serde_json::from_str::<Map<String, Value>>(line) else {
-            let mut name =
-                serde_json::Deserializer::from_str(line.trim_start_matches(r#"{"name":"#))
-                    .into_iter::<String>();
-            return Self::blank()
-                .name(name.next().and_then(Result::ok).unwrap_or_default())
-                .args(line);
-        };
-        keys.into_iter()
+    /// The event with these keys.
+    pub(crate) fn from_object(keys: Object) -> Self {
+        (keys.0.into_iter())
+            .map(|(key, value)| (key.into_owned(), to_json(value)))
             .fold(Self::blank(), |mut event, (key, value)| {
                 match (key.as_str(), value.as_f64(), value) {
                     ("name", _, Value::String(text)) => event.name(text),

@@ -3,6 +3,7 @@
 mod event;
 mod macros;
 pub(crate) mod record;
+mod values;
 
 pub use event::{Event, build_event};
 pub use macros::{Leaf, NotAFloat, SomeFloat, leaf_value};

@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
-use ringtrace_writer::Buffer;
-use ringtrace_writer::json::spell;
+use ringtrace_writer::Object;
 use serde_json::Value as Json;
 
 use super::Event;
+use super::values::from_json;
 use crate::os;
 use ringtrace_core::gate::Gate;
 use ringtrace_core::record::entry::{Arg, Entry, Text, Value};
@@ -82,7 +82,7 @@ fn with_entry<T>(
     own_ts: Option<f64>,
     record: impl FnOnce(Entry<'_>) -> T,
 ) -> T {
-    let fields = optional_fields(event);
+    let fields = optional_fields(event).pack();
     let elsewhere = (event.pid, event.tid) != (os::pid(), local::track_id());
     let possible = [
         elsewhere.then_some(Value::Words(
@@ -110,17 +110,11 @@ fn text<'a>(text: &'a Cow<'static, str>) -> Text<'a> {
     }
 }
 
-/// Each optional key with its value, after a comma.
-fn optional_fields(event: &Event) -> Buffer {
-    let mut out = Buffer::default();
-    let key = |out: &mut Buffer, key: &str| {
-        out.put(b",");
-        spell::string(out, key);
-        out.put(b":");
-    };
+/// The keys beyond those that every event has. None comes twice.
+fn optional_fields(event: &Event) -> Object {
+    let mut fields = Object::default();
     if let Some(dur) = event.dur {
-        key(&mut out, "dur");
-        spell::float_micros(&mut out, dur);
+        fields.push("dur", ringtrace_writer::Value::micros(dur));
     }
     let texts = [
         ("scope", &event.scope),
@@ -128,43 +122,29 @@ fn optional_fields(event: &Event) -> Buffer {
         ("s", &event.s),
         ("bp", &event.bp),
     ];
-    for (name, text) in texts
-        .iter()
-        .filter_map(|(name, text)| Some((name, text.as_ref()?)))
-    {
-        key(&mut out, name);
-        spell::string(&mut out, text);
+    for (key, text) in texts {
+        text.iter().for_each(|text| fields.push(key, text.as_str()));
     }
-    let values = [
+    for (key, json) in [
         ("id", &event.id),
         ("metadata", &event.metadata),
         ("args", &event.args),
-    ];
-    let is_written = |name: &str| {
-        ["name", "cat", "ph", "ts", "pid", "tid"].contains(&name)
-            || (name == "dur" && event.dur.is_some())
-            || texts
-                .iter()
-                .any(|field| field.0 == name && field.1.is_some())
-            || values
-                .iter()
-                .any(|field| field.0 == name && field.1.is_some())
-    };
-    let given = values
-        .iter()
-        .filter_map(|(name, value)| Some((*name, value.as_ref()?)));
-    let extra = event
-        .extra
-        .iter()
-        .map(|(name, value)| (name.as_str(), value));
-    for (name, value) in given.chain(extra.filter(|(name, _)| !is_written(name))) {
-        key(&mut out, name);
-        spell::value(&mut out, value);
+    ] {
+        json.iter()
+            .for_each(|json| fields.push(key, from_json(json, 0)));
+    }
+    let given = fields.0.len();
+    for (key, json) in &event.extra {
+        if !["name", "cat", "ph", "ts", "pid", "tid"].contains(&key.as_str())
+            && fields.0[..given].iter().all(|(known, _)| known != key)
+        {
+            fields.push(key.clone(), from_json(json, 0));
+        }
     }
     // With no fields at all, the reading side adds this one.
     let is_instant = event.ph == "i" || event.ph == "I";
-    if is_instant && !out.is_empty() && event.s.is_none() && !event.extra.contains_key("s") {
-        out.put(br#","s":"t""#);
+    if is_instant && !fields.0.is_empty() && event.s.is_none() && !event.extra.contains_key("s") {
+        fields.push("s", "t");
     }
-    out
+    fields
 }

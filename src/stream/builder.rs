@@ -45,6 +45,8 @@ pub(super) enum Target {
 pub struct StreamBuilder {
     pub(super) target: Target,
     pub(super) options: Options,
+    /// The stream's further sinks.
+    pub(super) others: Vec<(Target, Options)>,
 }
 
 #[derive(Clone, Debug)]
@@ -85,7 +87,40 @@ impl StreamBuilder {
             on_crash: None,
             on_signals: Vec::new(),
         };
-        Self { target, options }
+        let others = Vec::new();
+        Self {
+            target,
+            options,
+            others,
+        }
+    }
+
+    /// Sends the same events to `other`'s destination too, with its own `min_duration`, rotation and dumps.
+    /// [`Stream::others`](crate::Stream::others) has its counters. All other settings are the stream's, and
+    /// go on this builder. A stream has at most one flight recorder.
+    ///
+    /// Each file or writer then has a thread and a queue of 8 MiB, about 100,000 spans. One that falls further
+    /// behind loses its own events, counted and marked, and delays no other. The exceptions are
+    /// [`WhenFull::Wait`], under which the slowest sets the pace, and a file with a black box.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use ringtrace::Stream;
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let path = folder.path().join("slow.json");
+    /// let stream = Stream::flight_recorder(Duration::from_secs(5), 64 << 20)
+    ///     .also(Stream::builder(path).min_duration(Duration::from_secs(3600)))
+    ///     .start()?;
+    /// drop(ringtrace::span("brief"));
+    /// ringtrace::flush_trace()?;
+    /// assert_eq!(stream.others()[0].filtered(), 1);
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn also(mut self, other: StreamBuilder) -> Self {
+        self.others.push((other.target, other.options));
+        self.others.extend(other.others);
+        self
     }
 
     /// The records in each thread's ring, from 2 to 33,554,432. A record is 32 bytes; a span takes two,
@@ -129,7 +164,7 @@ impl StreamBuilder {
     /// Writes `trace.000001.json`, `trace.000002.json` and so on for the path `trace.json`, and keeps the
     /// newest `keep`, an earlier run's included. Nothing else is ever deleted.
     ///
-    /// A segment passes `max_bytes` (1024 or more) by at most one event and its tail. Each opens alone,
+    /// A segment passes `max_bytes` (1024 or more) by at most one event and its trailer. Each opens alone,
     /// with thread names and the spans that are open across its edges.
     pub fn rotate(mut self, max_bytes: u64, keep: usize) -> Self {
         self.options.rotate = Some((max_bytes, keep));
@@ -188,14 +223,54 @@ impl StreamBuilder {
 
     /// Checks the settings, and returns the category filter.
     pub(super) fn check(&self) -> io::Result<Filter> {
-        let options = &self.options;
+        self.target.check(&self.options)?;
+        let is_flight = |target: &Target| usize::from(matches!(target, Target::Flight { .. }));
+        if is_flight(&self.target)
+            + self
+                .others
+                .iter()
+                .map(|other| is_flight(&other.0))
+                .sum::<usize>()
+            > 1
+        {
+            return Err(invalid("a stream can have only one flight recorder"));
+        }
+        for (target, options) in &self.others {
+            target.check(options)?;
+            let paced = (options.capacity, options.flush_interval, options.when_full);
+            if paced
+                != (
+                    DEFAULT_BUFFER_LIMIT,
+                    DEFAULT_STREAM_FLUSH_INTERVAL,
+                    WhenFull::Drop,
+                )
+                || options.black_box
+                || !options.categories.is_empty()
+            {
+                return Err(invalid(
+                    "capacity(), flush_interval(), when_full(), categories() and black_box() are the whole stream's: set them before also()",
+                ));
+            }
+            if !options.slow_spans.is_empty() && self.options.flush_interval == Duration::MAX {
+                return Err(invalid(NEEDS_PASSES));
+            }
+        }
+        Filter::parse(&self.options.categories).map_err(invalid)
+    }
+}
+
+impl Target {
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Path(path) => Some(path),
+            _ => None,
+        }
+    }
+
+    fn check(&self, options: &Options) -> io::Result<()> {
         check_capacity(options.capacity)?;
-        let path = if let Target::Path(path) = &self.target {
-            Some(path)
-        } else {
-            None
-        };
-        let flight = if let Target::Flight { window, max_bytes } = self.target {
+        let path = self.path();
+        let flight = if let Target::Flight { window, max_bytes } = *self {
             Some((window, max_bytes))
         } else {
             None
@@ -260,16 +335,18 @@ impl StreamBuilder {
             ),
             (
                 !options.slow_spans.is_empty() && options.flush_interval == Duration::MAX,
-                "dump_when_slower_than() needs a flush interval: the writer looks for slow spans in its passes",
+                NEEDS_PASSES,
             ),
         ];
         match faults.into_iter().find(|(found, _)| *found) {
             Some((_, fault)) => Err(invalid(fault)),
-            None => Filter::parse(&options.categories).map_err(invalid),
+            None => Ok(()),
         }
     }
 }
 
+const NEEDS_PASSES: &str =
+    "dump_when_slower_than() needs a flush interval: the writer looks for slow spans in its passes";
 pub(super) const NEEDS_PLAIN_FILE: &str = "the black box needs a plain JSON file: not rotation, .pftrace, a flight recorder, a writer or a pipe";
 
 pub(super) fn invalid(message: impl Into<String>) -> io::Error {

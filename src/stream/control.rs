@@ -3,13 +3,13 @@
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, Mutex};
 
-use ringtrace_writer::Pump;
+use ringtrace_writer::Writer;
 
 use super::builder::{Options, StreamBuilder, Target, check_capacity};
 use super::dumps::Triggers;
 use super::ending;
-use super::feed::Feed;
 use super::open::{identity, open};
+use super::ring_source::RingSource;
 use super::running::{self, Running};
 use crate::collect::live;
 use crate::os::{self, PerProcess, lock};
@@ -37,14 +37,14 @@ pub(super) fn exclusively<T>(work: impl FnOnce(&mut usize) -> T) -> io::Result<T
 /// Has the writer run `job`, and waits for its answer. With no stream, runs `otherwise` instead.
 /// `None` if the process is exiting and the writer has gone.
 pub(super) fn on_writer<T: Send + 'static>(
-    job: impl FnOnce(&mut Pump<Feed>, usize) -> T + Send + 'static,
+    job: impl FnOnce(&mut Writer<RingSource>, usize) -> T + Send + 'static,
     otherwise: impl FnOnce() -> T,
 ) -> io::Result<Option<T>> {
     // Sent under the lock, so it comes before any stop; awaited outside it, so it delays nobody else.
     let asked = exclusively(|_| match running::current() {
-        Some(running) => Ok(running.ask({
+        Some(running) => Ok(running.writer.ask({
             let capacity = running.capacity;
-            move |pump| job(pump, capacity)
+            move |writer| job(writer, capacity)
         })),
         None => Err(otherwise()),
     })?;
@@ -59,11 +59,17 @@ pub(super) fn start(builder: StreamBuilder) -> io::Result<Arc<Running>> {
         ));
     }
     let filter = builder.check()?;
-    let StreamBuilder { target, options } = builder;
+    let StreamBuilder {
+        target,
+        options,
+        mut others,
+    } = builder;
+    let when_full = options.when_full;
+    others.insert(0, (target, options));
     exclusively(|idle_capacity| {
-        let (idle_capacity, when_full) = (*idle_capacity, options.when_full);
+        let idle_capacity = *idle_capacity;
         let (running, triggers) =
-            ending::uninterrupted(move || replace_stream(target, &options, idle_capacity))?;
+            ending::uninterrupted(move || replace_stream(others, idle_capacity))?;
         // Not on that thread, which must not block: in a library's constructor it would wait for the
         // loader's lock, which the caller holds.
         running.await_start(when_full).inspect_err(|_| {
@@ -77,34 +83,47 @@ pub(super) fn start(builder: StreamBuilder) -> io::Result<Arc<Running>> {
     })?
 }
 
-/// Finalizes any running stream, and makes a new one the current one.
+/// Finalizes any running stream, and makes one with these sinks the current one.
 fn replace_stream(
-    target: Target,
-    options: &Options,
+    sinks: Vec<(Target, Options)>,
     idle_capacity: usize,
 ) -> io::Result<(Arc<Running>, Triggers)> {
-    let triggers = Triggers::new(options)?;
-    let old = running::current();
-    let path = if let Target::Path(path) = &target {
-        identity(path)
-    } else {
-        None
+    let options = sinks[0].1.clone();
+    let flight = sinks
+        .iter()
+        .find(|(target, _)| matches!(target, Target::Flight { .. }));
+    let dumps = flight.map_or(&options, |(_, options)| options).clone();
+    let triggers = Triggers::new(&dumps)?;
+    #[cfg(feature = "tracing")]
+    let min_duration = sinks.iter().map(|(_, options)| options.min_duration).max();
+    let mut paths = sinks
+        .iter()
+        .filter_map(|(target, _)| identity(target.path()?));
+    let reuses_path =
+        running::current().is_some_and(|old| paths.any(|path| old.paths.contains(&path)));
+    let open_all = || {
+        let opened: io::Result<Vec<_>> = sinks
+            .into_iter()
+            .map(|(target, options)| open(target, &options))
+            .collect();
+        opened.and_then(|opened| triggers.take_signals().map(|()| opened))
     };
     // A bad path must leave a running stream alone, so it is opened first; but that stream's own
     // path is free only once it has stopped. The gate stays on in between.
-    let opened = if path.is_some() && old.as_ref().is_some_and(|old| old.path == path) {
+    let opened = if reuses_path {
         let _ = finish();
-        open(target, options)
+        open_all()
     } else {
-        let opened = open(target, options)?;
-        triggers.take_signals()?;
+        let opened = open_all()?;
         let _ = finish();
         Ok(opened)
     };
-    let running = opened.and_then(|opened| Running::start(opened, options));
+    #[cfg(feature = "tracing")]
+    crate::layer::limits::set(min_duration.unwrap_or_default(), &dumps.slow_spans);
+    let running = opened.and_then(|opened| Running::start(opened, &options));
     let running = Arc::new(running.inspect_err(|_| go_idle(idle_capacity))?);
     running::set_current(Some(Arc::clone(&running)));
-    ending::watch(&running.status);
+    ending::watch(&running);
     Ok((running, triggers))
 }
 
@@ -139,17 +158,18 @@ fn stop(idle_capacity: usize) -> io::Result<()> {
 
 /// Writes all that was recorded before the call, and leaves the file complete. The stream goes on.
 ///
-/// Returns the events that this call wrote: 0 with no stream, and for a flight recorder. It waits for as
-/// long as the sink takes.
+/// Returns the events that this call wrote to the stream's first destination: 0 with no stream, and for a
+/// flight recorder. It waits for as long as the slowest takes.
 ///
 /// # Errors
 ///
 /// If this write failed, or if one since the last flush lost events.
 pub fn flush_trace() -> io::Result<usize> {
-    on_writer(|pump, _| pump.flush(), || Ok(0))?.unwrap_or_else(|| {
-        running::current()
-            .and_then(|running| running.status.error())
-            .map_or(Ok(0), Err)
+    // Asked for under the lock, so it comes before any stop; awaited outside it, so it delays nobody else.
+    let asked =
+        exclusively(|_| running::current().map(|running| (running.writer.flush(), running)))?;
+    asked.map_or(Ok(0), |(answer, running)| {
+        os::never_waiting(|| running.await_flush(&answer))
     })
 }
 

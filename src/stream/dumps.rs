@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ringtrace_writer::{Pump, Series};
+use ringtrace_writer::Series;
 
 use super::builder::Options;
 use super::open::dump_series;
@@ -120,11 +120,11 @@ impl Trigger {
         else {
             return;
         };
-        if let Ok(Some(dump)) = running.wait_briefly(&running.ask(Pump::dump))
+        if let Ok(Some(dump)) = running.writer.wait_briefly(&running.ask_for_dump())
             && let series = self.series.clone()
             && let Err(error) = os::on_own_thread(move || dump.write_next(&series))
         {
-            running.status.fail(&error);
+            running.statuses[running.flight_recorder.unwrap_or(0)].fail(&error);
             os::say(error);
         }
         *last_dump = Some(Instant::now());

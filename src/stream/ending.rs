@@ -9,10 +9,9 @@ use std::time::{Duration, Instant};
 
 use std::io;
 
-use ringtrace_writer::Status;
-
 use super::dumps;
-use super::running::{self, STALL};
+use super::running::{self, Running};
+use super::worker::STALL;
 use crate::exit::{self, Ending};
 use crate::os::{self, PerProcess, Subsystem};
 use ringtrace_core::gate;
@@ -25,8 +24,8 @@ const WAS_ON: u8 = 2;
 /// What the gate was before the stream; a restart keeps the first one's. These two are plain atomics
 /// because a forked child reads them, and SeqCst because nothing here is hot.
 static GATE_BEFORE: AtomicU8 = AtomicU8::new(NO_STREAM);
-/// Null, or the status of the current stream, which keeps it alive.
-static STATUS: AtomicPtr<Status> = AtomicPtr::new(ptr::null_mut());
+/// Null, or the current stream.
+static STREAM: AtomicPtr<Running> = AtomicPtr::new(ptr::null_mut());
 
 /// A start and the end of the process each set their own flag, and then read the other's. SeqCst, so
 /// that at least one sees the other.
@@ -69,15 +68,15 @@ pub(super) fn uninterrupted<T: Send + 'static>(
 }
 
 /// Looks after a stream that has just become the current one, before it turns the gate on.
-pub(super) fn watch(status: &Arc<Status>) {
+pub(super) fn watch(running: &Arc<Running>) {
     let gate = if gate::is_enabled() { WAS_ON } else { WAS_OFF };
     let _ = GATE_BEFORE.compare_exchange(NO_STREAM, gate, Ordering::SeqCst, Ordering::SeqCst);
-    STATUS.store(Arc::as_ptr(status).cast_mut(), Ordering::SeqCst);
+    STREAM.store(Arc::as_ptr(running).cast_mut(), Ordering::SeqCst);
 }
 
 /// Comes before the stream ceases to be the current one.
 pub(super) fn unwatch() {
-    STATUS.store(ptr::null_mut(), Ordering::SeqCst);
+    STREAM.store(ptr::null_mut(), Ordering::SeqCst);
 }
 
 /// Undoes what the stream did to the gate, if that is still to do. Async-signal-safe.
@@ -130,11 +129,12 @@ fn finish_current(ending: Ending) -> bool {
 fn abandon() {
     restore_gate();
     // SAFETY: null, or alive: `unwatch` comes before the stream is let go of, and the child has only this thread.
-    let status = unsafe { STATUS.swap(ptr::null_mut(), Ordering::SeqCst).as_ref() };
+    let running = unsafe { STREAM.swap(ptr::null_mut(), Ordering::SeqCst).as_ref() };
     #[cfg(unix)]
-    if let Some(status) = status
-        && let descriptor @ 0.. = status.descriptor.load(Ordering::SeqCst)
-    {
+    for status in running.iter().flat_map(|running| &running.statuses) {
+        let descriptor @ 0.. = status.descriptor.load(Ordering::SeqCst) else {
+            continue;
+        };
         // SAFETY: it is closed only if it is still the stream's. Its owner is then the writer thread, which
         // the child does not have. Otherwise it is only looked at.
         let file = unsafe { std::os::fd::FromRawFd::from_raw_fd(descriptor) };
@@ -143,5 +143,5 @@ fn abandon() {
             std::mem::forget(file);
         }
     }
-    let _ = status;
+    let _ = running;
 }

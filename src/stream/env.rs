@@ -87,9 +87,9 @@ pub fn init_from_env() -> bool {
 fn stream(path: &Path, capacity: Option<usize>) -> io::Result<()> {
     // Starting again would empty the file.
     if let Some(current) = super::running::current()
-        && [path, &beside(path)]
-            .iter()
-            .any(|path| current.path.is_some() && current.path == super::open::identity(path))
+        && [path, &beside(path)].iter().any(|path| {
+            super::open::identity(path).is_some_and(|path| current.paths.contains(&path))
+        })
     {
         gate::set_enabled(true);
         return Ok(());
@@ -181,7 +181,7 @@ fn with<T>(
     });
     StreamBuilder {
         options: changed.unwrap_or(builder.options),
-        target: builder.target,
+        ..builder
     }
 }
 

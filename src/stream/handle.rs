@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringtrace_writer::Pump;
+use ringtrace_writer::Status;
 
 use super::builder::{StreamBuilder, Target, expand, invalid};
 use super::control::{self, exclusively};
@@ -16,7 +16,8 @@ use ringtrace_core::record::categories::Filter;
 
 /// A cheap handle to a stream. Dropping it does not stop the stream, and it stays readable after the stop.
 ///
-/// There is one stream at a time. While it runs the gate is on, and a writer thread empties the rings.
+/// There is one stream at a time. While it runs, recording is on (that switch is the *gate*), and a writer
+/// thread goes through all the rings every few milliseconds and writes what they hold (that is a *pass*).
 /// It ends with [`stop_streaming`](crate::stop_streaming), with the start of another, or with the process.
 ///
 /// The counters are in events of the file, and only grow. Every event that was attempted is written,
@@ -35,7 +36,11 @@ use ringtrace_core::record::categories::Filter;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Stream(Arc<Running>);
+pub struct Stream {
+    running: Arc<Running>,
+    /// Which of its sinks the counters are of.
+    sink: usize,
+}
 
 /// Starts a stream to `path`, with `capacity` records a thread and a pass at least every `flush_interval`.
 /// It is short for [`Stream::builder`] with those two settings.
@@ -74,7 +79,7 @@ impl StreamBuilder {
     /// If a setting makes no sense, the path cannot be written, another process is streaming to it, or it
     /// has an unrecovered black box. A running stream and the buffered events are then left as they were.
     pub fn start(self) -> io::Result<Stream> {
-        control::start(self).map(Stream)
+        control::start(self).map(Stream::of)
     }
 }
 
@@ -114,27 +119,48 @@ impl Stream {
 
     /// The stream that is running, such as the one that [`init_from_env`](crate::init_from_env) started.
     pub fn current() -> Option<Self> {
-        running::current().map(Self)
+        running::current().map(Self::of)
+    }
+
+    /// A handle for each destination that was added with [`StreamBuilder::also`], in that order. Its counters
+    /// and its error are that destination's.
+    pub fn others(&self) -> Vec<Self> {
+        let other = |sink| Self {
+            sink,
+            ..self.clone()
+        };
+        (1..self.running.statuses.len()).map(other).collect()
+    }
+
+    fn of(running: Arc<Running>) -> Self {
+        Self { running, sink: 0 }
+    }
+
+    fn status(&self) -> &Status {
+        &self.running.statuses[self.sink]
     }
 
     /// Events in the file.
     pub fn written(&self) -> u64 {
-        self.0.status.written.get()
+        self.status().written.get()
     }
 
-    /// Events that a ring refused or a failed write lost, with earlier drops that nothing had reported.
+    /// Events that a ring refused, or that a failed write or a full queue lost, with earlier drops that nothing had reported.
     pub fn dropped(&self) -> u64 {
-        self.0.dropped()
+        self.running.refused() + self.status().lost.get()
     }
 
     /// Events that were left out on purpose: too short, impossible to draw, or never dumped.
     pub fn filtered(&self) -> u64 {
-        self.0.status.filtered.get()
+        self.status().filtered.get()
     }
 
     /// The latest error. It stays after writing has resumed, since the trace may have a hole.
     pub fn error(&self) -> Option<io::Error> {
-        self.0.is_ours().then(|| self.0.status.error()).flatten()
+        self.running
+            .is_ours()
+            .then(|| self.status().error())
+            .flatten()
     }
 
     /// Replaces the list of [`StreamBuilder::categories`]. An empty one lets every category pass.
@@ -155,7 +181,7 @@ impl Stream {
     /// If this is not a running flight recorder, or the path cannot be written. The window is kept.
     pub fn dump(&self, path: impl AsRef<Path>) -> io::Result<usize> {
         let path = expand(path.as_ref());
-        let answer = self.while_running(|| self.0.ask(Pump::dump))?;
+        let answer = self.while_running(|| self.running.ask_for_dump())?;
         let dump = os::never_waiting(|| answer.recv()).map_err(|_| stopped())?;
         let dump = dump.ok_or_else(|| {
             invalid("only a flight recorder can dump; this stream writes its events as they come")
@@ -166,7 +192,7 @@ impl Stream {
     fn while_running<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
         exclusively(|_| {
             running::current()
-                .filter(|current| Arc::ptr_eq(current, &self.0))
+                .filter(|current| Arc::ptr_eq(current, &self.running))
                 .map(|_| work())
         })?
         .ok_or_else(stopped)

@@ -5,15 +5,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ringtrace_core::clock;
 use ringtrace_writer::{
-    Appender, Claim, Destination, FlightRecorder, Format, Host, Pipe, Process, Rotation, Series,
-    SlowSpan, Status,
+    Appender, Destination, FileSink, FlightRecorder, Format, Host, LockedFile, Pipe, Process,
+    Rotation, Series, Sink, SlowSpan, Status,
 };
 
 use super::builder::{NEEDS_PLAIN_FILE, Options, Target, invalid};
 use crate::black_box::BlackBox;
 use crate::os;
-use ringtrace_core::clock;
 
 const HOST: Host = Host {
     spawn: |name, work| os::spawn(name, work).map(drop),
@@ -21,9 +21,18 @@ const HOST: Host = Host {
     stderr: || os::Console::Stderr.identity(),
 };
 
+/// How long a sink's commit can take.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Speed {
+    Memory,
+    Disk,
+    /// A pipe, a device or the application's own code may block for ever.
+    Unknown,
+}
+
 pub(super) struct Opened {
-    pub destination: Destination,
-    pub format: Format,
+    pub sink: Box<dyn Sink>,
+    pub speed: Speed,
     pub status: Arc<Status>,
     pub black_box: Option<Arc<BlackBox>>,
     /// The [`identity`] of its path.
@@ -32,15 +41,32 @@ pub(super) struct Opened {
 
 pub(super) fn open(target: Target, options: &Options) -> io::Result<Opened> {
     let status = Arc::new(Status::new(HOST));
-    let (mut format, mut black_box, mut identified) = (Format::Json, None, None);
-    let destination = match target {
-        Target::Writer(sink) => Destination::Pipe(Pipe::new(sink)),
+    let file = |destination, format| -> (Speed, Box<dyn Sink>) {
+        let speed = if matches!(destination, Destination::Pipe(_)) {
+            Speed::Unknown
+        } else {
+            Speed::Disk
+        };
+        (
+            speed,
+            Box::new(FileSink::new(
+                destination,
+                format,
+                process(),
+                options.min_duration,
+                &status,
+            )),
+        )
+    };
+    let (mut black_box, mut identified) = (None, None);
+    let (speed, sink) = match target {
+        Target::Writer(sink) => file(Destination::Pipe(Pipe::new(sink)), Format::Json),
         Target::Flight { window, max_bytes } => {
             let watch = |(name, limit, path): &(String, _, PathBuf)| {
-                Ok(SlowSpan {
+                dump_series(path).map(|series| SlowSpan {
                     name: name.clone(),
                     limit: *limit,
-                    series: dump_series(path)?,
+                    series,
                 })
             };
             let slow_spans = options
@@ -48,42 +74,54 @@ pub(super) fn open(target: Target, options: &Options) -> io::Result<Opened> {
                 .iter()
                 .map(watch)
                 .collect::<io::Result<_>>()?;
-            Destination::Flight(FlightRecorder::new(window, max_bytes, slow_spans, &status))
+            let recorder = FlightRecorder::new(
+                (window, max_bytes),
+                slow_spans,
+                process(),
+                options.min_duration,
+                &status,
+            );
+            (Speed::Memory, Box::new(recorder) as _)
         }
         Target::Path(path) => {
-            format = Format::of(&path);
-            let destination = if let Some((max_bytes, keep)) = options.rotate {
-                Destination::Rotation(Box::new(Rotation::open(
-                    &path,
-                    max_bytes,
-                    keep,
-                    options.gzip,
-                    &status,
-                )?))
-            } else {
-                let claim = Claim::for_new_trace(&path)?;
-                match (claim.is_regular(), options.black_box) {
-                    (false, true) => return Err(invalid(NEEDS_PLAIN_FILE)),
-                    (false, false) => Destination::Pipe(Pipe::device(claim, &status)),
-                    (true, wanted) => {
-                        black_box = wanted
-                            .then(|| BlackBox::create(&path, options.capacity, &status))
-                            .transpose()?;
-                        Destination::File(Appender::new(claim, format, &status))
-                    }
-                }
-            };
+            let destination;
+            (destination, black_box) = open_path(&path, options, &status)?;
             identified = identity(&path);
-            destination
+            file(destination, Format::of(&path))
         }
     };
     Ok(Opened {
-        destination,
-        format,
+        sink,
+        speed,
         status,
         black_box,
         path: identified,
     })
+}
+
+fn open_path(
+    path: &Path,
+    options: &Options,
+    status: &Arc<Status>,
+) -> io::Result<(Destination, Option<Arc<BlackBox>>)> {
+    if let Some((max_bytes, keep)) = options.rotate {
+        let rotation = Rotation::open(path, max_bytes, keep, options.gzip, status)?;
+        return Ok((Destination::Rotation(Box::new(rotation)), None));
+    }
+    let file = LockedFile::for_new_trace(path)?;
+    match (file.is_regular(), options.black_box) {
+        (false, true) => Err(invalid(NEEDS_PLAIN_FILE)),
+        (false, false) => Ok((Destination::Pipe(Pipe::device(file, status)), None)),
+        (true, wanted) => {
+            let black_box = wanted
+                .then(|| BlackBox::create(path, options.capacity, status))
+                .transpose()?;
+            Ok((
+                Destination::File(Appender::new(file, Format::of(path), status)),
+                black_box,
+            ))
+        }
+    }
 }
 
 /// The numbered files of an automatic dump, known to be writable.

@@ -1,28 +1,25 @@
-//! One stream's writer thread, and what its handles share.
+//! One stream's threads, and what its handles share.
 
 use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel, sync_channel};
+use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use ringtrace_writer::{Command, Destination, Pump, Status};
-
-use super::builder::{Options, WhenFull};
-use super::feed::Feed;
-use super::open::{Opened, process};
-use crate::collect::live;
-use crate::os::{self, PerProcess, lock};
 use ringtrace_core::gate;
 use ringtrace_core::record::local::registry;
 use ringtrace_core::record::ring::RingConfig;
+use ringtrace_writer::{
+    Command, Dump, FlightRecorder, QueueSource, Reason, Sink, Status, Writer, queue,
+};
 
-/// How long a dying process waits for a writer that gets nothing done...
-pub(super) const STALL: Duration = Duration::from_secs(2);
-/// ...and for one that is merely slow.
-const PATIENCE: Duration = Duration::from_secs(20);
+use super::builder::{Options, WhenFull};
+use super::open::{Opened, Speed};
+use super::ring_source::RingSource;
+use super::worker::{Job, Worker};
+use crate::collect::live;
+use crate::os::{self, PerProcess, lock};
 
 /// The stream that is running or being stopped. Locked only to read or replace it, so that an exit
 /// never waits for this lock.
@@ -38,16 +35,19 @@ pub(super) fn set_current(running: Option<Arc<Running>>) {
 }
 
 pub(super) struct Running {
-    pub status: Arc<Status>,
-    pub path: Option<PathBuf>,
+    /// For each sink, in the order in which they were given.
+    pub statuses: Vec<Arc<Status>>,
+    /// The [`identity`](super::open::identity) of each file.
+    pub paths: Vec<PathBuf>,
     pub capacity: usize,
+    /// The thread that empties the rings.
+    pub writer: Worker<RingSource>,
+    /// A thread for each sink that is behind a queue.
+    queued: Vec<Worker<QueueSource>>,
+    /// Which of the sinks is a flight recorder.
+    pub flight_recorder: Option<usize>,
+    first_is_queued: bool,
     generation: u32,
-    commands: Sender<Command<Feed>>,
-    thread: Mutex<Option<Receiver<io::Result<()>>>>,
-    /// Gets a message once the trace has its header, and disconnects if that fails.
-    started: Mutex<Receiver<()>>,
-    /// Never has a message: it disconnects when the writer is done.
-    done: Mutex<Receiver<()>>,
     refusals: Arc<Refusals>,
 }
 
@@ -70,178 +70,178 @@ impl Refusals {
 }
 
 impl Running {
-    /// Starts the writer thread, and has the rings follow `options`. No other stream is running.
-    pub fn start(opened: Opened, options: &Options) -> io::Result<Self> {
-        let Opened {
-            destination,
-            format,
-            status,
-            black_box,
-            path,
-        } = opened;
-        let baseline = live::collector().reported_drops();
+    /// Starts the threads, and has the rings follow `options`. No other stream is running.
+    pub fn start(opened: Vec<Opened>, options: &Options) -> io::Result<Self> {
+        let statuses: Vec<_> = opened.iter().map(|sink| Arc::clone(&sink.status)).collect();
+        let paths = opened.iter().filter_map(|sink| sink.path.clone()).collect();
+        let flight_recorder = opened.iter().position(|sink| sink.speed == Speed::Memory);
+        let black_box = opened[0].black_box.clone();
+        // A sink that is alone can hold up nobody else. The black box's file has to pace the rings.
+        let several = opened.len() > 1;
+        let is_queued =
+            |sink: &Opened| several && sink.speed != Speed::Memory && sink.black_box.is_none();
+        let first_is_queued = is_queued(&opened[0]);
+        let awaits_first_write = several || opened[0].speed != Speed::Unknown;
+        let mut queued = Vec::new();
+        let mut sinks = Vec::new();
+        for sink in opened {
+            sinks.push(if is_queued(&sink) {
+                let (queue, worker) = behind_queue(sink, options.when_full)?;
+                queued.push(worker);
+                queue
+            } else {
+                sink.sink
+            });
+        }
+
         let refusals = Arc::new(Refusals {
-            baseline,
+            baseline: live::collector().reported_drops(),
             count: AtomicU64::new(0),
             closing: Mutex::new(false),
         });
-        let (commands, inbox) = channel();
-        let (report_start, started) = sync_channel(1);
-        let (finished, done) = channel::<()>();
-        // An application's sink may block for ever, so only a file's first write is waited for.
-        let waits = !matches!(destination, Destination::Pipe(_));
-        let config = RingConfig {
+        registry().set_ring_config(RingConfig {
             capacity: options.capacity,
             supply: black_box.clone().map(|black_box| black_box as _),
-        };
-        registry().set_ring_config(config);
-        gate::next_epoch();
-        let Options {
-            min_duration,
-            flush_interval,
-            ..
-        } = *options;
-        #[cfg(feature = "tracing")]
-        crate::layer::limits::set(min_duration, &options.slow_spans);
-
-        let write = {
-            let (status, refusals) = (Arc::clone(&status), Arc::clone(&refusals));
-            move || {
-                if !waits {
-                    let _ = report_start.try_send(());
-                }
-                let mut pump = Pump::new(
-                    Feed::new(black_box.clone()),
-                    destination,
-                    format,
-                    process(),
-                    min_duration,
-                    status,
-                );
-                let opened = pump.open().and_then(|()| {
-                    // What is already buffered is in rings that the black box does not have.
-                    black_box.map_or(Ok(()), |black_box| {
-                        pump.pass().and_then(|()| black_box.publish())
-                    })
-                });
-                if waits && opened.is_err() {
-                    return opened;
-                }
-                let _ = report_start.try_send(());
-                ringtrace_writer::run(&mut pump, &inbox, flush_interval);
-                let (feed, outcome) = pump.finish();
-                refusals.reach(feed.collector.reported_drops());
-                outcome
-            }
-        };
-        let thread = os::spawn(c"ringtrace-writer", {
-            let status = Arc::clone(&status);
-            move || {
-                let _finished = finished;
-                catch_unwind(AssertUnwindSafe(write)).unwrap_or_else(|_| {
-                    registry().backpressure.set_wake_writer(None);
-                    Err(io::Error::other("the writer thread panicked"))
-                        .inspect_err(|error| status.fail(error))
-                })
-            }
         });
-        let thread = thread.map_err(|error| {
-            io::Error::new(
-                error.kind(),
-                format!("cannot start the writer thread: {error}"),
-            )
+        gate::next_epoch();
+        let begin = move || {
+            let mut writer = Writer::new(RingSource::new(black_box.clone()));
+            let mut begun = sinks.into_iter().try_for_each(|sink| writer.add(sink));
+            if let Some(black_box) = black_box {
+                // What is already buffered is in rings that the black box does not have.
+                begun = (begun.and_then(|()| writer.pass(Reason::Request)))
+                    .and_then(|()| black_box.publish());
+            }
+            (writer, begun)
+        };
+        let counted = Arc::clone(&refusals);
+        let writer = Worker::start(Job {
+            commands: channel(),
+            status: Arc::clone(&statuses[0]),
+            interval: options.flush_interval,
+            awaits_first_write,
+            begin,
+            end: move |source: RingSource| counted.reach(source.collector.reported_drops()),
         })?;
         Ok(Self {
-            status,
-            path,
+            statuses,
+            paths,
             capacity: options.capacity,
+            writer,
+            queued,
+            flight_recorder,
+            first_is_queued,
             generation: os::fork_generation(),
-            commands,
-            thread: Mutex::new(Some(thread)),
-            started: Mutex::new(started),
-            done: Mutex::new(done),
             refusals,
         })
     }
 
-    /// Waits until the writer has begun its trace, and then lets threads wait for it.
+    /// Waits until the traces have begun, and then lets threads wait for the writer.
     pub fn await_start(&self, when_full: WhenFull) -> io::Result<()> {
         // Before any thread may wait: until the writer's own code runs, it would wait like any other.
-        if lock(&self.started).recv().is_err() {
-            self.join()?;
-        }
+        self.writer.await_start()?;
+        self.queued.iter().try_for_each(Worker::await_start)?;
         if when_full == WhenFull::Wait {
-            let commands = self.commands.clone();
-            let room = &registry().backpressure;
-            room.set_wake_writer(Some(Box::new(move || drop(commands.send(Command::Poll)))));
+            let (commands, backpressure) = (self.writer.commands.clone(), &registry().backpressure);
+            backpressure
+                .set_wake_writer(Some(Box::new(move || drop(commands.send(Command::Poll)))));
             // An exit may have stopped the stream already.
             if *lock(&self.refusals.closing) {
-                room.set_wake_writer(None);
+                backpressure.set_wake_writer(None);
             }
         }
         Ok(())
     }
 
-    /// False in a forked child, which has a copy of this but neither its thread nor its locks.
+    /// False in a forked child, which has a copy of this but neither its threads nor its locks.
     pub fn is_ours(&self) -> bool {
         self.generation == os::fork_generation()
     }
 
-    /// Has the writer thread run `job`. The answer disconnects if the stream stops first.
-    pub fn ask<T: Send + 'static>(
-        &self,
-        job: impl FnOnce(&mut Pump<Feed>) -> T + Send + 'static,
-    ) -> Receiver<T> {
-        let (reply, answer) = sync_channel(1);
-        let _ = self.commands.send(Command::Run(Box::new(move |pump| {
-            drop(reply.send(job(pump)))
-        })));
-        answer
+    /// Completes a flush that the writer has been asked for: the queues go next. Returns the events that the
+    /// first sink wrote.
+    pub fn await_flush(&self, answer: &Receiver<io::Result<usize>>) -> io::Result<usize> {
+        let gone = |_| self.statuses[0].error().map_or(Ok(0), Err);
+        let direct = answer.recv().unwrap_or_else(gone);
+        let answers: Vec<_> = self.queued.iter().map(Worker::flush).collect();
+        let mut outcomes: Vec<_> = answers
+            .iter()
+            .map(|answer| answer.recv().unwrap_or_else(gone))
+            .collect();
+        outcomes.insert(usize::from(self.first_is_queued), direct);
+        Ok(outcomes.into_iter().collect::<io::Result<Vec<_>>>()?[0])
+    }
+
+    /// Asks for a pass and then the flight recorder's window, if the stream has one.
+    pub fn ask_for_dump(&self) -> Receiver<Option<Dump>> {
+        self.writer.ask(|writer| {
+            let _ = writer.pass(Reason::Request);
+            let (recorder, source) = writer.sink::<FlightRecorder>()?;
+            Some(recorder.dump(source))
+        })
     }
 
     /// Tells the writer to make its last pass. Threads that wait for room give up.
     pub fn ask_to_stop(&self) {
         *lock(&self.refusals.closing) = true;
         registry().backpressure.set_wake_writer(None);
-        let _ = self.commands.send(Command::Stop);
+        let _ = self.writer.commands.send(Command::Stop);
     }
 
     pub fn join(&self) -> io::Result<()> {
-        let thread = lock(&self.thread).take();
-        thread
-            .and_then(|outcome| outcome.recv().ok())
-            .unwrap_or(Ok(()))
+        let outcomes: Vec<_> = [self.writer.join()]
+            .into_iter()
+            .chain(self.queued.iter().map(Worker::join))
+            .collect();
+        outcomes.into_iter().collect()
     }
 
-    /// Waits for an answer while the writer makes progress, and for a bounded time.
-    pub fn wait_briefly<T>(&self, answer: &Receiver<T>) -> Result<T, RecvTimeoutError> {
-        let start = Instant::now();
-        let (mut progress, mut progressed) = (self.status.progress.get(), start);
-        loop {
-            match answer.recv_timeout(STALL / 20) {
-                Err(RecvTimeoutError::Timeout)
-                    if progressed.elapsed() < STALL && start.elapsed() < PATIENCE => {}
-                outcome => return outcome,
-            }
-            if std::mem::replace(&mut progress, self.status.progress.get()) != progress {
-                progressed = Instant::now();
-            }
-        }
-    }
-
-    /// Whether the writer finished within [`Running::wait_briefly`].
+    /// Whether every sink finished while it made progress, and within a bounded time.
     pub fn finishes_soon(&self) -> bool {
-        self.wait_briefly(&lock(&self.done)) != Err(RecvTimeoutError::Timeout)
+        let finished = self.writer.finishes_soon();
+        finished
+            && self
+                .queued
+                .iter()
+                .filter(|worker| !worker.finishes_soon())
+                .count()
+                == 0
     }
 
-    /// Refused by a ring or lost in a failed write. It is up to date even while the sink blocks.
-    pub fn dropped(&self) -> u64 {
+    /// The events that rings have refused. It is up to date even while a sink blocks.
+    pub fn refused(&self) -> u64 {
         if self.is_ours() {
             let closing = lock(&self.refusals.closing);
             if !*closing {
                 self.refusals.reach(registry().total_drops());
             }
         }
-        self.refusals.count.load(Ordering::Relaxed) + self.status.lost.get()
+        self.refusals.count.load(Ordering::Relaxed)
     }
+}
+
+/// Gives a sink a thread of its own, and returns the queue that leads there.
+fn behind_queue(
+    opened: Opened,
+    when_full: WhenFull,
+) -> io::Result<(Box<dyn Sink>, Worker<QueueSource>)> {
+    let commands = channel();
+    let (queue, source) = queue(
+        commands.0.clone(),
+        &opened.status,
+        when_full == WhenFull::Wait,
+    );
+    let worker = Worker::start(Job {
+        commands,
+        status: opened.status,
+        interval: Duration::MAX,
+        awaits_first_write: opened.speed != Speed::Unknown,
+        begin: move || {
+            let mut writer = Writer::new(source);
+            let begun = writer.add(opened.sink);
+            (writer, begun)
+        },
+        end: drop,
+    })?;
+    Ok((Box::new(queue), worker))
 }

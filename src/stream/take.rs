@@ -3,46 +3,45 @@
 use std::io;
 use std::path::Path;
 
-use ringtrace_writer::{Pump, Source, TraceFile};
+use ringtrace_core::record::local::registry;
+use ringtrace_core::{clock, gate};
+use ringtrace_writer::chrome::Objects;
+use ringtrace_writer::{Reason, Source, TraceFile, Writer};
 
 use super::builder::expand;
 use super::control::on_writer;
-use super::feed::Feed;
 use super::open::process;
+use super::ring_source::RingSource;
 use crate::collect::live;
 use crate::collect::snapshot::Snapshot;
-use crate::collect::tap::Tap;
+use crate::collect::snapshot_buffer::SnapshotBuffer;
 use crate::os;
 use crate::raw::Event;
-use ringtrace_core::record::local::registry;
-use ringtrace_core::{clock, gate};
 
-/// Makes a pass, and lends the copy that the writer keeps from now on.
-fn with_copy<T>(
-    pump: &mut Pump<Feed>,
+/// Makes a pass, and lends the copy that is one of the stream's sinks from now on.
+fn copy(
+    writer: &mut Writer<RingSource>,
     capacity: usize,
-    work: impl FnOnce(&mut Tap, &mut Feed) -> T,
-) -> T {
-    let new = || Tap::copy(os::pid(), capacity);
-    pump.source().tap.get_or_insert_with(new);
+) -> (&mut SnapshotBuffer, &mut RingSource) {
+    if writer.sink::<SnapshotBuffer>().is_none() {
+        let _ = writer.add(Box::new(SnapshotBuffer::copy(capacity)));
+    }
     // A failed write is the stream's to report.
-    let _ = pump.pass();
-    let feed = pump.source();
-    let mut tap = feed.tap.take().unwrap_or_else(new);
-    let outcome = work(&mut tap, feed);
-    feed.tap = Some(tap);
-    outcome
+    let _ = writer.pass(Reason::Request);
+    writer.sink().expect("added above")
 }
 
-/// Takes from the writer's copy, or with no stream from the rings, into the tap that `new` makes.
-fn take<T: Default + Send + 'static>(new: fn() -> Tap, from: fn(&mut Tap) -> T) -> T {
+/// Takes from the stream's copy, or with no stream from the rings, into the buffer that `new` makes.
+fn take<T: Default + Send + 'static>(
+    new: fn() -> SnapshotBuffer,
+    from: fn(&mut SnapshotBuffer) -> T,
+) -> T {
     let direct = || {
-        let mut tap = new();
-        live::collector().pass(&mut tap);
-        from(&mut tap)
+        let mut buffer = new();
+        live::collector().pass(&mut buffer);
+        from(&mut buffer)
     };
-    let copied =
-        move |pump: &mut Pump<Feed>, capacity| with_copy(pump, capacity, |tap, _| from(tap));
+    let copied = move |writer: &mut Writer<RingSource>, capacity| from(copy(writer, capacity).0);
     on_writer(copied, direct).ok().flatten().unwrap_or_default()
 }
 
@@ -62,8 +61,8 @@ fn take<T: Default + Send + 'static>(new: fn() -> Tap, from: fn(&mut Tap) -> T) 
 /// assert_eq!(snapshot.threads[0].records[0].kind, RecordKind::Counter(3));
 /// ```
 pub fn drain() -> Snapshot {
-    take(Tap::of_records, |tap| {
-        tap.take_snapshot(registry().take_refusals())
+    take(SnapshotBuffer::of_records, |buffer| {
+        buffer.take_snapshot(registry().take_refusals())
     })
 }
 
@@ -78,14 +77,13 @@ pub fn drain() -> Snapshot {
 /// assert_eq!(events[0].args.as_ref().unwrap()["user"], "ada");
 /// ```
 pub fn snapshot_default_buffer() -> Vec<Event> {
-    take(
-        || Tap::of_lines(os::pid()),
-        |tap| {
-            let events = tap.lines().map(Event::from_line).collect();
-            tap.clear(false);
-            events
-        },
-    )
+    take(SnapshotBuffer::of_events, |buffer| {
+        let pid = os::pid();
+        let objects = buffer.events().flat_map(|event| Objects::of(&event, pid));
+        let events = objects.map(Event::from_object).collect();
+        buffer.clear(false);
+        events
+    })
 }
 
 /// Removes the buffered events and writes them to `path` as a whole trace, with the spans that are still
@@ -110,9 +108,7 @@ pub fn save_trace(path: impl AsRef<Path>) -> io::Result<usize> {
     let path = expand(path.as_ref());
     let copied = {
         let path = path.clone();
-        move |pump: &mut Pump<Feed>, capacity| {
-            with_copy(pump, capacity, |tap, feed| save_copy(&path, tap, feed))
-        }
+        move |writer: &mut Writer<RingSource>, capacity| save_copy(&path, copy(writer, capacity))
     };
     let direct = {
         let path = path.clone();
@@ -142,31 +138,26 @@ pub fn save_trace(path: impl AsRef<Path>) -> io::Result<usize> {
 /// Returns the events written and dropped. The records stay in their rings until the file is in place.
 fn save_rings(path: &Path) -> io::Result<(usize, u64)> {
     let mut trace = TraceFile::create(path, &process())?;
-    let mut collector = live::collector();
-    let reported = collector.reported_drops();
-    let bookmark = collector.begin_trial_pass();
-    collector.next_file(false);
-    let written = trace.pull(|batch| collector.pull(batch)).and_then(|()| {
-        collector.open_spans(&mut |event| trace.push_open(event));
-        #[cfg(feature = "tracing")]
-        crate::layer::open_spans::show(&mut |event| trace.push_open(event));
-        trace.commit()
-    });
-    if written.is_err() {
-        collector.rewind(bookmark);
-    }
-    collector.hold(false);
-    collector.release();
-    Ok((written?, collector.reported_drops() - reported))
+    let mut source = RingSource::new(None);
+    let reported = source.collector.reported_drops();
+    let bookmark = source.collector.begin_trial_pass();
+    source.next_file();
+    source.pull(&mut trace);
+    source.open_spans(false, &mut |event| trace.trailer_event(event));
+    let written = trace
+        .finish()
+        .inspect_err(|_| source.collector.rewind(bookmark))?;
+    Ok((written, source.collector.reported_drops() - reported))
 }
 
-fn save_copy(path: &Path, tap: &mut Tap, feed: &mut Feed) -> io::Result<(usize, u64)> {
+fn save_copy(
+    path: &Path,
+    (buffer, source): (&mut SnapshotBuffer, &mut RingSource),
+) -> io::Result<(usize, u64)> {
     let mut trace = TraceFile::create(path, &process())?;
-    tap.replay(clock::clock_nanos(), |event| trace.push(event))?;
-    // The stream's file has these names, but this one may not. The stream just gives them again.
-    feed.collector.forget_names();
-    feed.open_spans(&mut |event| trace.push_open(event));
-    let saved = (trace.commit()?, tap.dropped());
-    tap.clear(true);
+    buffer.replay(clock::clock_nanos(), &mut trace);
+    source.open_spans(true, &mut |event| trace.trailer_event(event));
+    let saved = (trace.finish()?, buffer.dropped());
+    buffer.clear(true);
     Ok(saved)
 }

@@ -8,7 +8,7 @@ use std::{fs, thread};
 use ringtrace::*;
 
 use crate::common::{Program, Trace, finish, linger, program, ready, text};
-use crate::{TRACE, on_request};
+use crate::{TRACE, kills, on_request};
 
 const WORKERS: u64 = 3;
 const SPANS: u64 = 500;
@@ -16,11 +16,6 @@ const SPANS: u64 = 500;
 pub fn send(child: &std::process::Child, signal: i32) {
     // SAFETY: the process is our child, and has not been waited for.
     assert_eq!(unsafe { libc::kill(child.id() as i32, signal) }, 0);
-}
-
-/// How many times a test with random kills repeats.
-pub fn kills() -> u64 {
-    std::env::var("TEST_KILLS").map_or(12, |count| count.parse().unwrap())
 }
 
 /// Starts a stream that only the process's end will write, and workers that record and stay in a span.

@@ -127,7 +127,7 @@ fn a_child_can_stream_and_save_when_forked_among_threads_that_start_and_end() {
                 }
             });
         }
-        for _ in 0..10 * crate::exits::kills() {
+        for _ in 0..10 * crate::kills() {
             assert_succeeds(fork(|| {
                 save_trace("saved.json").unwrap();
                 Stream::builder("child.json").start().unwrap();
@@ -182,7 +182,7 @@ fn a_child_of_a_parent_that_never_recorded_can_rotate_compress_and_dump() {
                 }
             });
         }
-        for _ in 0..10 * crate::exits::kills() {
+        for _ in 0..10 * crate::kills() {
             assert_succeeds(fork(|| {
                 let rotating = Stream::builder(TRACE).rotate(1024, 2).gzip(true);
                 rotating.start().unwrap();
@@ -200,6 +200,6 @@ fn a_child_of_a_parent_that_never_recorded_can_rotate_compress_and_dump() {
                 eventually("its threads end", || listing("/proc/self/task").len() == 1);
             }));
         }
-        assert_eq!(listing(".").len() as u64, 2 + 10 * crate::exits::kills());
+        assert_eq!(listing(".").len() as u64, 2 + 10 * crate::kills());
     });
 }

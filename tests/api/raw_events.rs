@@ -147,3 +147,15 @@ fn a_block_is_evaluated_once_written_as_a_pair_and_refused_as_two() {
         trace.assert_well_formed();
     });
 }
+
+#[test]
+fn json_that_nests_past_the_limit_goes_on_as_text() {
+    isolated(|| {
+        set_enabled(true);
+        let nested = |levels| (0..levels).fold(json!(1), |inner, _| Vec::from([inner]).into());
+        record_trace(build_event("deep").metadata(nested(502)));
+        let event = snapshot_default_buffer().remove(0);
+        let innermost = (0..500).fold(event.metadata.as_ref().unwrap(), |outer, _| &outer[0]);
+        assert_eq!(innermost, "[[1]]");
+    });
+}

@@ -9,6 +9,8 @@ use ringtrace::*;
 
 use crate::common::{Trace, eventually, isolated, linger, program, text};
 use crate::instants;
+#[cfg(unix)]
+use crate::limit_file_size;
 
 /// A sink whose writes are a closure.
 struct Sink<F>(F);
@@ -201,16 +203,6 @@ fn runs_out_of_room(path: &str, kind: io::ErrorKind, give_room: impl FnOnce()) {
     let trace = Trace::read(path);
     assert_eq!((trace.count(), trace.dropped()), (5010, 10_000));
     assert_eq!((stream.written(), stream.dropped()), (5010, 10_000));
-}
-
-#[cfg(unix)]
-pub fn limit_file_size(bytes: libc::rlim_t) {
-    let limit = libc::rlimit {
-        rlim_cur: bytes,
-        rlim_max: libc::RLIM_INFINITY,
-    };
-    // SAFETY: `limit` is a valid value.
-    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_FSIZE, &limit) }, 0);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! What the test files share: child processes, reading a trace back, and real Perfetto.
 #![allow(dead_code, reason = "each test file uses its own part")]
 
+pub mod streams;
+
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};

@@ -37,7 +37,7 @@ impl Format {
 
 /// Turns one process's events into the bytes of one file after another.
 ///
-/// A file is a header, events, provisional events, and the format's footer. The last two parts are
+/// A file is a header, events, and a trailer that ends with the format's footer. The trailer is
 /// cut off again before more events are appended.
 #[derive(Debug)]
 #[allow(missing_docs)]
@@ -72,12 +72,12 @@ impl Encoder {
         }
     }
 
-    /// Appends part of the tail: an open span or a thread's name. No later event may depend on these
+    /// Appends to the trailer: an open span or a thread's name. No later event may depend on these
     /// bytes, and the same open spans must give the same bytes again.
-    pub fn provisional(&mut self, out: &mut Buffer, event: &Event<'_>) {
+    pub fn trailer_event(&mut self, out: &mut Buffer, event: &Event<'_>) {
         match self {
             Self::Json(json) => json.event(out, event),
-            Self::Pftrace(pftrace) => pftrace.provisional(out, event),
+            Self::Pftrace(pftrace) => pftrace.trailer_event(out, event),
         }
     }
 

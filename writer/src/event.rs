@@ -1,19 +1,11 @@
-//! What an encoder is given. Times are nanoseconds since the process's origin.
+//! What a sink is given. Times are nanoseconds since the process's origin.
+
+use std::borrow::Cow;
 
 pub use ringtrace_core::record::UNTRACKED;
 pub use ringtrace_core::record::entry::Text;
 
-/// An argument's value.
-#[derive(Clone, Debug, PartialEq)]
-#[allow(missing_docs)]
-pub enum Value {
-    Bool(bool),
-    Int(i64),
-    /// May be NaN or infinite.
-    Float(f64),
-    /// Integers beyond `i64` come as their decimal text, since viewers misread them.
-    Str(String),
-}
+use crate::{Object, Value};
 
 /// One argument. An event's keys are distinct.
 #[derive(Clone, Debug, PartialEq)]
@@ -23,10 +15,18 @@ pub struct Arg {
     pub value: Value,
 }
 
+impl Arg {
+    /// Roughly the memory that it takes.
+    #[inline]
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.value.heap_size()
+    }
+}
+
 /// What sort of event it is, with what only that sort has.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
-pub enum Kind<'a> {
+pub enum Kind {
     /// A closed span. A thread's spans come in the order in which they end.
     Span {
         dur: u64,
@@ -59,12 +59,10 @@ pub enum Kind<'a> {
     Dropped(u64),
     /// The event's name is the thread's.
     ThreadName,
-    /// Any Chrome event, as one JSON object on one line. It is written as it is.
-    Raw(&'a str),
+    /// Any Chrome event, which is written as it is.
+    Raw,
     /// The `B` and the `E` of a closed block, each like [`Kind::Raw`].
     Block {
-        begin: &'a str,
-        end: &'a str,
         dur: u64,
     },
 }
@@ -73,12 +71,14 @@ pub enum Kind<'a> {
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub struct Event<'a> {
-    pub kind: Kind<'a>,
+    pub kind: Kind,
     pub name: Text<'a>,
     pub cat: Text<'a>,
     pub tid: u32,
     pub ts: u64,
     pub args: &'a [Arg],
+    /// For [`Kind::Raw`] and [`Kind::Block`].
+    pub raw: &'a [Object],
     /// A minimum duration must not leave it out.
     pub pinned: bool,
 }
@@ -86,7 +86,7 @@ pub struct Event<'a> {
 impl<'a> Event<'a> {
     /// An event with no name, category or arguments.
     #[inline]
-    pub fn new(kind: Kind<'a>, tid: u32, ts: u64) -> Self {
+    pub fn new(kind: Kind, tid: u32, ts: u64) -> Self {
         let empty = Text::Static("");
         Self {
             kind,
@@ -95,15 +95,8 @@ impl<'a> Event<'a> {
             tid,
             ts,
             args: &[],
+            raw: &[],
             pinned: false,
-        }
-    }
-
-    /// The event that names a thread.
-    pub fn thread_name(thread: Thread<'a>) -> Self {
-        Self {
-            name: Text::Runtime(thread.name),
-            ..Self::new(Kind::ThreadName, thread.tid, 0)
         }
     }
 
@@ -111,14 +104,29 @@ impl<'a> Event<'a> {
     #[inline]
     pub fn weight(&self) -> u64 {
         match self.kind {
-            Kind::Span { .. }
-            | Kind::Instant
-            | Kind::Counter(_)
-            | Kind::Gauge(_)
-            | Kind::Raw(_) => 1,
+            Kind::Span { .. } | Kind::Instant | Kind::Counter(_) | Kind::Gauge(_) | Kind::Raw => 1,
             Kind::Async { .. } | Kind::Arrow { .. } | Kind::Block { .. } => 2,
             Kind::Open { .. } | Kind::AsyncOpen { .. } | Kind::Dropped(_) | Kind::ThreadName => 0,
         }
+    }
+
+    /// The events that the file cannot account for if this one is lost: its own, or those that it marks.
+    #[inline]
+    pub(crate) fn accounts_for(&self) -> u64 {
+        match self.kind {
+            Kind::Dropped(count) => count,
+            _ => self.weight(),
+        }
+    }
+
+    /// Whether a file that leaves out spans under `min_duration` has it.
+    #[inline]
+    pub fn passes(&self, min_duration: u64) -> bool {
+        let too_short = self
+            .duration()
+            .is_some_and(|dur| dur < min_duration && !self.pinned);
+        // No viewer can draw such a sample.
+        !too_short && !matches!(self.kind, Kind::Gauge(value) if !value.is_finite())
     }
 
     /// The length of a closed span of any sort.
@@ -128,12 +136,6 @@ impl<'a> Event<'a> {
             Kind::Span { dur, .. } | Kind::Async { dur, .. } | Kind::Block { dur, .. } => Some(dur),
             _ => None,
         }
-    }
-
-    /// False for what no viewer can show, which is counted as filtered.
-    #[inline]
-    pub fn is_writable(&self) -> bool {
-        !matches!(self.kind, Kind::Gauge(value) if !value.is_finite())
     }
 }
 
@@ -172,7 +174,20 @@ impl PlainSpan {
 #[allow(missing_docs)]
 pub struct Thread<'a> {
     pub tid: u32,
-    pub name: &'a str,
+    pub name: Option<&'a str>,
+}
+
+impl Thread<'_> {
+    /// Shows `visit` the event that names it.
+    pub fn announce(self, visit: impl FnOnce(&Event<'_>)) {
+        let name = self
+            .name
+            .map_or_else(|| Cow::Owned(format!("thread {}", self.tid)), Cow::Borrowed);
+        visit(&Event {
+            name: Text::Runtime(&name),
+            ..Event::new(Kind::ThreadName, self.tid, 0)
+        });
+    }
 }
 
 /// What a file says about the process at its start.
@@ -184,4 +199,30 @@ pub struct Process {
     pub name: String,
     /// The wall-clock time of `ts` 0, in nanoseconds since 1970.
     pub unix_origin: u64,
+}
+
+/// What a `Record` is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum RecordKind {
+    /// The begin of a span or of a `trace_event!` block.
+    SpanBegin,
+    /// The end of the innermost one.
+    SpanEnd,
+    /// An instant.
+    Instant,
+    /// A counter's sample.
+    Counter(u64),
+    /// A gauge's sample.
+    Gauge(f64),
+    /// The begin of an async span.
+    AsyncBegin,
+    /// The end of an async span.
+    AsyncEnd,
+    /// The start of an arrow.
+    FlowStart,
+    /// The end of an arrow.
+    FlowEnd,
+    /// A raw event that is not an instant.
+    Raw,
 }

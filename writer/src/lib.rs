@@ -1,8 +1,8 @@
-//! Events to bytes to files. Internal to `ringtrace`: nothing here is a supported interface.
+//! Typed events to sinks to bytes. Internal to `ringtrace`: nothing here is a supported interface.
 //!
-//! A [`Source`] puts [`Event`]s into a [`Batch`], which encodes them. A [`Pump`] moves batches to a
-//! [`Destination`], and [`run`] is the writer thread's loop around it. [`TraceFile`] writes a whole
-//! trace in one go.
+//! A [`Writer`] makes passes, in which a [`Source`] gives [`Event`]s to its [`Sink`]s. A [`FileSink`] encodes
+//! them into a [`Batch`] and writes that to a [`Destination`]. A [`FlightRecorder`] keeps them in memory.
+//! [`TraceFile`] writes a whole trace in one go.
 
 #![forbid(unsafe_code)]
 #![cfg_attr(
@@ -16,38 +16,37 @@
 
 mod batch;
 mod buffer;
+pub mod chrome;
 mod encoder;
 mod event;
-mod flight;
+mod event_log;
 pub mod json;
 mod output;
-pub mod parse;
 pub mod pftrace;
-mod pump;
-mod source;
+mod sink;
+mod sinks;
 mod status;
-mod thread;
+mod value;
+mod writer;
 
 pub use batch::Batch;
 pub use buffer::Buffer;
 pub use encoder::{Encoder, Format};
-pub use event::{Arg, Event, Kind, PlainSpan, Process, Text, Thread, UNTRACKED, Value};
-pub use flight::{Dump, FlightRecorder, SlowSpan};
+pub use event::{Arg, Event, Kind, PlainSpan, Process, RecordKind, Text, Thread, UNTRACKED};
+pub use event_log::EventLog;
 pub use output::{
-    Appender, Claim, Destination, GuardedFile, Pipe, Rotation, Series, TraceFile, WholeFile,
+    Appender, Destination, GuardedFile, LockedFile, Pipe, Rotation, Series, WholeFile,
     black_box_path, path_error,
 };
-pub use pump::Pump;
-pub use source::{Fill, Mark, Source};
+pub use sink::{FilePosition, Fill, Reason, Sink, Source};
+pub use sinks::{
+    Dump, FileSink, FlightRecorder, QueueSink, QueueSource, SlowSpan, TraceFile, queue,
+};
 pub use status::{Host, Status};
-pub use thread::{Command, run};
+pub use value::{MAX_DEPTH, Object, Value};
+pub use writer::{Command, Writer};
 
-/// Locks without passing on another thread's panic.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex
-        .lock()
-        .unwrap_or_else(std::sync::PoisonError::into_inner)
-}
+use ringtrace_core::os::lock;
 
 /// A duration in nanoseconds, saturating.
 fn nanos(duration: std::time::Duration) -> u64 {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use ringtrace_writer::{Event, Kind, Process, Text, TraceFile};
+use ringtrace_writer::{Event, Kind, Process, Sink, Text, TraceFile};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
@@ -80,14 +80,12 @@ fn write_trace(path: &Path, pid: u32, count: u64) -> f64 {
             child => (group + 50 + child * 200, 60 + n % 97, 1),
         };
         let event = Event::new(Kind::Span { dur, depth }, (n / TURN % 4) as u32 + 1, ts);
-        trace
-            .push(&Event {
-                name: Text::Static(names[(n % 50) as usize]),
-                ..event
-            })
-            .unwrap();
+        trace.event(&Event {
+            name: Text::Static(names[(n % 50) as usize]),
+            ..event
+        });
     }
-    assert_eq!(trace.commit().unwrap() as u64, count);
+    assert_eq!(trace.finish().unwrap() as u64, count);
     own_cpu_seconds() - start
 }
 

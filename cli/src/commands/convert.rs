@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use ringtrace::__private::{format_nanos, parse_duration};
-use ringtrace_writer::json::DROPPED;
+use ringtrace_writer::chrome::DROPPED;
 
 use crate::read::{Event, Input};
 use crate::spans::{Span, Spans, Step};

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
-use ringtrace_writer::json::CLOCK;
+use ringtrace_writer::chrome::CLOCK;
 use serde_json::json;
 
 use self::ids::Ids;

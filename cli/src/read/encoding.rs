@@ -3,9 +3,9 @@
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use flate2::read::MultiGzDecoder;
-use ringtrace_writer::pftrace;
 
 use super::hole::{self, Hole};
+use super::pftrace;
 use super::window::is_bad_content;
 
 /// How a file was saved.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringtrace_writer::parse::Quirks;
+use crate::read::json::Quirks;
 
 /// How much a flaw matters.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
-use ringtrace_writer::json::DROPPED;
+use ringtrace_writer::chrome::DROPPED;
 
 use crate::read::{Event, Id, Value};
 

@@ -3,6 +3,7 @@
 mod members;
 mod ordered;
 pub mod respell;
+pub mod typed;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};

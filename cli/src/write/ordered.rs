@@ -8,7 +8,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, Seek, SeekFrom, Write};
 
 use anyhow::{Context, Result};
 use ringtrace_writer::Buffer;
-use ringtrace_writer::pftrace::{Encoder, Part};
+use ringtrace_writer::pftrace::{Encoder, Portion};
 
 use crate::read::Event;
 use crate::spans::{Spans, Step, scratch_failure};
@@ -37,7 +37,7 @@ impl Ordered {
     /// Takes an event and its strict text. One with no place in time goes to `out` at once.
     pub fn push(&mut self, out: &mut Buffer, event: &Event<'_>, line: &[u8]) -> Result<()> {
         let Some((ts, _)) = event.extent() else {
-            self.encoder.raw(out, line, Part::Whole);
+            encode(&mut self.encoder, out, line, Portion::Whole);
             return Ok(());
         };
         if !self.spans.add(event, self.length)? {
@@ -74,20 +74,26 @@ impl Ordered {
         let mut line = Vec::new();
         spans.walk(|step, _| {
             let (place, part) = match step {
-                Step::Enter(span) if span.is_one_event() => (span.first, Part::Begin),
-                Step::Leave(span, _) if span.is_one_event() => (span.first, Part::End),
-                Step::Enter(span) | Step::Point(span, _) => (span.first, Part::Whole),
+                Step::Enter(span) if span.is_one_event() => (span.first, Portion::Begin),
+                Step::Leave(span, _) if span.is_one_event() => (span.first, Portion::End),
+                Step::Enter(span) | Step::Point(span, _) => (span.first, Portion::Whole),
                 Step::Leave(span, _) => match span.closing() {
-                    Some(place) => (place, Part::Whole),
+                    Some(place) => (place, Portion::Whole),
                     None => return Ok(()),
                 },
-                Step::Misfit(place) => (place, Part::Hidden),
+                Step::Misfit(place) => (place, Portion::Hidden),
             };
             lines.read(place, &mut line).with_context(scratch_failure)?;
-            encoder.raw(out, line.trim_ascii_end(), part);
+            encode(&mut encoder, out, &line, part);
             spill(out)
         })?;
         Ok(())
+    }
+}
+
+fn encode(encoder: &mut Encoder, out: &mut Buffer, line: &[u8], portion: Portion) {
+    if let Some(event) = Event::parse(line) {
+        encoder.raw(out, &super::typed::event(&event), portion);
     }
 }
 

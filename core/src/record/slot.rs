@@ -56,7 +56,7 @@ pub mod part {
     pub const OWNER: u8 = 40;
     /// A raw event's `ph`.
     pub const PHASE: u8 = 41;
-    /// A raw event's optional keys, as JSON, each after a comma.
+    /// A raw event's optional keys, as the writer packs an object.
     pub const FIELDS: u8 = 42;
     /// The bits of a block's own `ts`.
     pub const STAMP: u8 = 43;

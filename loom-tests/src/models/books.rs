@@ -1,10 +1,9 @@
 //! Two accounts of a track, which must agree: what its thread did, and what a reader was shown.
 
-use ringtrace_writer::{Event, Kind};
+use ringtrace_writer::{Event, Kind, Sink};
 
 use crate::clock;
 use crate::collect::live::{self, NAME};
-use crate::collect::visitor::Visitor;
 use crate::gate;
 use crate::record::emit;
 use crate::record::entry::{Entry, Text};
@@ -96,7 +95,7 @@ impl Books {
     }
 }
 
-impl Visitor for Books {
+impl Sink for Books {
     fn event(&mut self, event: &Event<'_>) {
         match event.kind {
             Kind::ThreadName => {}

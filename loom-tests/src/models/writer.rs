@@ -1,4 +1,4 @@
-//! A stream: the real `Pump` and `Feed`, on a thread that takes its commands from loom's channel.
+//! A stream: the real `Writer` and `RingSource`, on a thread that takes its commands from loom's channel.
 
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
@@ -6,13 +6,15 @@ use std::time::Duration;
 
 use loom::sync::mpsc::{Sender, channel};
 use loom::thread::JoinHandle;
-use ringtrace_writer::{Command, Destination, Format, Pipe, Process, Pump, Status};
+use ringtrace_writer::{
+    Command, Destination, FileSink, Format, Pipe, Process, Reason, Status, Writer,
+};
 
 use super::books::Books;
 use super::{join, spawn};
 use crate::black_box::BlackBox;
-use crate::feed::Feed;
 use crate::record::local::registry;
+use crate::ring_source::RingSource;
 
 /// Behind a lock that loom does not know, so that looking at it orders nothing.
 #[derive(Clone, Default)]
@@ -44,7 +46,7 @@ pub enum WhenFull {
 pub struct Stream {
     pub file: File,
     status: Arc<Status>,
-    commands: Sender<Command<Feed>>,
+    commands: Sender<Command<RingSource>>,
     thread: JoinHandle<()>,
 }
 
@@ -62,13 +64,20 @@ impl Stream {
         let sink = Destination::Pipe(Pipe::new(Box::new(file.clone())));
         let counters = Arc::clone(&status);
         let thread = spawn(move || {
-            let (feed, process) = (Feed::new(black_box), Process::default());
-            let mut pump = Pump::new(feed, sink, Format::Json, process, Duration::ZERO, counters);
+            let sink = FileSink::new(
+                sink,
+                Format::Json,
+                Process::default(),
+                Duration::ZERO,
+                &counters,
+            );
+            let mut writer = Writer::new(RingSource::new(black_box));
+            writer.add(Box::new(sink)).unwrap();
             loop {
                 match inbox.recv().unwrap() {
-                    Command::Poll => pump.poll(),
-                    Command::Run(job) => job(&mut pump),
-                    Command::Stop => return pump.finish().1.unwrap(),
+                    Command::Poll => writer.pass(Reason::Poll).unwrap(),
+                    Command::Run(job) => job(&mut writer),
+                    Command::Stop => return writer.pass(Reason::Stop).unwrap(),
                 }
             }
         });
@@ -88,9 +97,10 @@ impl Stream {
     /// Returns what the file holds then.
     pub fn flush(&self) -> Books {
         let (reply, answer) = channel();
-        let flush = move |pump: &mut Pump<Feed>| reply.send(pump.flush().unwrap()).unwrap();
+        let flush =
+            move |writer: &mut Writer<RingSource>| reply.send(writer.pass(Reason::Flush)).unwrap();
         self.commands.send(Command::Run(Box::new(flush))).unwrap();
-        answer.recv().unwrap();
+        answer.recv().unwrap().unwrap();
         Books::of_trace(&self.file.bytes())
     }
 

@@ -9,23 +9,20 @@
 //! ```
 //!
 //! Each event brings the comma before it, so the file can be closed after any of them. The first line
-//! is a real event because Perfetto refuses `[]`. Every event has `name`, `cat`, `ph`, `pid`, `tid` and
-//! `ts`: without them threads merge and async events vanish. [`spell`] has the rules for values.
+//! is a real event because Perfetto refuses `[]`. [`chrome`] has the keys of each
+//! kind of event, and [`spell`] has the rules for values.
 
 mod plain;
 pub mod spell;
 
-use crate::{Arg, Buffer, Event, Kind, PlainSpan, Process, Text, Value};
+use crate::chrome::{self, Keys};
+use crate::{Arg, Buffer, Event, Kind, Object, PlainSpan, Process, Text, Value};
 use plain::PlainSpans;
 
 /// What goes before each event but the first.
 pub const SEPARATOR: &[u8] = b",\n";
 /// What closes a file.
 pub const FOOTER: &[u8] = b"\n]\n";
-/// The name of the instant that marks a hole.
-pub const DROPPED: &str = "ringtrace.dropped";
-/// The name of the metadata event that holds the wall-clock time of `ts` 0.
-pub const CLOCK: &str = "ringtrace.clock";
 
 /// The JSON encoder. It keeps only caches between events.
 #[derive(Debug)]
@@ -46,15 +43,8 @@ impl Encoder {
     /// Opens the array and writes the process's metadata.
     pub fn header(&mut self, out: &mut Buffer, process: &Process) {
         let start = out.len();
-        self.metadata(out, "process_name", self.pid, "name", &process.name);
+        chrome::header(&mut Lines { out, pid: self.pid }, process);
         out[start] = b'[';
-        self.metadata(
-            out,
-            CLOCK,
-            self.pid,
-            "unix_ns",
-            &process.unix_origin.to_string(),
-        );
     }
 
     /// Appends a separator and the event; for a pair, twice over.
@@ -87,95 +77,54 @@ impl Encoder {
 
     #[inline(never)]
     fn any_event(&self, out: &mut Buffer, event: Event<'_>) {
-        let Event {
-            name,
-            cat,
-            tid,
-            ts,
-            args,
-            ..
-        } = event;
-        let open = |out: &mut Buffer, ph, tid, ts| self.open(out, &name, &cat, ph, tid, ts);
-        // Async ids are local to the process, so that files can be merged.
-        let open_async = |out: &mut Buffer, ph, tid, ts, id| {
-            open(out, ph, tid, ts);
-            out.put(br#","id2":{"local":"#);
-            spell::hex_id(out, id);
-            out.put(b"}");
-        };
-        match event.kind {
-            Kind::Span { dur, .. } => {
-                open(out, "X", tid, ts);
-                out.put(br#","dur":"#);
-                spell::micros(out, dur);
-                close(out, args);
-            }
-            Kind::Open { .. } => {
-                open(out, "B", tid, ts);
-                close(out, args);
-            }
-            Kind::Instant => {
-                open(out, "i", tid, ts);
-                out.put(br#","s":"t""#);
-                close(out, args);
-            }
-            Kind::Counter(value) => {
-                open(out, "C", tid, ts);
-                close_with(out, "value", counter_value(value));
-            }
-            Kind::Gauge(value) => {
-                open(out, "C", tid, ts);
-                close_with(out, "value", Value::Float(value));
-            }
-            Kind::Async { id, dur, end_tid } => {
-                open_async(out, "b", tid, ts, id);
-                close(out, args);
-                open_async(out, "e", end_tid, ts + dur, id);
-                close(out, &[]);
-            }
-            Kind::AsyncOpen { id } => {
-                open_async(out, "b", tid, ts, id);
-                close(out, args);
-            }
-            Kind::Arrow { id, to_tid, to_ts } => {
-                for (ph, tid, ts) in [("s", tid, ts), ("f", to_tid, to_ts)] {
-                    open(out, ph, tid, ts);
-                    out.put(br#","id":"#);
-                    spell::integer(out, id);
-                    // Binds to the enclosing slice, not the next one.
-                    out.put(br#","bp":"e"}"#);
-                }
-            }
-            Kind::Dropped(count) => {
-                self.open(out, DROPPED, "ringtrace", "i", tid, ts);
-                out.put(br#","s":"t""#);
-                close_with(out, "count", counter_value(count));
-            }
-            Kind::ThreadName => self.metadata(out, "thread_name", tid, "name", &name),
-            Kind::Raw(line) => raw(out, line),
-            Kind::Block { begin, end, .. } => {
-                raw(out, begin);
-                raw(out, end);
-            }
+        chrome::event(&mut Lines { out, pid: self.pid }, &event);
+    }
+}
+
+struct Lines<'a> {
+    out: &'a mut Buffer,
+    pid: u32,
+}
+
+impl Keys for Lines<'_> {
+    fn open(&mut self, name: &str, cat: &str, ph: &str, tid: u32, ts: u64) {
+        self.out.put(SEPARATOR);
+        open_object(self.out, name, cat, ph, self.pid);
+        spell::integer(self.out, tid);
+        self.out.put(br#","ts":"#);
+        spell::micros(self.out, ts);
+    }
+
+    #[inline]
+    fn text(&mut self, key: &'static str, text: &str) {
+        for piece in [",\"", key, "\":\"", text, "\""] {
+            self.out.put(piece.as_bytes());
         }
     }
 
-    fn open(&self, out: &mut Buffer, name: &str, cat: &str, ph: &str, tid: u32, ts: u64) {
-        out.put(SEPARATOR);
-        open_object(out, name, cat, ph, self.pid);
-        spell::integer(out, tid);
-        out.put(br#","ts":"#);
-        spell::micros(out, ts);
+    fn value(&mut self, key: &'static str, value: Value) {
+        self.out.put(b",");
+        spell::member(self.out, key, &value);
     }
 
-    fn metadata(&self, out: &mut Buffer, name: &str, tid: u32, key: &'static str, value: &str) {
-        self.open(out, name, "", "M", tid, 0);
-        close_with(out, key, Value::Str(value.to_owned()));
+    fn local_id(&mut self, id: u64) {
+        self.out.put(br#","id2":{"local":"#);
+        spell::hex_id(self.out, id);
+        self.out.put(b"}");
+    }
+
+    fn close(&mut self, args: &[Arg]) {
+        close(self.out, args);
+    }
+
+    fn raw(&mut self, event: &Object) {
+        self.out.put(SEPARATOR);
+        spell::object(self.out, event);
     }
 }
 
 /// Writes an event's first keys, up to where the value of `tid` goes.
-pub fn open_object(out: &mut Buffer, name: &str, cat: &str, ph: &str, pid: u32) {
+fn open_object(out: &mut Buffer, name: &str, cat: &str, ph: &str, pid: u32) {
     out.put(br#"{"name":"#);
     spell::string(out, name);
     out.put(br#","cat":"#);
@@ -187,53 +136,14 @@ pub fn open_object(out: &mut Buffer, name: &str, cat: &str, ph: &str, pid: u32) 
     out.put(br#","tid":"#);
 }
 
-/// The events in what [`Encoder::event`] wrote, each without its separator.
-pub fn lines(encoded: &[u8]) -> impl Iterator<Item = &str> {
-    let lines = str::from_utf8(encoded)
-        .unwrap_or_default()
-        .split('\n')
-        .skip(1);
-    lines.map(|line| line.trim_end_matches(','))
-}
-
-/// Perfetto reads an integer above `i64::MAX` as a negative one, and a counter cannot be a string.
-pub(crate) fn counter_value(value: u64) -> Value {
-    i64::try_from(value).map_or(Value::Float(value as f64), Value::Int)
-}
-
 #[cold]
 #[inline(always)]
 fn unusual() {}
 
-fn raw(out: &mut Buffer, line: &str) {
-    out.put(SEPARATOR);
-    out.put(line.as_bytes());
-}
-
-fn close_with(out: &mut Buffer, key: &'static str, value: Value) {
-    close(out, &[Arg { key, value }]);
-}
-
-#[inline(always)]
 fn close(out: &mut Buffer, args: &[Arg]) {
-    if !args.is_empty() {
-        arguments(out, args);
-    }
-    out.put(b"}");
-}
-
-fn arguments(out: &mut Buffer, args: &[Arg]) {
-    out.put(br#","args":"#);
     for (index, arg) in args.iter().enumerate() {
-        out.put(if index == 0 { b"{" } else { b"," });
-        spell::string(out, arg.key);
-        out.put(b":");
-        match &arg.value {
-            Value::Bool(value) => spell::boolean(out, *value),
-            Value::Int(value) => spell::integer(out, *value),
-            Value::Float(value) => spell::float(out, *value),
-            Value::Str(value) => spell::string(out, value),
-        }
+        out.put(if index == 0 { br#","args":{"# } else { b"," });
+        spell::member(out, arg.key, &arg.value);
     }
-    out.put(b"}");
+    out.put(if args.is_empty() { b"}" } else { b"}}" });
 }

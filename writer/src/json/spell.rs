@@ -9,9 +9,7 @@
 
 use std::io::Write;
 
-use serde_json::Value;
-
-use crate::Buffer;
+use crate::{Buffer, Object, Value};
 
 /// The longest float that is written without an exponent.
 const PLAIN_FLOAT_BYTES: usize = 17;
@@ -130,34 +128,44 @@ pub fn micros(out: &mut Buffer, nanos: u64) {
     out.put(&[point, a, b, c]);
 }
 
-/// A caller's time in microseconds, unchanged: with three decimals where those say exactly that.
-pub fn float_micros(out: &mut Buffer, value: f64) {
-    let nanos = (value * 1000.0).round();
-    if (0.0..9e15).contains(&nanos) && nanos / 1000.0 == value {
-        micros(out, nanos as u64);
-    } else {
-        float(out, value);
+/// Any value.
+pub fn value(out: &mut Buffer, item: &Value) {
+    match item {
+        Value::Null => out.put(b"null"),
+        Value::Bool(flag) => boolean(out, *flag),
+        Value::Int(number) => integer(out, *number),
+        Value::Float(number) => float(out, *number),
+        Value::Str(text) => string(out, text),
+        Value::Time(nanos) => {
+            out.put(if *nanos < 0 { b"-" } else { b"" });
+            micros(out, nanos.unsigned_abs());
+        }
+        Value::List(items) => list(out, *b"[]", items, value),
+        Value::Map(members) => object(out, members),
+        Value::Verbatim(json) => out.put(json.as_bytes()),
     }
 }
 
-/// Any JSON value.
-pub fn value(out: &mut Buffer, json: &Value) {
-    match json {
-        Value::Null => out.put(b"null"),
-        Value::Bool(flag) => boolean(out, *flag),
-        Value::Number(number) => match (number.as_i64(), number.as_f64()) {
-            (Some(int), _) => integer(out, int),
-            (None, Some(real)) if number.is_f64() => float(out, real),
-            _ => string(out, &number.to_string()),
-        },
-        Value::String(text) => string(out, text),
-        Value::Array(items) => list(out, *b"[]", items, value),
-        Value::Object(entries) => list(out, *b"{}", entries, |out, (key, item)| {
-            string(out, key);
-            out.put(b":");
-            value(out, item);
-        }),
-    }
+/// An object.
+pub fn object(out: &mut Buffer, members: &Object) {
+    list(out, *b"{}", &members.0, |out, (key, item)| {
+        member(out, key, item)
+    });
+}
+
+/// A key and its value.
+#[inline]
+pub fn member(out: &mut Buffer, key: &str, item: &Value) {
+    string(out, key);
+    out.put(b":");
+    value(out, item);
+}
+
+/// A value as JSON text.
+pub fn to_string(item: &Value) -> String {
+    let mut out = Buffer::default();
+    value(&mut out, item);
+    String::from_utf8_lossy(&out).into_owned()
 }
 
 fn list<T>(
@@ -197,13 +205,9 @@ mod tests {
         assert_eq!(spelled(float, 0.25), "0.25");
         assert_eq!(spelled(float, 0.1 + 0.2), "3.0000000000000004e-1");
         assert_eq!(spelled(float, f64::NAN), r#""NaN""#);
-        assert_eq!(
-            spelled(value, &u64::MAX.into()),
-            r#""18446744073709551615""#
-        );
         assert_eq!(spelled(micros, 1_000_007), "1000.007");
         assert_eq!(
-            [5.0, 0.0001, -1.0].map(|ts| spelled(float_micros, ts)),
+            [5.0, 0.0001, -1.0].map(|ts| to_string(&Value::micros(ts))),
             ["5.000", "0.0001", "-1.0"]
         );
     }

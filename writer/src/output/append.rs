@@ -1,7 +1,7 @@
-//! A file that is a whole trace after every write: a body that only grows, and a tail that is replaced.
+//! A file that is a whole trace after every write: a body that only grows, and a trailer that is replaced.
 //!
-//! A kill can stop a write at any page boundary. New bytes over an old tail would then leave a mix of
-//! the two, so the old tail goes first, and a torn file is always a prefix of a good one.
+//! A kill can stop a write at any page boundary. New bytes over an old trailer would then leave a mix of
+//! the two, so the old trailer goes first, and a torn file is always a prefix of a good one.
 //!
 //! Others may truncate or remove the file. Its length then goes back to 0 here, and the next write
 //! begins a new trace at the same path.
@@ -11,7 +11,7 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Claim, path_error};
+use super::{LockedFile, path_error};
 use crate::{Format, Status};
 
 /// The smallest page size. A write within one page happens whole or not at all.
@@ -38,15 +38,15 @@ impl Change {
 /// The appending file.
 #[derive(Debug)]
 pub struct Appender {
-    claim: Claim,
+    locked: LockedFile,
     format: Format,
     status: Arc<Status>,
     /// The length of the body.
     len: u64,
     /// What follows the body. Only spaces follow that.
-    tail: Vec<u8>,
+    trailer: Vec<u8>,
     /// What follows the body is unknown: an earlier trace, or the remains of a failed write.
-    untidy: bool,
+    must_truncate: bool,
     /// The file's size after our last write, as its file system gave it. `None` if the program closed
     /// the descriptor during that write.
     size: Option<u64>,
@@ -58,16 +58,16 @@ pub struct Appender {
 }
 
 impl Appender {
-    /// Appends to the claimed file, whose content goes at the first write.
-    pub fn new(mut claim: Claim, format: Format, status: &Arc<Status>) -> Self {
-        claim.announce(status);
+    /// Appends to the locked file, whose content goes at the first write.
+    pub fn new(mut locked: LockedFile, format: Format, status: &Arc<Status>) -> Self {
+        locked.announce(status);
         Self {
-            claim,
+            locked,
             format,
             status: Arc::clone(status),
             len: 0,
-            tail: Vec::new(),
-            untidy: false,
+            trailer: Vec::new(),
+            must_truncate: false,
             size: None,
             change: None,
             dormant: false,
@@ -79,7 +79,7 @@ impl Appender {
     }
 
     pub(super) fn absolute_path(&self) -> &Path {
-        &self.claim.absolute
+        &self.locked.absolute
     }
 
     pub(super) fn awaits_first_write(&self) -> bool {
@@ -97,7 +97,7 @@ impl Appender {
         if self.len == 0 {
             return Ok(());
         }
-        let about = match self.claim.file.metadata() {
+        let about = match self.locked.file.metadata() {
             Ok(about) => Some(about),
             Err(_) => self.reopen().map_err(|error| self.failure(&error))?,
         };
@@ -117,32 +117,32 @@ impl Appender {
     /// `None` if the file has left its path.
     fn reopen(&mut self) -> io::Result<Option<Metadata>> {
         self.status.hush_unless_stderr_is_the_same();
-        if !self.claim.file.is_at(self.absolute_path())? {
+        if !self.locked.file.is_at(self.absolute_path())? {
             return Ok(None);
         }
-        self.claim.reopen()?;
+        self.locked.reopen()?;
         self.tell(Change::Closed, "it is open again, and the trace goes on");
-        self.claim.file.metadata().map(Some)
+        self.locked.file.metadata().map(Some)
     }
 
     fn is_linked(&self, about: &Metadata) -> bool {
-        !self.claim.file.is_unlinked(about, self.absolute_path())
+        !self.locked.file.is_unlinked(about, self.absolute_path())
     }
 
     fn start_over(&mut self, change: Change) -> io::Error {
         (self.len, self.change) = (0, Some(change));
-        self.tail.clear();
+        self.trailer.clear();
         self.dormant = matches!(change, Change::Removed);
         self.failure(&io::Error::other(format!("it {}", change.describe())))
     }
 
     fn tell(&self, change: Change, outcome: &str) {
-        let (path, what) = (self.claim.path.display(), change.describe());
+        let (path, what) = (self.locked.path.display(), change.describe());
         (self.status).say_once(change as u32, format_args!("{path} {what}; {outcome}"));
     }
 
     fn failure(&self, error: &io::Error) -> io::Error {
-        path_error("write", &self.claim.path, error)
+        path_error("write", &self.locked.path, error)
     }
 
     pub(super) fn write(&mut self, bytes: &[u8], body: usize) -> io::Result<()> {
@@ -151,21 +151,21 @@ impl Appender {
             self.prepare().map_err(|error| self.failure(&error))?;
         }
         let outcome = self
-            .remove_tail()
-            .and_then(|()| self.claim.file.write_at(bytes, self.len));
-        self.untidy = outcome.is_err();
-        if self.untidy {
+            .remove_trailer()
+            .and_then(|()| self.locked.file.write_at(bytes, self.len));
+        self.must_truncate = outcome.is_err();
+        if self.must_truncate {
             self.roll_back();
         }
-        self.size = self.claim.file.metadata().ok().map(|about| about.len());
+        self.size = self.locked.file.metadata().ok().map(|about| about.len());
         outcome.map_err(|error| self.failure(&error))?;
         // A truncation between the check and the write leaves the length right, and zeroes at the start.
         let mut first = [0];
-        if self.claim.file.read_at(&mut first, 0).is_ok() && first == [0] {
+        if self.locked.file.read_at(&mut first, 0).is_ok() && first == [0] {
             return Err(self.start_over(Change::Resized));
         }
         self.len += body as u64;
-        bytes[body..].clone_into(&mut self.tail);
+        bytes[body..].clone_into(&mut self.trailer);
         if let Some(change) = self.change.take() {
             self.tell(change, "a new trace begins there");
         }
@@ -174,55 +174,58 @@ impl Appender {
 
     /// Before a trace's first write: has the file that is at the path now.
     fn prepare(&mut self) -> io::Result<()> {
-        if !(self.claim.file.metadata()).is_ok_and(|about| self.is_linked(&about)) {
-            self.claim.reopen()?;
+        if !(self.locked.file.metadata()).is_ok_and(|about| self.is_linked(&about)) {
+            self.locked.reopen()?;
         }
         // ext4 syncs a file at its close if it was ever cut to nothing, so an empty one is left alone.
-        self.untidy = self.claim.file.metadata()?.len() > 0;
+        self.must_truncate = self.locked.file.metadata()?.len() > 0;
         Ok(())
     }
 
-    fn remove_tail(&mut self) -> io::Result<()> {
+    fn remove_trailer(&mut self) -> io::Result<()> {
         let footer = self.format.footer();
-        let in_one_page = self.len % PAGE + self.tail.len() as u64 <= PAGE;
-        if !self.untidy && in_one_page {
-            if self.tail.len() <= footer.len() {
+        let in_one_page = self.len % PAGE + self.trailer.len() as u64 <= PAGE;
+        if !self.must_truncate && in_one_page {
+            if self.trailer.len() <= footer.len() {
                 return Ok(());
             }
             if self.format == Format::Json {
                 // Blanking is cheaper than cutting, and the file stays strict JSON meanwhile.
                 let mut blank = footer.to_vec();
-                blank.resize(self.tail.len(), b' ');
-                return self.claim.file.write_at(&blank, self.len);
+                blank.resize(self.trailer.len(), b' ');
+                return self.locked.file.write_at(&blank, self.len);
             }
         }
-        self.claim.file.set_len(self.len)
+        self.locked.file.set_len(self.len)
     }
 
-    /// Puts the last tail back, or failing that the bare footer. The file is not cut first: on a full
+    /// Puts the last trailer back, or failing that the bare footer. The file is not cut first: on a full
     /// disk, the blocks that it gave up might not come back.
     fn roll_back(&mut self) {
-        let file = &self.claim.file;
-        let end_with = |tail: &[u8]| {
-            file.set_len(self.len + tail.len() as u64)?;
-            file.write_at(tail, self.len)
+        let file = &self.locked.file;
+        let end_with = |trailer: &[u8]| {
+            file.set_len(self.len + trailer.len() as u64)?;
+            file.write_at(trailer, self.len)
         };
-        if end_with(&self.tail).is_err() {
-            self.tail = self.format.footer().to_vec();
-            if end_with(&self.tail).is_err() {
-                self.tail.clear();
+        if end_with(&self.trailer).is_err() {
+            self.trailer = self.format.footer().to_vec();
+            if end_with(&self.trailer).is_err() {
+                self.trailer.clear();
                 let _ = end_with(&[]);
             }
         }
     }
 
-    /// Trims the blanks that earlier tails left.
-    pub(super) fn close(mut self) -> io::Result<()> {
+    /// Trims the blanks that earlier trailers left.
+    pub(super) fn close(&mut self) -> io::Result<()> {
         // A file that holds no trace of ours any more is left as it is.
         if self.check().is_err() || self.len == 0 {
             return Ok(());
         }
-        let trimmed = self.claim.file.set_len(self.len + self.tail.len() as u64);
-        trimmed.map_err(|error| path_error("finish", &self.claim.path, &error))
+        let trimmed = self
+            .locked
+            .file
+            .set_len(self.len + self.trailer.len() as u64);
+        trimmed.map_err(|error| path_error("finish", &self.locked.path, &error))
     }
 }

@@ -1,9 +1,9 @@
 //! Where bytes go.
 
 mod append;
-mod claim;
 mod compress;
 mod guarded;
+mod locked;
 mod pipe;
 mod reserve;
 mod rotate;
@@ -15,15 +15,13 @@ use std::io;
 use std::path::Path;
 
 pub use append::Appender;
-pub use claim::{Claim, black_box_path};
 pub use guarded::GuardedFile;
+pub use locked::{LockedFile, black_box_path};
 pub use pipe::Pipe;
 pub(crate) use reserve::Reserve;
 pub use rotate::Rotation;
 pub use series::Series;
-pub use whole::{TraceFile, WholeFile};
-
-use crate::FlightRecorder;
+pub use whole::WholeFile;
 
 /// `error`, with a message that says what was being done to which path.
 pub fn path_error(doing: impl Display, path: &Path, error: &io::Error) -> io::Error {
@@ -33,28 +31,26 @@ pub fn path_error(doing: impl Display, path: &Path, error: &io::Error) -> io::Er
     )
 }
 
-/// Where a stream's batches go.
+/// Where a file sink's batches go.
 #[allow(missing_docs)]
 pub enum Destination {
     File(Appender),
     Pipe(Pipe),
     Rotation(Box<Rotation>),
-    Flight(FlightRecorder),
 }
 
 impl Destination {
-    /// The length of the current file, without its tail.
+    /// The length of the current file, without its trailer.
     pub(crate) fn len(&self) -> u64 {
         match self {
             Self::File(file) => file.len(),
             Self::Pipe(pipe) => pipe.len(),
             Self::Rotation(rotation) => rotation.len(),
-            Self::Flight(_) => 0,
         }
     }
 
     pub(crate) fn needs_header(&self) -> bool {
-        self.len() == 0 && !matches!(self, Self::Flight(_))
+        self.len() == 0
     }
 
     /// A stream's first file is written even with nothing to say. A later segment waits for news.
@@ -99,7 +95,7 @@ impl Destination {
         }
     }
 
-    pub(crate) fn rewrites_tail(&self) -> bool {
+    pub(crate) fn rewrites_trailer(&self) -> bool {
         matches!(self, Self::File(_) | Self::Rotation(_))
     }
 
@@ -107,18 +103,16 @@ impl Destination {
     pub(crate) fn room(&self) -> usize {
         match self {
             Self::Rotation(rotation) => rotation.room(),
-            Self::Flight(flight) => flight.chunk_bytes(),
             _ => usize::MAX,
         }
     }
 
-    /// Appends `bytes[..body]` for good, and the rest as the tail. On failure a file is as it was.
+    /// Appends `bytes[..body]` for good, and the rest as the trailer. On failure a file is as it was.
     pub(crate) fn write(&mut self, bytes: &[u8], body: usize) -> io::Result<()> {
         match self {
             Self::File(file) => file.write(bytes, body),
             Self::Pipe(pipe) => pipe.write(bytes),
             Self::Rotation(rotation) => rotation.write(bytes, body),
-            Self::Flight(_) => Ok(()),
         }
     }
 
@@ -128,12 +122,11 @@ impl Destination {
         }
     }
 
-    pub(crate) fn close(self) -> io::Result<()> {
+    pub(crate) fn close(&mut self) -> io::Result<()> {
         match self {
             Self::File(file) => file.close(),
             Self::Pipe(pipe) => pipe.close(),
             Self::Rotation(rotation) => rotation.close(),
-            Self::Flight(flight) => flight.close(),
         }
     }
 }

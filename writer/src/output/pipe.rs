@@ -4,10 +4,10 @@ use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use super::Claim;
+use super::LockedFile;
 use crate::{Status, status};
 
-/// It gets its tail once, at the end. A failed write cannot be taken back, so it stays failed.
+/// It gets its trailer once, at the end. A failed write cannot be taken back, so it stays failed.
 pub struct Pipe {
     sink: Box<dyn Write + Send>,
     label: String,
@@ -26,9 +26,9 @@ impl Pipe {
         }
     }
 
-    /// Writes to a claimed pipe or device.
-    pub fn device(mut claim: Claim, status: &Arc<Status>) -> Self {
-        struct Device(Claim);
+    /// Writes to a locked pipe or device.
+    pub fn device(mut locked: LockedFile, status: &Arc<Status>) -> Self {
+        struct Device(LockedFile);
         impl Write for Device {
             fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
                 self.0.file.write(bytes)
@@ -38,10 +38,10 @@ impl Pipe {
                 Ok(())
             }
         }
-        claim.announce(status);
+        locked.announce(status);
         Self {
-            label: claim.path.display().to_string(),
-            ..Self::new(Box::new(Device(claim)))
+            label: locked.path.display().to_string(),
+            ..Self::new(Box::new(Device(locked)))
         }
     }
 
@@ -61,18 +61,13 @@ impl Pipe {
         self.failure.as_ref().map(status::copy).map_or(Ok(()), Err)
     }
 
-    pub(super) fn close(self) -> io::Result<()> {
-        let Self {
-            sink,
-            label,
-            failure,
-            ..
-        } = self;
-        let dropped = guarded(&label, || {
+    pub(super) fn close(&mut self) -> io::Result<()> {
+        let sink = std::mem::replace(&mut self.sink, Box::new(io::sink()));
+        let dropped = guarded(&self.label, || {
             drop(sink);
             Ok(())
         });
-        failure.map_or(dropped, Err)
+        self.failure.take().map_or(dropped, Err)
     }
 }
 

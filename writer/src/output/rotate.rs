@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use super::compress::Compressor;
 use super::series::ENDINGS;
-use super::{Appender, Claim, GuardedFile, Series, path_error};
+use super::{Appender, GuardedFile, LockedFile, Series, path_error};
 use crate::{Format, Status, lock};
 
 /// The most files whose freeing is left to another thread at once. Only a restart deletes more.
@@ -26,7 +26,7 @@ pub struct Rotation {
     numbers: Arc<Mutex<VecDeque<u64>>>,
     newest: u64,
     /// The first segment, until the first write.
-    claimed: Option<Claim>,
+    first_file: Option<LockedFile>,
     /// `None` between segments: the next is created when there is something to put in it.
     current: Option<Appender>,
     compressor: Option<Compressor>,
@@ -44,12 +44,12 @@ impl Rotation {
         let series = Series::new(path)?;
         let mut numbers = VecDeque::from(series.numbers()?);
         let highest = numbers.back().copied().unwrap_or(0);
-        if let Err(error) = Claim::existing(&series.member(highest, ""))
+        if let Err(error) = LockedFile::existing(&series.member(highest, ""))
             && error.kind() == ErrorKind::ResourceBusy
         {
             return Err(error);
         }
-        let (newest, claim) = series.create_after(highest)?;
+        let (newest, locked) = series.create_after(highest)?;
         numbers.push_back(newest);
         let numbers = Arc::new(Mutex::new(numbers));
         Ok(Self {
@@ -61,13 +61,14 @@ impl Rotation {
             status: Arc::clone(status),
             numbers,
             newest,
-            claimed: Some(claim),
+            first_file: Some(locked),
             current: None,
         })
     }
 
     pub(super) fn awaits_first_write(&self) -> bool {
-        self.claimed.is_some() || (self.current.as_ref()).is_some_and(Appender::awaits_first_write)
+        self.first_file.is_some()
+            || (self.current.as_ref()).is_some_and(Appender::awaits_first_write)
     }
 
     pub(super) fn current(&mut self) -> Option<&mut Appender> {
@@ -86,7 +87,7 @@ impl Rotation {
         if let Some(current) = &mut self.current {
             return current.write(bytes, body);
         }
-        let mut next = Appender::new(self.next_claim()?, self.format, &self.status);
+        let mut next = Appender::new(self.next_file()?, self.format, &self.status);
         if let Err(error) = next.write(bytes, body) {
             // An empty file is no trace, and would push a good segment out.
             let _ = fs::remove_file(next.absolute_path());
@@ -99,16 +100,16 @@ impl Rotation {
         Ok(())
     }
 
-    fn next_claim(&mut self) -> io::Result<Claim> {
-        if let Some(claim) = self.claimed.take() {
-            return Ok(claim);
+    fn next_file(&mut self) -> io::Result<LockedFile> {
+        if let Some(locked) = self.first_file.take() {
+            return Ok(locked);
         }
         // Room first, but the only segment never goes before its successor is there.
         self.prune((self.keep - 1).max(1));
-        let (number, claim) = self.series.create_after(self.newest)?;
+        let (number, locked) = self.series.create_after(self.newest)?;
         self.newest = number;
         lock(&self.numbers).push_back(number);
-        Ok(claim)
+        Ok(locked)
     }
 
     fn prune(&self, keep: usize) {
@@ -146,7 +147,7 @@ impl Rotation {
     }
 
     fn close_segment(&mut self) -> io::Result<()> {
-        let Some(current) = self.current.take() else {
+        let Some(mut current) = self.current.take() else {
             return Ok(());
         };
         current.close()?;
@@ -155,7 +156,7 @@ impl Rotation {
             .map_or(Ok(()), |compressor| compressor.add(self.newest))
     }
 
-    pub(super) fn close(mut self) -> io::Result<()> {
+    pub(super) fn close(&mut self) -> io::Result<()> {
         let closed = self.close_segment();
         closed.and(self.finish_compression())
     }

@@ -6,8 +6,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use super::claim::create_folders;
-use super::{Claim, path_error};
+use super::locked::create_folders;
+use super::{LockedFile, path_error};
 
 /// What a member's name may have after its extension: nothing, compressed, or being compressed.
 pub(super) const ENDINGS: [&str; 3] = ["", ".gz", ".gz.part"];
@@ -71,12 +71,12 @@ impl Series {
     }
 
     /// Creates the first free member above `number`.
-    pub(super) fn create_after(&self, mut number: u64) -> io::Result<(u64, Claim)> {
+    pub(super) fn create_after(&self, mut number: u64) -> io::Result<(u64, LockedFile)> {
         loop {
             number += 1;
             let path = self.member(number, "");
             match create_folders(&path)
-                .and_then(|()| Claim::open(&path, OpenOptions::new().create_new(true)))
+                .and_then(|()| LockedFile::open(&path, OpenOptions::new().create_new(true)))
             {
                 Err(error)
                     if matches!(
@@ -84,7 +84,7 @@ impl Series {
                         ErrorKind::AlreadyExists | ErrorKind::IsADirectory
                     ) => {}
                 Err(error) => return Err(path_error("create", &path, &error)),
-                Ok(claim) => return Ok((number, claim)),
+                Ok(locked) => return Ok((number, locked)),
             }
         }
     }
@@ -111,7 +111,7 @@ impl Series {
                 Err(_) => {
                     break self
                         .create_after(number)
-                        .and_then(|(_, claim)| fs::rename(&draft, &claim.path));
+                        .and_then(|(_, locked)| fs::rename(&draft, &locked.path));
                 }
                 Ok(()) => break Ok(()),
             }

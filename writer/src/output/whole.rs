@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::claim::create_folders;
-use super::{Claim, GuardedFile, black_box_path, path_error};
-use crate::{Batch, Event, Format, Process};
+use super::locked::create_folders;
+use super::{GuardedFile, LockedFile, black_box_path, path_error};
 
 /// A file that takes its path at [`WholeFile::commit`]. Dropped before that, it leaves nothing behind.
 /// A pipe or a device is written directly.
@@ -20,7 +19,7 @@ pub struct WholeFile {
     /// The temporary file, and the path that it will take.
     rename: Option<(PathBuf, PathBuf)>,
     /// Keeps streams away from the file that is being replaced.
-    _old: Option<Box<Claim>>,
+    _old: Option<Box<LockedFile>>,
 }
 
 enum Out {
@@ -33,20 +32,20 @@ impl WholeFile {
     /// is writing to, or that has an unrecovered black box, is refused.
     pub fn create(path: &Path) -> io::Result<Self> {
         let taken = path.exists() || black_box_path(path).exists();
-        let old = taken.then(|| Claim::for_new_trace(path)).transpose()?;
+        let old = taken.then(|| LockedFile::for_new_trace(path)).transpose()?;
         let gzip = path
             .extension()
             .is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
         Self::start(path, old, gzip).map_err(|error| path_error("write", path, &error))
     }
 
-    /// Starts a plain file that will take the claimed one's place.
-    pub fn replace(old: Claim) -> io::Result<Self> {
+    /// Starts a plain file that will take the locked one's place.
+    pub fn replace(old: LockedFile) -> io::Result<Self> {
         let path = old.path.clone();
         Self::start(&path, Some(old), false).map_err(|error| path_error("write", &path, &error))
     }
 
-    fn start(path: &Path, old: Option<Claim>, gzip: bool) -> io::Result<Self> {
+    fn start(path: &Path, old: Option<LockedFile>, gzip: bool) -> io::Result<Self> {
         create_folders(path)?;
         let (file, rename) = match &old {
             Some(device) if !device.is_regular() => {
@@ -124,70 +123,5 @@ impl Drop for WholeFile {
         if let Some((temporary, _)) = &self.rename {
             let _ = fs::remove_file(temporary);
         }
-    }
-}
-
-/// A whole trace of one process, in the format that its path asks for.
-pub struct TraceFile {
-    file: WholeFile,
-    format: Format,
-    batch: Batch,
-    written: u64,
-}
-
-impl TraceFile {
-    /// Starts a trace at `path`, as [`WholeFile::create`] does.
-    pub fn create(path: &Path, process: &Process) -> io::Result<Self> {
-        let mut trace = Self::continuing(WholeFile::create(path)?, Format::of(path), process.pid);
-        trace.batch.begin_file(process);
-        Ok(trace)
-    }
-
-    /// Goes on with a trace whose header is already in `file`.
-    pub fn continuing(file: WholeFile, format: Format, pid: u32) -> Self {
-        Self {
-            file,
-            format,
-            batch: Batch::new(format, pid),
-            written: 0,
-        }
-    }
-
-    /// Adds one event.
-    pub fn push(&mut self, event: &Event<'_>) -> io::Result<()> {
-        self.batch.push(event);
-        if self.batch.is_full() {
-            self.spill()
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Calls `pull`, which works as [`crate::Source::pull`] does, until it has no more.
-    pub fn pull(&mut self, mut pull: impl FnMut(&mut Batch) -> bool) -> io::Result<()> {
-        while !pull(&mut self.batch) {
-            self.spill()?;
-        }
-        Ok(())
-    }
-
-    /// Adds an open span or its thread's name, after all other events.
-    pub fn push_open(&mut self, event: &Event<'_>) {
-        self.batch.provisional(event);
-    }
-
-    fn spill(&mut self) -> io::Result<()> {
-        self.file.write_all(&self.batch.bytes)?;
-        self.written += self.batch.events;
-        self.batch.clear();
-        Ok(())
-    }
-
-    /// Closes the trace and puts it in place. Returns how many events it holds.
-    pub fn commit(mut self) -> io::Result<usize> {
-        self.batch.bytes.put(self.format.footer());
-        self.spill()?;
-        self.file.commit()?;
-        Ok(self.written as usize)
     }
 }

@@ -1,12 +1,14 @@
 //! Events to packets.
 
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use super::packet::{self, Owner, STATELESS};
 use super::schema::{PACKET, argument, clock, event, legacy, packet as field, private};
 use super::sequence::{Sequence, Sort, Tables};
-use super::{Part, args, wire};
-use crate::{Arg, Buffer, Event, Kind, Process, Text, Value, json, parse};
+use super::{Portion, args, wire};
+use crate::chrome::Objects;
+use crate::{Arg, Buffer, Event, Kind, Process, Text, Value};
 
 /// The most threads, and counters, whose state is kept. Past it they are described anew.
 const MAX_TRACKS: usize = 4096;
@@ -20,8 +22,7 @@ pub(super) struct Item<'a> {
     pub name: Option<Text<'a>>,
     pub cat: Text<'a>,
     pub args: &'a [Arg],
-    /// An object of further arguments.
-    pub json_args: parse::Value<'a>,
+    pub raw_args: &'a [(Cow<'static, str>, Value)],
     /// The number fields of its `LegacyEvent`.
     pub legacy: &'a [(u32, u64)],
     /// A counter's track, and the sample.
@@ -39,7 +40,7 @@ impl<'a> Item<'a> {
             name: None,
             cat: Text::Static(""),
             args: &[],
-            json_args: parse::Value::default(),
+            raw_args: &[],
             legacy: &[],
             sample: None,
             private: None,
@@ -59,8 +60,8 @@ pub struct Encoder {
     last_id: u32,
     /// The tracks of the counters that have been described.
     counters: HashSet<u64>,
-    /// Whether the tail is being written, which must neither use nor change the state above.
-    in_tail: bool,
+    /// Whether the trailer is being written, which must neither use nor change the state above.
+    in_trailer: bool,
     /// The interned keys of the present event's arguments.
     keys: Vec<Option<u16>>,
 }
@@ -76,7 +77,7 @@ impl Encoder {
             current: 0,
             last_id: STATELESS,
             counters: HashSet::new(),
-            in_tail: false,
+            in_trailer: false,
             keys: Vec::new(),
         }
     }
@@ -93,7 +94,9 @@ impl Encoder {
     /// Starts a new file with the process's metadata.
     pub fn header(&mut self, out: &mut Buffer, process: &Process) {
         self.start(out);
-        self.by_way_of_json(out, |json, text| json.header(text, process));
+        for event in Objects::of_header(process) {
+            self.raw(out, &event, Portion::Whole);
+        }
     }
 
     /// Lets no later packet depend on an earlier one.
@@ -104,23 +107,23 @@ impl Encoder {
     }
 
     /// Appends an event in packets that stand alone, and that no later one depends on.
-    pub fn provisional(&mut self, out: &mut Buffer, event: &Event<'_>) {
-        self.in_tail = true;
+    pub fn trailer_event(&mut self, out: &mut Buffer, event: &Event<'_>) {
+        self.in_trailer = true;
         self.any_event(out, *event);
-        self.in_tail = false;
+        self.in_trailer = false;
     }
 
     /// Appends an event.
     #[inline(always)]
     pub fn event(&mut self, out: &mut Buffer, event: &Event<'_>) {
-        if !self.quick_span(out, event) {
+        if !self.fast_span(out, event) {
             self.any_event(out, *event);
         }
     }
 
     /// False, with nothing written, for all but the usual spans of the thread that had the last event.
     #[inline(always)]
-    fn quick_span(&mut self, out: &mut Buffer, event: &Event<'_>) -> bool {
+    fn fast_span(&mut self, out: &mut Buffer, event: &Event<'_>) -> bool {
         let (Kind::Span { dur, .. }, Text::Static(name), Text::Static(cat)) =
             (event.kind, event.name, event.cat)
         else {
@@ -179,7 +182,7 @@ impl Encoder {
                     ..named(event::INSTANT, ts)
                 },
             ),
-            Kind::Counter(value) => self.counter(out, &event, &json::counter_value(value)),
+            Kind::Counter(value) => self.counter(out, &event, &Value::count(value)),
             Kind::Gauge(value) => self.counter(out, &event, &Value::Float(value)),
             Kind::Async { id, .. } | Kind::AsyncOpen { id } => {
                 self.item(
@@ -221,12 +224,11 @@ impl Encoder {
                 }
             }
             Kind::Dropped(_) | Kind::ThreadName => {
-                self.by_way_of_json(out, |json, text| json.event(text, &event));
+                (Objects::of(&event, pid).iter())
+                    .for_each(|raw| self.raw(out, raw, Portion::Whole));
             }
-            Kind::Raw(line) => self.raw(out, line.as_bytes(), Part::Whole),
-            Kind::Block { begin, end, .. } => {
-                self.raw(out, begin.as_bytes(), Part::Whole);
-                self.raw(out, end.as_bytes(), Part::Whole);
+            Kind::Raw | Kind::Block { .. } => {
+                (event.raw.iter()).for_each(|raw| self.raw(out, raw, Portion::Whole));
             }
         }
     }
@@ -245,19 +247,6 @@ impl Encoder {
         );
     }
 
-    /// For rare events, so that one encoder says what they hold.
-    fn by_way_of_json(
-        &mut self,
-        out: &mut Buffer,
-        write: impl FnOnce(&mut json::Encoder, &mut Buffer),
-    ) {
-        let mut text = Buffer::default();
-        write(&mut json::Encoder::new(self.pid), &mut text);
-        for line in text.split(|byte| *byte == b'\n').skip(1) {
-            self.raw(out, line.strip_suffix(b",").unwrap_or(line), Part::Whole);
-        }
-    }
-
     /// Writes a sample of one series of a counter. `item` gives its time and category.
     pub(super) fn sample(
         &mut self,
@@ -271,7 +260,7 @@ impl Encoder {
         if self.counters.len() == MAX_TRACKS {
             self.counters.clear();
         }
-        if self.in_tail || self.counters.insert(track) {
+        if self.in_trailer || self.counters.insert(track) {
             packet::describe_counter(out, owner, name, series);
         }
         self.item(
@@ -291,7 +280,7 @@ impl Encoder {
         let (mut name_id, mut cat_id) = (None, None);
         let (mut id, mut stamp) = (STATELESS, (item.ts, None));
         self.keys.clear();
-        if self.in_tail {
+        if self.in_trailer {
             packet::describe_thread(out, owner, None);
             track.get_or_insert_with(|| owner.thread_track());
         } else {
@@ -304,20 +293,10 @@ impl Encoder {
             } else {
                 intern(Sort::Category, item.cat)
             };
-            self.keys.extend(
-                item.args
-                    .iter()
-                    .map(|arg| intern(Sort::Key, Text::Static(arg.key))),
-            );
-            item.json_args.members(|key, _| {
-                let key = key.text();
-                self.keys.push(sequence.intern(
-                    out,
-                    &mut self.tables,
-                    Sort::Key,
-                    Text::Runtime(&key),
-                ));
-            });
+            let keys = item.args.iter().map(|arg| Text::Static(arg.key));
+            let raw_keys = item.raw_args.iter().map(|(key, _)| Text::Runtime(key));
+            self.keys
+                .extend(keys.chain(raw_keys).map(|key| intern(Sort::Key, key)));
             (id, stamp) = (sequence.id, sequence.stamp(out, item.ts));
         }
         let mut keys = self.keys.iter().copied();
@@ -404,17 +383,11 @@ fn details(out: &mut Buffer, item: &Item<'_>, mut next_key: impl FnMut() -> Opti
                 .for_each(|(field, value)| wire::number(out, *field, *value));
         });
     }
-    let key_fields = [argument::KEY_ID, argument::KEY];
-    for arg in item.args {
+    let args = item.args.iter().map(|arg| (arg.key, &arg.value));
+    for (key, value) in args.chain(item.raw_args.iter().map(|(key, value)| (&**key, value))) {
         wire::message(out, event::ARGUMENT, |out| {
-            text(out, key_fields, next_key(), arg.key);
-            args::write(out, &arg.value);
+            text(out, [argument::KEY_ID, argument::KEY], next_key(), key);
+            args::write(out, value, 0);
         });
     }
-    item.json_args.members(|key, value| {
-        wire::message(out, event::ARGUMENT, |out| {
-            text(out, key_fields, next_key(), &key.text());
-            args::write_json(out, value, 0);
-        });
-    });
 }

@@ -8,20 +8,20 @@
 //! sequence's further clocks that has not passed it, which keeps its distance short too.
 //!
 //! What Perfetto has no field for goes in fields of our own, which Perfetto skips and
-//! [`Decoder`] reads.
+//! the `ringtrace` command reads.
 
 mod args;
-mod decode;
 mod encode;
 mod intern;
 mod packet;
 mod raw;
-mod schema;
+#[allow(missing_docs)]
+pub mod schema;
 mod sequence;
-#[cfg(test)]
-mod tests;
-mod wire;
+pub(crate) mod wire;
 
-pub use decode::Decoder;
+pub use args::MAX_DEPTH;
 pub use encode::Encoder;
-pub use raw::Part;
+pub use raw::{Portion, id_number};
+pub use sequence::Sort;
+pub use wire::take_varint;

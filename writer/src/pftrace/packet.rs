@@ -4,8 +4,8 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use super::schema::{PACKET, clock, owner, packet, private, track};
 use super::wire;
-use crate::Buffer;
-use crate::parse::Value;
+use crate::json::spell;
+use crate::{Buffer, Object, Value};
 
 /// The sequence of the packets that need no state.
 pub const STATELESS: u32 = 1;
@@ -15,13 +15,17 @@ pub const STATELESS: u32 = 1;
 pub struct Owner {
     pub pid: u32,
     pub tid: u32,
-    /// If those two are stand-ins: the real ones, as JSON.
-    pub real: Option<Box<[Vec<u8>; 2]>>,
+    /// If those two are stand-ins: the real ones.
+    pub real: Option<Box<[Value; 2]>>,
 }
 
 /// The same number for the same key, so that a track's id needs no state. Never 0.
 pub fn hash(key: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::new().hash_one(key) >> 8 | 1
+    full_hash(key) >> 8 | 1
+}
+
+pub fn full_hash(key: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(key)
 }
 
 impl Owner {
@@ -55,8 +59,10 @@ pub fn stateless(out: &mut Buffer, fill: impl FnOnce(&mut Buffer)) {
 }
 
 /// An event that only our own reader sees.
-pub fn hidden(out: &mut Buffer, json: &[u8]) {
-    stateless(out, |out| wire::bytes(out, private::JSON, json));
+pub fn hidden(out: &mut Buffer, event: &Object) {
+    stateless(out, |out| {
+        wire::message(out, private::JSON, |out| spell::object(out, event))
+    });
 }
 
 pub fn describe_process(out: &mut Buffer, process: &Owner, name: Option<&str>) {
@@ -75,19 +81,15 @@ pub fn describe_process(out: &mut Buffer, process: &Owner, name: Option<&str>) {
 
 pub fn describe_thread(out: &mut Buffer, thread: &Owner, name: Option<&str>) {
     // Perfetto takes a string id in JSON for a name.
-    let label = |index: usize| {
-        let id = Value(&thread.real.as_deref()?[index]);
-        id.is_string().then(|| id.text())
-    };
+    let label = |index: usize| thread.real.as_deref()?[index].as_str();
     if let Some(process) = label(0) {
-        describe_process(out, thread, Some(&process));
+        describe_process(out, thread, Some(process));
     }
-    let label = label(1);
-    let name = name.or(label.as_deref());
+    let name = name.or(label(1));
     stateless(out, |out| {
         if let Some([pid, tid]) = thread.real.as_deref() {
-            let keys: [&[u8]; 4] = [br#","pid":"#, pid, br#","tid":"#, tid];
-            wire::bytes(out, private::IDS, keys.concat());
+            let [pid, tid] = [pid, tid].map(spell::to_string);
+            wire::bytes(out, private::IDS, format!(r#","pid":{pid},"tid":{tid}"#));
         }
         wire::message(out, packet::TRACK, |out| {
             wire::number(out, track::UUID, thread.thread_track());

@@ -9,6 +9,7 @@ use crate::{Arg, Buffer, Text, Value};
 /// A sort of interned text. The value is its field in `InternedData`.
 #[derive(Clone, Copy)]
 #[repr(u32)]
+#[allow(missing_docs)]
 pub enum Sort {
     Category = interned::CATEGORIES,
     Name = interned::NAMES,
@@ -16,6 +17,7 @@ pub enum Sort {
 }
 
 impl Sort {
+    /// From 0 to 2.
     #[inline(always)]
     pub fn index(self) -> usize {
         self as usize - 1

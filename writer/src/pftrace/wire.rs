@@ -1,4 +1,4 @@
-//! Protobuf's wire format, written and read.
+//! Protobuf's wire format, as it is written.
 
 use crate::Buffer;
 
@@ -160,75 +160,16 @@ fn widen_length(out: &mut Buffer, start: usize) {
     out[start - 1..][..width].copy_from_slice(&length[..width]);
 }
 
-/// Why bytes are not what [`super::Encoder`] writes.
-pub type Malformed = &'static str;
-
-/// One field that was read. It has a `value` or `bytes`, as its wire type says.
-#[derive(Clone, Copy)]
-pub struct Field<'a> {
-    pub number: u32,
-    pub value: u64,
-    pub bytes: &'a [u8],
-}
-
-/// Takes a varint from the front of `bytes`.
+/// Takes a varint from the front of `bytes`. `None` if it is cut short or too long.
 #[inline]
-pub fn take_varint(bytes: &mut &[u8]) -> Result<u64, Malformed> {
+pub fn take_varint(bytes: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
-        let byte = bytes.split_off_first().ok_or("a number is cut short")?;
+        let byte = bytes.split_off_first()?;
         value |= u64::from(byte & 0x7f) << shift;
         if *byte < 0x80 {
-            return Ok(value);
+            return Some(value);
         }
     }
-    Err("a number is too long")
-}
-
-/// Shows `each` the fields of a message.
-#[inline]
-pub fn fields<'a>(
-    mut message: &'a [u8],
-    mut each: impl FnMut(Field<'a>) -> Result<(), Malformed>,
-) -> Result<(), Malformed> {
-    const SHORT: Malformed = "a field is longer than its message";
-    while !message.is_empty() {
-        let tag = u32::try_from(take_varint(&mut message)?).or(Err("a tag is too large"))?;
-        let mut field = Field {
-            number: tag >> 3,
-            value: 0,
-            bytes: &[],
-        };
-        match tag & 7 {
-            VARINT => field.value = take_varint(&mut message)?,
-            FIXED64 => {
-                let value;
-                (value, message) = message.split_first_chunk().ok_or(SHORT)?;
-                field.value = u64::from_le_bytes(*value);
-            }
-            LENGTH => {
-                let length = usize::try_from(take_varint(&mut message)?).or(Err(SHORT))?;
-                field.bytes = message.split_off(..length).ok_or(SHORT)?;
-            }
-            _ => return Err("a field has an unknown wire type"),
-        }
-        each(field)?;
-    }
-    Ok(())
-}
-
-/// The last of a message's fields with each of these numbers.
-#[inline]
-pub fn pick<const N: usize>(
-    message: &[u8],
-    numbers: [u32; N],
-) -> Result<[Option<Field<'_>>; N], Malformed> {
-    let mut found = [None; N];
-    fields(message, |field| {
-        if let Some(at) = numbers.iter().position(|number| *number == field.number) {
-            found[at] = Some(field);
-        }
-        Ok(())
-    })?;
-    Ok(found)
+    None
 }

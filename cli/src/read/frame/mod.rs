@@ -6,8 +6,8 @@ mod wrapper;
 
 use std::io::{self, Read};
 
+use crate::read::json::{Event, Scanner, Stop, Value};
 use anyhow::anyhow;
-use ringtrace_writer::parse::{Event, Scanner, Stop, Value};
 
 use super::flaws::{Flaw, Flaws};
 use super::window::Window;

@@ -1,6 +1,6 @@
 //! What follows when a scan stops early: more text, a cut, damage to skip, or a refusal.
 
-use ringtrace_writer::parse::{Event, MAX_NESTING, Scanner, Stop};
+use crate::read::json::{Event, MAX_NESTING, Scanner, Stop};
 
 use super::{Flaw, Halt, MAX_EVENT_BYTES, Reader, Visitor, not_a_trace};
 

@@ -1,6 +1,6 @@
 //! The object form of a trace: `traceEvents` and the keys beside it.
 
-use ringtrace_writer::parse::{Scanner, Stop, Value};
+use crate::read::json::{Scanner, Stop, Value};
 
 use super::{Halt, Member, Reader, Visitor, not_a_trace};
 

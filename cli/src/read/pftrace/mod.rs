@@ -1,13 +1,16 @@
-//! What [`super::Encoder`] wrote, back to Chrome JSON.
+//! What the writer's protobuf encoder wrote, back to Chrome JSON.
 
+mod args;
 mod state;
+#[cfg(test)]
+mod tests;
+mod wire;
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 
 use self::state::State;
-use super::schema::{PACKET, private};
-use super::wire;
-use crate::{Buffer, json};
+use ringtrace_writer::pftrace::schema::{PACKET, private};
+use ringtrace_writer::{Buffer, json};
 
 /// The longest packet that is read.
 const MAX_PACKET_BYTES: u64 = 128 << 20;
@@ -62,7 +65,7 @@ impl<R: Read> Decoder<R> {
             return Ok(false);
         }
         self.offsets.0 = self.offsets.1;
-        if self.varint()? != u64::from(wire::message_tag(PACKET)) {
+        if self.varint()? != u64::from(PACKET << 3 | wire::LENGTH) {
             return Err(self.error(ErrorKind::InvalidData, "it has another tag"));
         }
         let length = self.varint()?;

@@ -1,10 +1,13 @@
 //! `ringtrace recover`: completes a trace from its black box.
 
+mod black_box;
+mod checkpoint;
+
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ringtrace::__private::recover;
 
+use self::black_box::recover;
 use crate::terminal::{counted, harmless, print};
 
 /// Complete a killed program's trace, in place, from its black box

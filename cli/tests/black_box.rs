@@ -1,16 +1,38 @@
+//! The black box of a program that is killed, and its recovery by the command.
+#![cfg(all(unix, not(ringtrace_off)))]
+
+#[path = "../../tests/common/mod.rs"]
+mod common;
+
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use ringtrace::__private::recover;
 use ringtrace::*;
 use serde_json::json;
 
 use crate::common::{Program, isolated, linger, listing, program, ready, text};
-use crate::exits::kills;
-use crate::{TRACE, instants, on_request, stopped};
+use common::streams::*;
+
+/// What the command says that it recovered, if there was a black box.
+fn recover(path: &Path) -> io::Result<Option<String>> {
+    let output = Command::new(env!("CARGO_BIN_EXE_ringtrace"))
+        .arg("recover")
+        .arg(path)
+        .output()?;
+    if !output.status.success() {
+        return Err(io::Error::other(text(&output.stderr)));
+    }
+    let said = text(&output.stdout);
+    Ok(said
+        .split_once(": recovered ")
+        .map(|(_, what)| what.trim_end().to_owned()))
+}
 
 const SIDE: &str = "trace.json.blackbox";
 
@@ -58,7 +80,7 @@ fn recovery_gives_every_kind_of_event_once_and_twice_is_harmless() {
     assert!(program.run("again").status.success());
     let side = fs::read(program.path(SIDE)).unwrap();
     let recovered = recover(&path).unwrap().unwrap();
-    assert_eq!((recovered.events, recovered.open_spans), (68, 2));
+    assert_eq!(recovered, "68 events, with 2 spans still open");
 
     let trace = program.trace(TRACE);
     let outline: Vec<_> = trace
@@ -160,7 +182,7 @@ fn a_damaged_or_newer_side_file_leaves_the_trace_alone() {
         side[8 * word..][..8].copy_from_slice(&value.to_ne_bytes());
         side
     };
-    assert!(attempt(&trace, &with_word(1, 2)).contains("format version 2"));
+    assert!(attempt(&trace, &with_word(1, 3)).contains("format version 3"));
     assert!(attempt(&trace, &with_word(0, 0)).contains("damaged"));
     assert!(attempt(&trace, &side[..side.len() / 2]).contains("cut short"));
     assert!(attempt(&trace, b"").contains("damaged"));
@@ -293,7 +315,7 @@ fn a_clean_stop_removes_the_side_file_and_threads_reuse_its_rings() {
 #[test]
 fn no_room_for_a_ring_is_an_error_and_never_a_signal() {
     isolated(|| {
-        crate::sinks::limit_file_size(1 << 20);
+        limit_file_size(1 << 20);
         assert!(
             Stream::builder(TRACE)
                 .black_box(true)

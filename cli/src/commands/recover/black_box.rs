@@ -8,20 +8,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use ringtrace_writer::{
-    Claim, Event, Format, Kind, TraceFile, UNTRACKED, WholeFile, black_box_path, path_error,
+use ringtrace::__private::black_box::{
+    FORMAT_VERSION, HEADER_WORDS, MAGIC, hash, region_words, word,
 };
-
-use super::checkpoint::{self, Checkpoint};
-use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, hash, region_words, word};
-use crate::collect::collector::Collector;
-use crate::collect::context::Context;
-use crate::collect::frame::Frame;
-use crate::collect::track_state::TrackState;
+use ringtrace::__private::{Collector, Context, Frame, TrackState};
 use ringtrace_core::clock::Segment;
 use ringtrace_core::record::registry::Registry;
 use ringtrace_core::record::ring::Region;
 use ringtrace_core::record::slot::Address;
+use ringtrace_writer::{
+    Event, Format, Kind, LockedFile, Object, Sink, TraceFile, UNTRACKED, Value, WholeFile,
+    black_box_path, path_error,
+};
+
+use super::checkpoint::{self, Checkpoint};
+use crate::read;
 
 /// What [`recover`] added to a trace.
 #[derive(Clone, Copy, Debug)]
@@ -33,14 +34,14 @@ pub struct Recovered {
 }
 
 /// The process that is gone.
-struct Remains {
+struct DeadProcess {
     texts: HashMap<Address, &'static str>,
     clock: Segment,
     pid: u32,
     damaged: Cell<bool>,
 }
 
-impl Context for Remains {
+impl Context for DeadProcess {
     fn text(&self, address: Address) -> &'static str {
         let found = if address.len == 0 {
             Some("")
@@ -75,6 +76,19 @@ impl Context for Remains {
         self.pid
     }
 
+    fn fields(&self, bytes: &[u8]) -> Option<Object> {
+        // A packed object never starts as the JSON text of version 1 does.
+        let Some(members) = bytes.strip_prefix(b",") else {
+            return Object::unpack(bytes);
+        };
+        let (text, mut fields) = ([b"{", members, b"}"].concat(), Object::default());
+        read::Event::parse(&text)?.text.members(|key, value| {
+            let json = String::from_utf8_lossy(value.0).into_owned();
+            fields.push(key.text().into_owned(), Value::Verbatim(json));
+        });
+        Some(fields)
+    }
+
     fn malformed(&self) {
         self.damaged.set(true);
     }
@@ -85,9 +99,9 @@ fn damaged(what: &str) -> io::Error {
 }
 
 /// Completes the trace at `path` in place, atomically, and removes its black box. `None` if it has none.
-/// On any error, both files stay as they were. It leaks memory, so it is for the command alone.
+/// On any error, both files stay as they were. It leaks memory.
 pub fn recover(path: &Path) -> io::Result<Option<Recovered>> {
-    let claim = Claim::existing(path)?;
+    let file = LockedFile::existing(path)?;
     let side_path = black_box_path(path);
     let about_side = |error| path_error("recover from", &side_path, &error);
     let mut side = match File::open(&side_path) {
@@ -101,28 +115,28 @@ pub fn recover(path: &Path) -> io::Result<Option<Recovered>> {
     } = checkpoint;
     let mut collector = resume(checkpoint, regions).map_err(about_side)?;
 
-    let mut out = WholeFile::replace(claim)?;
+    let mut out = WholeFile::replace(file)?;
     copy_good_part(path, mark.len, origin, &mut out)?;
     let mut trace = TraceFile::continuing(out, Format::Json, pid);
     if mark.unexplained > 0 {
-        trace.push(&Event::new(
+        trace.event(&Event::new(
             Kind::Dropped(mark.unexplained),
             UNTRACKED,
             collector.decoder.now,
-        ))?;
+        ));
     }
-    trace.pull(|batch| collector.pull(batch))?;
+    collector.pull(&mut trace);
     let mut open_spans = 0;
-    collector.open_spans(&mut |event| {
+    collector.open_spans(false, &mut |event| {
         open_spans += usize::from(!matches!(event.kind, Kind::ThreadName));
-        trace.push_open(event);
+        trace.trailer_event(event);
     });
     if collector.decoder.context.damaged.get() {
         return Err(about_side(damaged(
             "a ring holds records that make no sense",
         )));
     }
-    let events = trace.commit()?;
+    let events = trace.finish()?;
     // If this is never reached, a second run cuts the trace at the same place and adds the same events.
     fs::remove_file(&side_path).map_err(|error| path_error("delete", &side_path, &error))?;
     Ok(Some(Recovered { events, open_spans }))
@@ -175,9 +189,9 @@ fn read_side_file(side: &mut File) -> io::Result<(Checkpoint, Vec<Region>)> {
     if start[word::MAGIC] != MAGIC {
         return Err(damaged("it does not start as a black box does"));
     }
-    if start[word::VERSION] != FORMAT_VERSION {
+    if !(1..=FORMAT_VERSION).contains(&start[word::VERSION]) {
         let cause = format!(
-            "it has format version {}, and this ringtrace reads version {FORMAT_VERSION}: use a newer one",
+            "it has format version {}, and this ringtrace reads up to version {FORMAT_VERSION}: use a newer one",
             start[word::VERSION]
         );
         return Err(io::Error::new(ErrorKind::InvalidData, cause));
@@ -223,11 +237,11 @@ fn bridge_moves(checkpoint: &mut Checkpoint, regions: &[Region]) -> io::Result<(
         if depth > region.capacity() {
             return Err(damaged("a ring's depth makes no sense"));
         }
-        let lanes = &mut checkpoint.lanes;
-        let known = lanes.iter().position(|lane| lane.tid == region.tid());
-        let lane = known.unwrap_or(lanes.len());
-        lanes.extend(known.is_none().then(|| TrackState::new(region.tid())));
-        let frames = &mut lanes[lane].frames;
+        let states = &mut checkpoint.states;
+        let known = states.iter().position(|state| state.tid == region.tid());
+        let state = known.unwrap_or(states.len());
+        states.extend(known.is_none().then(|| TrackState::new(region.tid())));
+        let frames = &mut states[state].frames;
         checkpoint.mark.unexplained += frames.len().abs_diff(depth) as u64;
         frames.resize(depth, Frame::unknown());
     }
@@ -235,7 +249,7 @@ fn bridge_moves(checkpoint: &mut Checkpoint, regions: &[Region]) -> io::Result<(
 }
 
 /// A collector at the start of a pass, which stands where the dead process's stood at its checkpoint.
-fn resume(checkpoint: Checkpoint, mut regions: Vec<Region>) -> io::Result<Collector<Remains>> {
+fn resume(checkpoint: Checkpoint, mut regions: Vec<Region>) -> io::Result<Collector<DeadProcess>> {
     let mut texts = HashMap::new();
     let mut rings = Vec::new();
     regions.sort_by_key(Region::serial);
@@ -264,18 +278,18 @@ fn resume(checkpoint: Checkpoint, mut regions: Vec<Region>) -> io::Result<Collec
         rings.push((region, read));
     }
     let registry = Box::leak(Box::new(Registry::restored(rings)));
-    let remains = Remains {
+    let process = DeadProcess {
         texts,
         clock: checkpoint.clock,
         pid: checkpoint.pid,
         damaged: Cell::new(false),
     };
-    let mut collector = Collector::new(registry, remains);
+    let mut collector = Collector::new(registry, process);
     collector.begin_pass();
     checkpoint
-        .lanes
+        .states
         .into_iter()
-        .for_each(|lane| collector.resume(lane));
+        .for_each(|state| collector.resume(state));
     for (ticket, half) in checkpoint.halves {
         collector.decoder.pairs.add(ticket, half, &mut ());
     }

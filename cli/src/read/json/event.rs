@@ -3,7 +3,7 @@
 use super::decimal;
 use super::scan::{Scanner, Stop};
 use super::value::Value;
-use crate::json::CLOCK;
+use ringtrace_writer::chrome::CLOCK;
 
 /// A `pid` or a `tid`. `7` and `"7"` are the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::Buffer;
-use crate::json::{SEPARATOR, spell};
-use crate::pftrace::args;
-use crate::pftrace::schema::{
+use super::args;
+use super::wire::{self, Field, Malformed};
+use ringtrace_writer::Buffer;
+use ringtrace_writer::json::{SEPARATOR, spell};
+use ringtrace_writer::pftrace::Sort;
+use ringtrace_writer::pftrace::schema::{
     VALUE_SUFFIX, argument, clock, defaults, event, interned, legacy, owner, packet, private, track,
 };
-use crate::pftrace::sequence::Sort;
-use crate::pftrace::wire::{self, Field, Malformed};
 
 #[derive(Default)]
 pub struct State {

@@ -1,7 +1,6 @@
 //! A JSON value as it stands in the file, decoded only on demand.
 
 use std::borrow::Cow;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::decimal;
 use super::scan::Scanner;
@@ -93,13 +92,7 @@ impl<'a> Value<'a> {
 
     /// An id as a number. As in Perfetto, a string is hexadecimal. Any other text is hashed.
     pub fn id(self) -> u64 {
-        let text = self.text();
-        let number = if self.is_string() {
-            u64::from_str_radix(text.trim_start_matches("0x"), 16)
-        } else {
-            text.parse()
-        };
-        number.unwrap_or_else(|_| BuildHasherDefault::<DefaultHasher>::new().hash_one(&text))
+        ringtrace_writer::pftrace::id_number(&self.text(), self.is_string())
     }
 
     /// An object's value for `key`.

@@ -1,19 +1,16 @@
-//! The collector as the writer's source, with the application's copy and the black box beside it.
+//! The rings as a writer's source, with the black box and the `tracing` layer's open spans beside them.
 
 use std::sync::Arc;
 
-use ringtrace_writer::{Batch, Event, Fill, Mark, Source};
+use ringtrace_core::clock;
+use ringtrace_core::record::local::registry;
+use ringtrace_writer::{Event, FilePosition, Fill, Sink, Source};
 
 use crate::black_box::BlackBox;
 use crate::collect::live::{self, Live};
-use crate::collect::tap::Tap;
-use ringtrace_core::clock;
-use ringtrace_core::record::local::registry;
 
-pub(super) struct Feed {
+pub(super) struct RingSource {
     pub collector: Live,
-    /// From the first drain or save during the stream.
-    pub tap: Option<Tap>,
     black_box: Option<Arc<BlackBox>>,
     /// The stream has had a file before the current one.
     continued: bool,
@@ -21,14 +18,13 @@ pub(super) struct Feed {
     stalled: bool,
 }
 
-impl Feed {
+impl RingSource {
     /// Takes the collector, until the drop.
     pub fn new(black_box: Option<Arc<BlackBox>>) -> Self {
         let mut collector = live::collector();
         collector.hold(black_box.is_some());
         Self {
             collector,
-            tap: None,
             black_box,
             continued: false,
             stalled: false,
@@ -36,20 +32,17 @@ impl Feed {
     }
 }
 
-impl Source for Feed {
+impl Source for RingSource {
     fn begin_pass(&mut self) {
         self.collector.begin_pass();
     }
 
-    fn pull(&mut self, batch: &mut Batch) -> bool {
-        match &mut self.tap {
-            Some(tap) => self.collector.pull(&mut (batch, tap)),
-            None => self.collector.pull(batch),
-        }
+    fn pull(&mut self, sink: &mut impl Sink) -> bool {
+        self.collector.pull(sink)
     }
 
-    fn open_spans(&mut self, visit: &mut dyn FnMut(&Event<'_>)) {
-        self.collector.open_spans(visit);
+    fn open_spans(&mut self, all_names: bool, visit: &mut dyn FnMut(&Event<'_>)) {
+        self.collector.open_spans(all_names, visit);
         #[cfg(feature = "tracing")]
         crate::layer::open_spans::show(visit);
     }
@@ -59,15 +52,19 @@ impl Source for Feed {
     }
 
     fn next_file(&mut self) {
-        let continued = std::mem::replace(&mut self.continued, true);
-        self.collector.next_file(continued);
-        #[cfg(feature = "tracing")]
-        if continued {
-            crate::layer::open_spans::pin();
+        self.collector.next_file();
+        if std::mem::replace(&mut self.continued, true) {
+            self.pin_open_spans();
         }
     }
 
-    fn settle(&mut self, mark: Mark) {
+    fn pin_open_spans(&mut self) {
+        self.collector.pin_open_spans();
+        #[cfg(feature = "tracing")]
+        crate::layer::open_spans::pin();
+    }
+
+    fn checkpoint(&mut self, mark: FilePosition) {
         let Some(black_box) = &self.black_box else {
             return;
         };
@@ -81,7 +78,7 @@ impl Source for Feed {
         }
     }
 
-    fn holds_until_settled(&self) -> bool {
+    fn needs_checkpoints(&self) -> bool {
         self.black_box.is_some()
     }
 
@@ -94,7 +91,7 @@ impl Source for Feed {
     }
 }
 
-impl Drop for Feed {
+impl Drop for RingSource {
     fn drop(&mut self) {
         // The side file goes first: releasing records that no checkpoint covers would falsify it.
         if let Some(black_box) = &self.black_box {

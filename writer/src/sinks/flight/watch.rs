@@ -29,7 +29,7 @@ struct Rule {
 }
 
 impl Rule {
-    fn is_news(&self, event: &Event<'_>, age: u64) -> bool {
+    fn calls_for_dump(&self, event: &Event<'_>, age: u64) -> bool {
         age > self.limit
             && *event.name == *self.name
             && self
@@ -39,7 +39,7 @@ impl Rule {
 }
 
 #[derive(Debug)]
-pub(crate) struct Watch {
+pub(super) struct Watch {
     rules: Vec<Rule>,
     window: u64,
 }
@@ -68,14 +68,14 @@ impl Watch {
         for rule in self
             .rules
             .iter_mut()
-            .filter(|rule| rule.is_news(event, dur))
+            .filter(|rule| rule.calls_for_dump(event, dur))
         {
             rule.wanted = rule.wanted.max(Some(event.ts + dur));
         }
     }
 
     /// An overdue span gets a little time to end, so that the dump shows all of it.
-    pub fn look_at_open_spans(&mut self, source: &mut impl Source, now: u64, last: bool) {
+    pub fn look_at_open_spans(&mut self, source: &mut dyn Source, now: u64, last: bool) {
         if self.rules.is_empty() {
             return;
         }
@@ -84,13 +84,13 @@ impl Watch {
         } else {
             (self.window / 4).min(SECOND / 4)
         };
-        source.open_spans(&mut |event| {
+        source.open_spans(false, &mut |event| {
             if !matches!(event.kind, Kind::ThreadName) {
                 let age = now.saturating_sub(event.ts).saturating_sub(grace);
                 for rule in self
                     .rules
                     .iter_mut()
-                    .filter(|rule| rule.is_news(event, age))
+                    .filter(|rule| rule.calls_for_dump(event, age))
                 {
                     rule.wanted = Some(now);
                 }

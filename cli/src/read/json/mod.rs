@@ -1,5 +1,4 @@
-//! A Chrome event's text, taken apart without copying. The protobuf encoder reads raw events with
-//! it, and the command reads whole traces.
+//! A Chrome event's text, taken apart without copying.
 
 mod decimal;
 mod event;

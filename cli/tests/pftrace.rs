@@ -1,8 +1,7 @@
 //! Every way of writing a trace gives the same one in Perfetto's protobuf format as in JSON.
 #![cfg(not(ringtrace_off))]
 
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -10,7 +9,6 @@ use std::thread;
 use std::time::Duration;
 
 use ringtrace::{Stream, WhenFull, save_trace, span, stop_streaming, trace_event};
-use ringtrace_writer::pftrace::Decoder;
 use serde_json::Value;
 
 /// A process has one stream.
@@ -88,16 +86,10 @@ fn pairs(folder: &Path) -> Vec<[PathBuf; 2]> {
 
 /// The events without metadata, in an order of their own.
 fn events(path: &Path) -> Vec<String> {
-    let mut text = String::new();
-    let mut file = File::open(path).unwrap();
-    if path.extension().unwrap() == "json" {
-        file.read_to_string(&mut text).unwrap();
-    } else {
-        Decoder::new(file)
-            .unwrap()
-            .read_to_string(&mut text)
-            .unwrap();
-    }
+    let text = match path.extension().unwrap() == "json" {
+        true => fs::read_to_string(path).unwrap(),
+        false => as_json(path),
+    };
     let events: Vec<Value> = serde_json::from_str(&text).unwrap();
     let events = events.iter().filter(|event| event["ph"] != "M");
     let mut events: Vec<_> = events.map(Value::to_string).collect();
@@ -109,7 +101,7 @@ fn events(path: &Path) -> Vec<String> {
 fn perfetto(path: &Path, strict: bool, queries: &[&str]) -> Vec<Vec<Value>> {
     let mut node = Command::new("node");
     node.args([
-        concat!(env!("CARGO_MANIFEST_DIR"), "/tools/viewers/tp.mjs"),
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/viewers/tp.mjs"),
         "--json",
     ]);
     let output = node
@@ -218,12 +210,13 @@ fn perfetto_loads_each_segment_alone_and_a_cut_file() {
     );
     let bytes = &fs::read(first).unwrap()[..20_001];
     fs::write(&cut, bytes).unwrap();
-    let mut text = Vec::new();
-    let _ = Decoder::new(bytes).unwrap().read_to_end(&mut text);
-    let whole = String::from_utf8(text)
-        .unwrap()
-        .matches(r#""ph":"X""#)
-        .count();
+    let whole = as_json(&cut).matches(r#""ph":"X""#).count();
     assert!(whole > 600);
     assert_eq!(perfetto(&cut, false, &query)[0][0][0], whole);
+}
+
+fn as_json(path: &Path) -> String {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ringtrace"));
+    let output = command.arg("convert").arg(path).args(["-o", "-"]).output();
+    String::from_utf8(output.unwrap().stdout).unwrap()
 }

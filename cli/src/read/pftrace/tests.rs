@@ -5,7 +5,9 @@ use std::io::{ErrorKind, Read};
 use fastrand::Rng;
 
 use super::Decoder;
-use crate::{Arg, Buffer, Encoder, Event, Format, Kind, Process, Text, Value};
+use crate::read::Event as Parsed;
+use crate::write::typed;
+use ringtrace_writer::{Arg, Buffer, Encoder, Event, Format, Kind, Process, Text, Value};
 
 /// One file being written.
 struct File(Encoder, Buffer);
@@ -25,6 +27,10 @@ impl File {
     fn push(&mut self, event: &Event<'_>) {
         self.0.event(&mut self.1, event);
     }
+}
+
+fn object(line: &str) -> [ringtrace_writer::Object; 1] {
+    [typed::event(&Parsed::parse(line.as_bytes()).unwrap())]
 }
 
 /// The text, and the kind of the error that ended it.
@@ -55,6 +61,7 @@ fn span(name: &'static str, tid: u32, ts: u64, dur: u64) -> Event<'static> {
 /// Shows `each` `count` events of all kinds. Spans lie anywhere in time.
 fn random_events(rng: &mut Rng, count: usize, mut each: impl FnMut(&Event<'_>)) {
     const NAMES: [&str; 5] = ["", "load", "a value", "é\"\n\\", "queue"];
+    let raw = &object(r#"{"name":"r","cat":"c","ph":"N","pid":1,"tid":2,"ts":3.000,"id":"x"}"#);
     for _ in 0..count {
         let number = rng.u64(..) >> rng.u32(..64);
         let (id, dur, other) = (number, rng.u64(..100_000), rng.u32(1..4));
@@ -74,9 +81,7 @@ fn random_events(rng: &mut Rng, count: usize, mut each: impl FnMut(&Event<'_>)) 
             },
             5 => Kind::Dropped(number),
             6 => Kind::ThreadName,
-            7 => {
-                Kind::Raw(r#"{"name":"r","cat":"c","ph":"N","pid":1,"tid":2,"ts":3.000,"id":"x"}"#)
-            }
+            7 => Kind::Raw,
             _ => Kind::Span { dur, depth: 0 },
         };
         let long = "long ".repeat(rng.usize(..90));
@@ -103,6 +108,7 @@ fn random_events(rng: &mut Rng, count: usize, mut each: impl FnMut(&Event<'_>)) 
             tid,
             ts,
             args: &args,
+            raw,
             pinned: false,
         });
     }
@@ -136,14 +142,18 @@ fn it_holds_all_that_the_json_holds_also_when_given_as_json() {
             };
             files
                 .iter_mut()
-                .for_each(|file| file.0.provisional(&mut file.1, &open));
+                .for_each(|file| file.0.trailer_event(&mut file.1, &open));
         }
         let json = format!("{}\n]", str::from_utf8(&files[0].1).unwrap());
         assert_eq!(sorted(&decode(&files[1].1).0), sorted(&json), "seed {seed}");
 
         let mut from_lines = File::new(Format::Pftrace);
-        for line in json.lines().skip(3) {
-            from_lines.push(&Event::new(Kind::Raw(line.trim_end_matches(',')), 0, 0));
+        for line in json.lines().skip(3).filter(|line| *line != "]") {
+            let raw = &object(line);
+            from_lines.push(&Event {
+                raw,
+                ..Event::new(Kind::Raw, 0, 0)
+            });
         }
         assert_eq!(
             sorted(&decode(&from_lines.1).0),
@@ -154,22 +164,22 @@ fn it_holds_all_that_the_json_holds_also_when_given_as_json() {
 }
 
 #[test]
-fn the_tail_neither_uses_nor_changes_the_state() {
+fn the_trailer_neither_uses_nor_changes_the_state() {
     let open = Event {
         kind: Kind::Open { depth: 0 },
         ..span("a", 1, 50, 0)
     };
-    let (mut with_tails, mut without) = (File::new(Format::Pftrace), File::new(Format::Pftrace));
-    let mut tails = Vec::new();
+    let (mut with_trailers, mut without) = (File::new(Format::Pftrace), File::new(Format::Pftrace));
+    let mut trailers = Vec::new();
     for ts in [100, 200, 300] {
-        let mut tail = Buffer::default();
-        with_tails.0.provisional(&mut tail, &open);
-        tails.push(tail.to_vec());
-        with_tails.push(&span("a", 1, ts, 10));
+        let mut trailer = Buffer::default();
+        with_trailers.0.trailer_event(&mut trailer, &open);
+        trailers.push(trailer.to_vec());
+        with_trailers.push(&span("a", 1, ts, 10));
         without.push(&span("a", 1, ts, 10));
     }
-    assert_eq!(*with_tails.1, *without.1);
-    assert!(tails.iter().all(|tail| *tail == tails[0]));
+    assert_eq!(*with_trailers.1, *without.1);
+    assert!(trailers.iter().all(|trailer| *trailer == trailers[0]));
 }
 
 #[test]

@@ -18,7 +18,7 @@ pub fn black_box_path(trace: &Path) -> PathBuf {
 
 /// A file that is open for writing and locked against other writers. Its content is untouched.
 #[derive(Debug)]
-pub struct Claim {
+pub struct LockedFile {
     pub(super) file: GuardedFile,
     /// As the caller spelled it, for messages.
     pub(super) path: PathBuf,
@@ -26,8 +26,8 @@ pub struct Claim {
     announced_to: Option<Arc<Status>>,
 }
 
-impl Claim {
-    /// Claims `path` for a new trace, creating it and its folders as needed.
+impl LockedFile {
+    /// Locks `path` for a new trace, creating it and its folders as needed.
     ///
     /// Fails with `ResourceBusy` if a stream is writing to it, and with `AlreadyExists` if it has a
     /// black box that is yet to be recovered.
@@ -44,20 +44,20 @@ impl Claim {
             );
             Err(io::Error::new(ErrorKind::AlreadyExists, cause))
         };
-        let claim = || {
+        let locked = || {
             create_folders(path)?;
             // Before the trace is created, and again under its lock, where a live stream's black box
             // has been ruled out.
             if !path.exists() {
                 unrecovered()?;
             }
-            let claim = Self::open(path, OpenOptions::new().create(true))?;
-            unrecovered().map(|()| claim)
+            let locked = Self::open(path, OpenOptions::new().create(true))?;
+            unrecovered().map(|()| locked)
         };
-        claim().map_err(|error| path_error("write", path, &error))
+        locked().map_err(|error| path_error("write", path, &error))
     }
 
-    /// Claims a file that exists. Fails with `ResourceBusy` if a stream is writing to it.
+    /// Locks a file that exists. Fails with `ResourceBusy` if a stream is writing to it.
     pub fn existing(path: &Path) -> io::Result<Self> {
         Self::open(path, &mut OpenOptions::new()).map_err(|error| path_error("open", path, &error))
     }
@@ -95,7 +95,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for LockedFile {
     fn drop(&mut self) {
         // Closing is not enough: a child between its fork and its exec shares the lock.
         let _ = self.file.get().and_then(File::unlock);

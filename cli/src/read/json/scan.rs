@@ -103,14 +103,14 @@ impl<'a> Scanner<'a> {
         match first {
             b'"' => self.string()?,
             b'0'..=b'9' => self.number()?,
-            _ => self.aside(|copy| copy.other_value(first, depth))?,
+            _ => self.on_copy(|copy| copy.other_value(first, depth))?,
         }
         Ok(self.since(start))
     }
 
     /// Runs a call that is not inlined on a copy, so that the scanner itself can stay in registers.
     #[inline(always)]
-    fn aside(&mut self, call: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
+    fn on_copy(&mut self, call: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
         let mut copy = self.clone();
         let outcome = call(&mut copy);
         (self.at, self.quirks) = (copy.at, copy.quirks);
@@ -282,7 +282,7 @@ impl<'a> Scanner<'a> {
             }
             self.at += 8;
         }
-        self.aside(Self::unusual_string)
+        self.on_copy(Self::unusual_string)
     }
 
     #[inline(never)]

@@ -1,0 +1,187 @@
+//! The keys and values that each kind of event has in the Chrome trace format.
+//!
+//! The JSON encoder spells them. Whoever needs them as data gets [`Object`]s, with no text in between.
+
+use crate::{Arg, Event, Kind, Object, Process, Value};
+
+/// The name of the instant that marks a hole.
+pub const DROPPED: &str = "ringtrace.dropped";
+/// The name of the metadata event that holds the wall-clock time of `ts` 0.
+pub const CLOCK: &str = "ringtrace.clock";
+
+/// Takes the keys of one Chrome event after another. Each begins with `open` and ends with `close`.
+pub(crate) trait Keys {
+    fn open(&mut self, name: &str, cat: &str, ph: &str, tid: u32, ts: u64);
+    /// Neither text needs escaping.
+    fn text(&mut self, key: &'static str, text: &str);
+    fn value(&mut self, key: &'static str, value: Value);
+    /// An id that is local to the process, so that files can be merged.
+    fn local_id(&mut self, id: u64);
+    fn close(&mut self, args: &[Arg]);
+    fn raw(&mut self, event: &Object);
+}
+
+fn metadata(out: &mut impl Keys, name: &str, tid: u32, key: &'static str, text: &str) {
+    out.open(name, "", "M", tid, 0);
+    close_with(out, key, text.into());
+}
+
+fn close_with(out: &mut impl Keys, key: &'static str, value: Value) {
+    out.close(&[Arg { key, value }]);
+}
+
+pub(crate) fn header(out: &mut impl Keys, process: &Process) {
+    metadata(out, "process_name", process.pid, "name", &process.name);
+    metadata(
+        out,
+        CLOCK,
+        process.pid,
+        "unix_ns",
+        &process.unix_origin.to_string(),
+    );
+}
+
+#[inline]
+pub(crate) fn event(out: &mut impl Keys, event: &Event<'_>) {
+    let Event {
+        name,
+        cat,
+        tid,
+        ts,
+        args,
+        ..
+    } = *event;
+    let (name, cat) = (name.as_str(), cat.as_str());
+    match event.kind {
+        Kind::Span { dur, .. } => {
+            out.open(name, cat, "X", tid, ts);
+            out.value("dur", Value::Time(dur.cast_signed()));
+            out.close(args);
+        }
+        Kind::Open { .. } => {
+            out.open(name, cat, "B", tid, ts);
+            out.close(args);
+        }
+        Kind::Instant => {
+            out.open(name, cat, "i", tid, ts);
+            out.text("s", "t");
+            out.close(args);
+        }
+        Kind::Counter(value) => {
+            out.open(name, cat, "C", tid, ts);
+            close_with(out, "value", Value::count(value));
+        }
+        Kind::Gauge(value) => {
+            out.open(name, cat, "C", tid, ts);
+            close_with(out, "value", Value::Float(value));
+        }
+        Kind::Async { id, .. } | Kind::AsyncOpen { id } => {
+            out.open(name, cat, "b", tid, ts);
+            out.local_id(id);
+            out.close(args);
+            if let Kind::Async { dur, end_tid, .. } = event.kind {
+                out.open(name, cat, "e", end_tid, ts + dur);
+                out.local_id(id);
+                out.close(&[]);
+            }
+        }
+        Kind::Arrow { id, to_tid, to_ts } => {
+            for (ph, tid, ts) in [("s", tid, ts), ("f", to_tid, to_ts)] {
+                out.open(name, cat, ph, tid, ts);
+                out.value("id", Value::count(id));
+                // Binds to the enclosing slice, not the next one.
+                out.text("bp", "e");
+                out.close(&[]);
+            }
+        }
+        Kind::Dropped(count) => {
+            out.open(DROPPED, "ringtrace", "i", tid, ts);
+            out.text("s", "t");
+            close_with(out, "count", Value::count(count));
+        }
+        Kind::ThreadName => metadata(out, "thread_name", tid, "name", name),
+        Kind::Raw | Kind::Block { .. } => event.raw.iter().for_each(|raw| out.raw(raw)),
+    }
+}
+
+/// The keys that every event begins with. Without them, threads merge and async events vanish.
+pub fn object(name: &str, cat: &str, ph: &str, [pid, tid]: [u32; 2], ts: Value) -> Object {
+    let ids = [pid, tid].map(|id| Value::Int(id.into()));
+    let values = [name, cat, ph]
+        .map(Value::from)
+        .into_iter()
+        .chain(ids)
+        .chain([ts]);
+    let keys = ["name", "cat", "ph", "pid", "tid", "ts"].map(Into::into);
+    Object(keys.into_iter().zip(values).collect())
+}
+
+/// Arguments as the value of `args`.
+pub fn arguments(args: &[Arg]) -> Value {
+    let members = args.iter().map(|arg| (arg.key.into(), arg.value.clone()));
+    Value::Map(Object(members.collect()))
+}
+
+/// Chrome events as data.
+pub struct Objects {
+    pid: u32,
+    events: Vec<Object>,
+}
+
+impl Objects {
+    /// The one or two that `event` of the process `pid` stands for.
+    pub fn of(event: &Event<'_>, pid: u32) -> Vec<Object> {
+        let mut out = Self {
+            pid,
+            events: Vec::new(),
+        };
+        self::event(&mut out, event);
+        out.events
+    }
+
+    pub(crate) fn of_header(process: &Process) -> Vec<Object> {
+        let mut out = Self {
+            pid: process.pid,
+            events: Vec::new(),
+        };
+        header(&mut out, process);
+        out.events
+    }
+}
+
+impl Keys for Objects {
+    fn open(&mut self, name: &str, cat: &str, ph: &str, tid: u32, ts: u64) {
+        self.events.push(object(
+            name,
+            cat,
+            ph,
+            [self.pid, tid],
+            Value::Time(ts.cast_signed()),
+        ));
+    }
+
+    fn text(&mut self, key: &'static str, text: &str) {
+        self.value(key, text.into());
+    }
+
+    fn value(&mut self, key: &'static str, value: Value) {
+        if let Some(event) = self.events.last_mut() {
+            event.push(key, value);
+        }
+    }
+
+    fn local_id(&mut self, id: u64) {
+        let local = ("local".into(), Value::Str(format!("{id:#x}")));
+        self.value("id2", Value::Map(Object(vec![local])));
+    }
+
+    fn close(&mut self, args: &[Arg]) {
+        if !args.is_empty() {
+            self.value("args", arguments(args));
+        }
+    }
+
+    fn raw(&mut self, event: &Object) {
+        self.events.push(event.clone());
+    }
+}

@@ -1,0 +1,100 @@
+//! The pieces of a flight recorder's window, and writing them out.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::sinks::names::Names;
+use crate::{Event, EventLog, Kind, Process, Series, Sink, Status, TraceFile};
+
+/// When an event leaves the window. An arrow goes by its start, so that it leaves before either of its slices.
+fn end(event: &Event<'_>) -> u64 {
+    event.ts + event.duration().unwrap_or(0)
+}
+
+/// The events of one commit, with the names of their threads.
+pub(super) struct Chunk {
+    events: EventLog,
+    pub newest: u64,
+    /// Its events have been counted. The window only moves forward, so no later dump holds one that
+    /// the first left out.
+    counted: AtomicBool,
+    status: Arc<Status>,
+}
+
+impl Chunk {
+    pub fn new(mut events: EventLog, status: &Arc<Status>) -> Self {
+        events.shrink();
+        Self {
+            newest: events.iter().map(|event| end(&event)).max().unwrap_or(0),
+            events,
+            counted: AtomicBool::new(false),
+            status: Arc::clone(status),
+        }
+    }
+
+    /// The memory that it takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.events.size()
+    }
+
+    /// Counts the events from `cutoff` on as written, and the rest as filtered, once.
+    fn count(&self, cutoff: u64) {
+        // Relaxed: the flag only picks who counts.
+        if !self.counted.swap(true, Ordering::Relaxed) {
+            for (count, written) in [(&self.status.written, true), (&self.status.filtered, false)] {
+                let events = self
+                    .events
+                    .iter()
+                    .filter(|event| (end(event) >= cutoff) == written);
+                count.add(events.map(|event| event.weight()).sum());
+            }
+        }
+    }
+}
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        self.count(u64::MAX);
+    }
+}
+
+/// A flight recorder's window at one moment. Any thread can write it.
+pub struct Dump {
+    pub(super) chunks: Vec<Arc<Chunk>>,
+    /// Events that ended before this are left out.
+    pub(super) cutoff: u64,
+    /// The spans that were open.
+    pub(super) open: EventLog,
+    pub(super) process: Process,
+}
+
+impl Dump {
+    /// Writes it as a whole trace. Returns how many events that holds.
+    pub fn write(self, path: &Path) -> io::Result<usize> {
+        let mut trace = TraceFile::create(path, &self.process)?;
+        let mut names = Names::default();
+        let is_wanted =
+            |event: &Event<'_>| matches!(event.kind, Kind::ThreadName) || end(event) >= self.cutoff;
+        for chunk in &self.chunks {
+            for event in chunk.events.iter().filter(is_wanted) {
+                names.forward(&event, |event| trace.event(event));
+            }
+            chunk.status.progress.add(1);
+        }
+        for event in self.open.iter() {
+            names.forward(&event, |event| trace.trailer_event(event));
+        }
+        let written = trace.finish()?;
+        self.chunks
+            .iter()
+            .for_each(|chunk| chunk.count(self.cutoff));
+        Ok(written)
+    }
+
+    /// Writes it as the next member of `series`, so that no earlier dump is overwritten.
+    pub fn write_next(self, series: &Series) -> io::Result<usize> {
+        series.write_next(|path| self.write(path))
+    }
+}

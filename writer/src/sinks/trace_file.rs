@@ -1,0 +1,69 @@
+//! A trace that is written in one go, and appears whole or not at all.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use crate::{Batch, Event, Format, PlainSpan, Process, Sink, WholeFile};
+
+/// A whole trace of one process, in the format that its path asks for.
+pub struct TraceFile {
+    file: WholeFile,
+    format: Format,
+    batch: Batch,
+    /// The events in the file, or the first error.
+    written: io::Result<u64>,
+}
+
+impl TraceFile {
+    /// Starts a trace at `path`, as [`WholeFile::create`] does.
+    pub fn create(path: &Path, process: &Process) -> io::Result<Self> {
+        let mut trace = Self::continuing(WholeFile::create(path)?, Format::of(path), process.pid);
+        trace.batch.begin_file(process);
+        Ok(trace)
+    }
+
+    /// Goes on with a trace whose header is already in `file`.
+    pub fn continuing(file: WholeFile, format: Format, pid: u32) -> Self {
+        Self {
+            file,
+            format,
+            batch: Batch::new(format, pid),
+            written: Ok(0),
+        }
+    }
+
+    /// Adds an open span or its thread's name, after all other events.
+    pub fn trailer_event(&mut self, event: &Event<'_>) {
+        self.batch.trailer_event(event);
+    }
+
+    fn spill(&mut self) {
+        if let Ok(count) = self.written {
+            self.written =
+                (self.file.write_all(&self.batch.bytes)).map(|()| count + self.batch.events);
+        }
+        self.batch.clear();
+    }
+
+    /// Closes the trace and puts it in place. Returns how many events it holds.
+    pub fn finish(mut self) -> io::Result<usize> {
+        self.batch.bytes.put(self.format.footer());
+        self.spill();
+        let written = self.written?;
+        self.file.commit().map(|()| written as usize)
+    }
+}
+
+/// It is never full. A failed write is reported by [`TraceFile::finish`].
+impl Sink for TraceFile {
+    fn event(&mut self, event: &Event<'_>) {
+        self.batch.event(event);
+        if self.batch.is_full() {
+            self.spill();
+        }
+    }
+
+    fn plain_spans(&mut self, tid: u32, next: impl FnMut() -> Option<PlainSpan>) {
+        self.batch.plain_spans(tid, next);
+    }
+}

@@ -88,7 +88,10 @@ pub(crate) fn event(out: &mut impl Keys, event: &Event<'_>) {
         Kind::Arrow { id, to_tid, to_ts } => {
             for (ph, tid, ts) in [("s", tid, ts), ("f", to_tid, to_ts)] {
                 out.open(name, cat, ph, tid, ts);
-                out.value("id", Value::count(id));
+                out.value(
+                    "id",
+                    i64::try_from(id).map_or_else(|_| Value::Verbatim(id.to_string()), Value::Int),
+                );
                 // Binds to the enclosing slice, not the next one.
                 out.text("bp", "e");
                 out.close(&[]);

@@ -5,14 +5,17 @@
 
 use std::hint::black_box;
 use std::process::{Command, ExitCode};
+use std::sync::Barrier;
 use std::time::Duration;
 
-use ringtrace::{Stream, instrument, span};
+use ringtrace::{MAX_TRACKS, Stream, WhenFull, instrument, span};
+use tracing_subscriber::prelude::*;
 
 const SPANS: u64 = 100_000;
 
 /// A case, and the instructions a span that it may take on x86-64: about a fifth above what it does.
-const BUDGETS: [(&str, u64); 10] = [
+/// The layer's cases include the work of `tracing` and its registry.
+const BUDGETS: [(&str, u64); 14] = [
     ("gate off", 6),
     ("category turned away", 22),
     ("empty span", 112),
@@ -20,7 +23,11 @@ const BUDGETS: [(&str, u64); 10] = [
     ("a string", 580),
     ("black box", 190),
     ("refused", 520),
+    ("beyond MAX_TRACKS", 350),
     ("profiled call", 240),
+    ("layer: empty span", 1620),
+    ("layer: two fields", 2520),
+    ("layer: event", 1810),
     ("all the way to JSON", 365),
     ("all the way to pftrace", 445),
 ];
@@ -45,6 +52,25 @@ fn repeat(span: impl Fn(u64)) {
     counted(&|| (0..SPANS).for_each(&span));
 }
 
+/// Runs `work` while other threads hold every track.
+fn with_no_track_left(work: impl FnOnce()) {
+    let barrier = Barrier::new(MAX_TRACKS + 1);
+    let hold_track = || {
+        ringtrace::register_thread("holder");
+        barrier.wait();
+        barrier.wait();
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..MAX_TRACKS {
+            let holder = std::thread::Builder::new().stack_size(128 << 10);
+            holder.spawn_scoped(scope, hold_track).unwrap();
+        }
+        barrier.wait();
+        work();
+        barrier.wait();
+    });
+}
+
 fn run(case: &str) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(if case.ends_with("pftrace") {
@@ -55,7 +81,16 @@ fn run(case: &str) {
     let builder = Stream::builder(path)
         .flush_interval(Duration::MAX)
         .black_box(case == "black box");
-    let builder = builder.capacity(if case == "refused" { 2 } else { 1 << 19 });
+    let builder = match case {
+        "refused" => builder.capacity(2),
+        "beyond MAX_TRACKS" => builder.capacity(2).when_full(WhenFull::Wait),
+        _ => builder.capacity(1 << 19),
+    };
+    if case.starts_with("layer") {
+        tracing_subscriber::registry()
+            .with(ringtrace::layer())
+            .init();
+    }
     match case {
         "gate off" => {}
         "profiled call" => ringtrace::profile::start(),
@@ -67,6 +102,12 @@ fn run(case: &str) {
         "two integers" => repeat(|n| drop(span!("span", a = n, b = n + 1))),
         "a string" => repeat(|_| drop(span!("span", text = black_box("twenty bytes of text")))),
         "profiled call" => repeat(|n| _ = profiled(n)),
+        "beyond MAX_TRACKS" => with_no_track_left(|| repeat(|_| ringtrace::instant("event"))),
+        "layer: empty span" => repeat(|_| drop(tracing::info_span!("span").entered())),
+        "layer: two fields" => {
+            repeat(|n| drop(tracing::info_span!("span", n, route = "/users").entered()))
+        }
+        "layer: event" => repeat(|n| tracing::info!(n, "served")),
         _ => repeat(|_| drop(span("span"))),
     }
     ringtrace::stop_streaming().unwrap();
@@ -78,6 +119,7 @@ fn count(case: &str) -> u64 {
     let mut callgrind = Command::new("valgrind");
     callgrind.args([
         "--tool=callgrind",
+        &format!("--max-threads={}", MAX_TRACKS + 16),
         &format!("--callgrind-out-file={}", counts.display()),
     ]);
     // The cases that go all the way to the file count the whole process.
@@ -114,7 +156,7 @@ fn main() -> ExitCode {
         } else {
             "OUT OF BOUNDS"
         };
-        println!("{case:<24} {instructions:>4} instructions a span, of {budget:>3}: {verdict}");
+        println!("{case:<24} {instructions:>4} instructions a span, of {budget:>4}: {verdict}");
         within &= verdict == "ok";
     }
     ExitCode::from(u8::from(!within))

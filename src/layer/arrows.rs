@@ -5,10 +5,9 @@
 
 use std::time::Duration;
 
-use super::fields::{Scratch, with_scratch};
-use super::slice::Moment;
-use super::table::{self, History, Key};
-use super::{limits, stack};
+use super::fields::with_scratch;
+use super::limits;
+use super::table::{self, Key, Moment, SpanState};
 use ringtrace_core::clock;
 use ringtrace_core::gate;
 use ringtrace_core::record::emit;
@@ -17,68 +16,69 @@ use ringtrace_core::record::handoff::Flow;
 use ringtrace_core::record::slot::head;
 
 const NAME: &str = "follows_from";
-/// The marker of a cause of which only the id is left.
+/// The name of the marker for a cause that has closed.
 const CLOSED: &str = "(closed span)";
-/// The arrows that may wait for one entry. Each holds a ticket, so with more they end at a marker.
+/// The arrows that may wait for one entry. Each holds a ticket, so at this many they end at a marker.
 const MAX_WAITING: usize = 1024;
-/// The clock's mapping of older ticks may have been thinned, which moves them by more than an arrow can bear.
+/// The clock maps older ticks to time less exactly, so an arrow's start could miss its slice.
 const MAX_AGE: Duration = Duration::from_secs(30);
-/// How far into a slice an arrow starts: past the nanoseconds that are added on a tie.
+/// How far into a slice an arrow starts: past the nanoseconds that a reader adds to keep times distinct.
 const INSET_NANOS: f64 = 6.0;
 
-/// `cause` is `None` if that span has closed.
-pub(super) fn draw(cause: Option<Key>, effect: Key) {
-    let Some((_, effect_history)) = traced(effect) else {
+/// `cause` is `None` if that span has closed. `innermost` has the innermost slice on this thread.
+pub(super) fn draw(cause: Option<Key>, effect: Key, innermost: Option<Key>) {
+    let Some((_, effect_state)) = traced(effect) else {
         return;
     };
     let flow = match cause.map(|key| (key, traced(key))) {
         None => start_at_marker(CLOSED),
         Some((_, None)) => return,
-        Some((key, _)) if stack::is_innermost(key) => Flow::start(NAME, None),
-        Some((_, Some((name, history)))) => match point_in_slice(&history) {
-            Some(point) => with_scratch(|Scratch { packed, .. }| {
-                packed.push(point.since());
-                Flow::start(NAME, Some(packed))
+        Some((key, _)) if innermost == Some(key) => Flow::start(NAME, None),
+        Some((_, Some((name, state)))) => match point_in_slice(&state) {
+            Some(point) => with_scratch(|parts| {
+                parts.push(point.to_part());
+                Flow::start(NAME, Some(parts))
             }),
             None => start_at_marker(&name),
         },
     };
-    if stack::is_innermost(effect) {
+    if innermost == Some(effect) {
         return flow.finish();
     }
     let mut flow = Some(flow);
-    let waiting = table::with(effect, |live| {
-        live.arrows.extend(flow.take());
-        live.arrows.len()
+    let waiting = table::with(effect, |span| {
+        span.arrows.extend(flow.take());
+        span.arrows.len()
     });
-    if waiting >= Some(MAX_WAITING) || effect_history.is_async && effect_history.entered > 0 {
+    if waiting >= Some(MAX_WAITING) || effect_state.is_async && effect_state.open_entries > 0 {
         finish_waiting(effect, false);
     }
 }
 
-/// Its name and history, unless its category is turned away.
-fn traced(key: Key) -> Option<(String, History)> {
-    table::with(key, |live| {
-        (live.gate().traces()).then(|| (live.name().to_owned(), live.history))
+/// The span's name and state, unless its category is filtered out.
+fn traced(key: Key) -> Option<(String, SpanState)> {
+    table::with(key, |span| {
+        (span.gate().traces()).then(|| (span.name().to_owned(), span.state))
     })?
 }
 
-/// A moment just inside its latest slice, if the file is sure to have that slice.
-fn point_in_slice(&History { begun, ended, .. }: &History) -> Option<Moment> {
+/// A moment just inside the span's latest slice, if the file is sure to have that slice.
+fn point_in_slice(state: &SpanState) -> Option<Moment> {
+    let (start, ended) = (state.slice_start, state.slice_end);
     let now = clock::ticks();
     let end = if ended == 0 { now } else { ended };
-    let usable = begun.tid != 0
-        && limits::keeps_slice(end.saturating_sub(begun.ticks))
-        && limits::duration(now.saturating_sub(begun.ticks)) < MAX_AGE;
-    let ticks = begun.ticks + (INSET_NANOS / clock::nanos_per_tick()).ceil() as u64;
-    usable.then_some(Moment { ticks, ..begun })
+    let usable = start.tid != 0
+        && limits::keeps_slice(end.saturating_sub(start.ticks))
+        && limits::duration(now.saturating_sub(start.ticks)) < MAX_AGE;
+    let ticks = start.ticks + (INSET_NANOS / clock::nanos_per_tick()).ceil() as u64;
+    usable.then_some(Moment { ticks, ..start })
 }
 
 /// Ends the arrows that wait for `key`: in the innermost slice if that is its own, else at a marker.
 #[cold]
 pub(super) fn finish_waiting(key: Key, in_own_slice: bool) {
-    let taken = table::with(key, |live| {
-        (live.name().to_owned(), std::mem::take(&mut live.arrows))
+    let taken = table::with(key, |span| {
+        (span.name().to_owned(), std::mem::take(&mut span.arrows))
     });
     match taken {
         Some((_, flows)) if in_own_slice => flows.into_iter().for_each(Flow::finish),
@@ -98,7 +98,8 @@ fn start_at_marker(name: &str) -> Flow {
     at_marker(name, || Flow::start(NAME, None)).unwrap_or_else(Flow::refused)
 }
 
-/// Runs `work` inside a marker. Not if the ring refuses that: an arrow would bind to the slice around it.
+/// Runs `work` inside a marker. If the ring refuses the marker, `work` is skipped: its arrow would bind to
+/// the enclosing slice.
 fn at_marker<T>(name: &str, work: impl FnOnce() -> T) -> Option<T> {
     emit::record(
         gate::load(),

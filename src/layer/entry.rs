@@ -1,124 +1,125 @@
 //! One entry of a span: a slice on its thread, and a step in the call tree.
+//!
+//! The fast path writes the slice's begin from the table to the ring, under the shard's lock. The slow
+//! path copies the fields out first, since it may wait or allocate.
 
 use super::arrows;
-use super::fields::{Scratch, with_scratch};
-use super::slice::{self, Moment};
-use super::spans::begin_life;
-use super::table::{self, Key, Live};
+use super::fields::{label, with_scratch};
+use super::table::{self, Key, Moment, SpanData};
 use ringtrace_core::clock;
-use ringtrace_core::gate::Gate;
+use ringtrace_core::gate::{self, Gate};
 use ringtrace_core::record::emit::{self, Admitted};
-use ringtrace_core::record::entry::{self, Arg};
+use ringtrace_core::record::entry::{Entry, PartBuffer, Text};
+use ringtrace_core::record::handoff::AsyncSpan;
 use ringtrace_core::record::slot::{head, part};
 use ringtrace_core::site::Site;
 use ringtrace_core::tree::{self, Callee};
 
-/// Plain words: with `Option` and `bool` fields, copying it stalled the processor for longer than all
-/// the rest takes.
+/// It has only integer fields: with `Option` and `bool` ones, copying it stalled the processor for longer
+/// than the rest of an entry takes.
 #[derive(Clone, Copy)]
-pub(super) struct Entry {
+pub(super) struct SpanEntry {
     pub key: Key,
     /// When its slice began.
     ticks: u64,
-    /// Its slice's depth, above the bits `TRACE` and `PROFILE`, which say who is owed an end.
-    state: u64,
+    /// Its slice's depth, above the bits `TRACE` and `PROFILE`, which say where it needs an end.
+    bits: u64,
 }
 
 const TRACE: u32 = 1;
 const PROFILE: u32 = 2;
-const OWED_BITS: u32 = 2;
+const DEPTH_SHIFT: u32 = 2;
 
-impl Entry {
+impl SpanEntry {
     #[inline(always)]
     fn new(key: Key, ticks: u64, depth: Option<usize>, profiled: bool) -> Self {
-        let sliced = depth.map_or(0, |depth| (depth as u64) << OWED_BITS | u64::from(TRACE));
-        let state = sliced | if profiled { PROFILE.into() } else { 0 };
-        Self { key, ticks, state }
+        let slice = depth.map_or(0, |depth| (depth as u64) << DEPTH_SHIFT | u64::from(TRACE));
+        let bits = slice | if profiled { PROFILE.into() } else { 0 };
+        Self { key, ticks, bits }
     }
 
     /// The depth of its slice, if the ring took one.
     #[inline(always)]
     pub fn depth(&self) -> Option<usize> {
-        (self.state & u64::from(TRACE) != 0).then_some((self.state >> OWED_BITS) as usize)
+        (self.bits & u64::from(TRACE) != 0).then_some((self.bits >> DEPTH_SHIFT) as usize)
     }
 
     /// Begins an entry on top of `stack`. False if the table lacks the span.
     #[inline(always)]
     pub fn begin(key: Key, tid: u32, stack: &mut Vec<Self>) -> bool {
         let (mut call, mut ticks) = (None, 0);
-        // The quick way neither waits nor allocates, so it may run under the lock.
+        // `emit::fast_path` neither waits nor allocates, so it may run under the lock.
         let depth = table::with(
             key,
             #[inline(always)]
-            |live| {
-                if !live.arrows.is_empty() || live.history.is_async {
+            |span| {
+                if !span.arrows.is_empty() || span.state.is_async {
                     return None;
                 }
-                let gate = Gate::at(live.site);
-                let begun = match (gate.traces(), live.fields.is_empty()) {
+                let gate = Gate::at(span.site);
+                let begun = match (gate.traces(), span.fields.is_empty()) {
                     (false, _) => return None,
-                    (true, true) => {
-                        emit::fast_path(gate, &entry::Entry::at(head::BEGIN, live.site))?
-                    }
-                    (true, false) => begin_with_fields(live, gate)?,
+                    (true, true) => emit::fast_path(gate, &Entry::at(head::BEGIN, span.site))?,
+                    (true, false) => begin_with_fields(span, gate)?,
                 };
                 ticks = begun.ticks;
-                call = note_entry(live, gate);
-                live.history.begin_slice(Moment { ticks, tid });
+                call = note_entry(span, gate);
+                span.state.begin_slice(Moment { ticks, tid });
                 Some(begun.depth)
             },
         );
         let Some(Some(depth)) = depth else {
-            return Self::begin_in_full(key, tid, stack);
+            return Self::begin_slow_path(key, tid, stack);
         };
-        let profiled = call.is_some_and(|call| call.enter("", ticks));
+        let profiled = call.is_some_and(|call| call.enter(None, ticks));
         stack.push(Self::new(key, ticks, Some(depth), profiled));
         true
     }
 
     #[inline(never)]
-    fn begin_in_full(key: Key, tid: u32, stack: &mut Vec<Self>) -> bool {
-        with_scratch(|Scratch { packed, text, .. }| {
-            let (mut sliced, mut needs_life, mut has_arrows) = (false, false, false);
+    fn begin_slow_path(key: Key, tid: u32, stack: &mut Vec<Self>) -> bool {
+        with_scratch(|fields| {
+            let (mut has_slice, mut begins_async, mut has_arrows) = (false, false, false);
             let mut call = None;
-            let copy = |live: &mut Live| {
-                let gate = live.gate();
+            let copy = |span: &mut SpanData| {
+                let gate = span.gate();
                 if gate.traces() {
-                    sliced = !live.history.is_async;
-                    needs_life = !sliced && live.life.is_none();
-                    has_arrows = !live.arrows.is_empty();
+                    has_slice = !span.state.is_async;
+                    begins_async = !has_slice && span.async_span.is_none();
+                    has_arrows = !span.arrows.is_empty();
                 }
-                if sliced || needs_life {
-                    live.fields.pack(packed);
-                    live.history.news = false;
+                call = note_entry(span, gate);
+                if has_slice || begins_async {
+                    fields.append(&span.fields);
+                    span.state.unwritten_values = false;
+                } else if let Some(name) = call.and(label(&span.fields, part::NAME)) {
+                    fields.push_text("", part::NAME, name);
                 }
-                call = note_entry(live, gate);
-                if call.is_some() {
-                    text.push_str(live.fields.label(part::NAME).unwrap_or(""));
-                }
-                live.site
+                span.site
             };
             let Some(site) = table::with(key, copy) else {
                 return false;
             };
-            if needs_life {
-                // If another thread was first, this one ends here, outside the lock.
-                let mut life = Some(begin_life(site, packed));
-                table::with(key, |live| {
-                    live.life = live.life.take().or_else(|| life.take())
+            if begins_async {
+                // If another thread was first, ours is dropped outside the lock, which ends it.
+                let mut ours = Some(begin_async(site, fields));
+                table::with(key, |span| {
+                    span.async_span = span.async_span.take().or_else(|| ours.take())
                 });
             }
-            let begun = sliced
-                .then(|| slice::record_packed(entry::Entry::at(head::BEGIN, site), packed))
+            let begin = Entry::at(head::BEGIN, site).with_buffered(fields);
+            let begun = has_slice
+                .then(|| emit::record(gate::load(), &begin))
                 .flatten();
             if let Some(Admitted { ticks, .. }) = begun {
-                table::with(key, |live| live.history.begin_slice(Moment { ticks, tid }));
+                table::with(key, |span| span.state.begin_slice(Moment { ticks, tid }));
             }
-            if has_arrows && begun.is_some() == sliced {
-                arrows::finish_waiting(key, sliced);
+            // If the ring refused the slice, the arrows wait for the next one.
+            if has_arrows && begun.is_some() == has_slice {
+                arrows::finish_waiting(key, has_slice);
             }
             let ticks = begun.map_or_else(clock::ticks, |begun| begun.ticks);
-            let profiled = call.is_some_and(|call| call.enter(text, ticks));
+            let profiled = call.is_some_and(|call| call.enter(label(fields, part::NAME), ticks));
             stack.push(Self::new(
                 key,
                 ticks,
@@ -131,78 +132,91 @@ impl Entry {
 
     #[inline(always)]
     pub fn end(self, tid: u32) {
-        let now = || if self.state != 0 { clock::ticks() } else { 0 };
-        let note = |Live { history, .. }: &mut Live| {
+        let now = || if self.bits != 0 { clock::ticks() } else { 0 };
+        let note = |SpanData { state, .. }: &mut SpanData| {
             let ticks = now();
-            history.entered = history.entered.saturating_sub(1);
-            history.exited = true;
+            state.open_entries = state.open_entries.saturating_sub(1);
+            state.exited = true;
             if self.depth().is_some() {
-                (history.begun.ticks, history.begun.tid) = (self.ticks, tid);
-                history.ended = ticks;
+                (state.slice_start.ticks, state.slice_start.tid) = (self.ticks, tid);
+                state.slice_end = ticks;
             }
-            (ticks, history.news)
+            (ticks, state.unwritten_values)
         };
-        let (ticks, news) = table::with(self.key, note).unwrap_or_else(|| (now(), false));
-        if self.state & u64::from(PROFILE) != 0 {
+        let (ticks, unwritten) = table::with(self.key, note).unwrap_or_else(|| (now(), false));
+        if self.bits & u64::from(PROFILE) != 0 {
             tree::leave(ticks);
         }
         if let Some(depth) = self.depth() {
-            emit::end(ticks, news && !add_news(self.key, depth));
+            emit::end(ticks, unwritten && !add_unwritten_values(self.key, depth));
         }
     }
 }
 
-/// The quick way for a span with a few arguments, straight from the table to the ring.
+/// The fast path for a span with fields. It is out of line to keep that for other spans short.
 #[inline(never)]
-fn begin_with_fields(live: &mut Live, gate: Gate) -> Option<Admitted> {
-    let begin = |parts: &[Arg<'_>]| {
-        emit::fast_path(
-            gate,
-            &entry::Entry::at(head::BEGIN, live.site).with_parts(parts),
-        )
-    };
-    let begun = live.fields.with_few(begin)??;
-    live.history.news = false;
+fn begin_with_fields(span: &mut SpanData, gate: Gate) -> Option<Admitted> {
+    // A chosen category may be filtered out, and the call tree needs a copy of a chosen name.
+    if !span.gate().traces() || gate.profiles() && label(&span.fields, part::NAME).is_some() {
+        return None;
+    }
+    let begin = Entry::at(head::BEGIN, span.site).with_buffered(&span.fields);
+    let begun = emit::fast_path(gate, &begin)?;
+    span.state.unwritten_values = false;
     Some(begun)
+}
+
+/// Begins the async span that shows a span in the async style.
+pub(super) fn begin_async(site: &'static Site, fields: &PartBuffer) -> AsyncSpan {
+    AsyncSpan::begin(
+        Text::Static(site.name),
+        Text::Static(site.cat),
+        Some(fields),
+    )
+}
+
+/// Adds arguments to this thread's open slice at `depth`. False if the ring had no room.
+pub(super) fn add_args(depth: usize, args: &PartBuffer) -> bool {
+    emit::record(gate::load(), &Entry::late_args(depth).with_buffered(args)).is_some()
 }
 
 /// Gives a slice the values that were recorded on another thread while it was open.
 #[cold]
-fn add_news(key: Key, depth: usize) -> bool {
-    with_scratch(|Scratch { packed, .. }| {
-        table::with(key, |live| {
-            live.history.news = live.history.entered > 0;
-            live.fields.pack(packed);
+fn add_unwritten_values(key: Key, depth: usize) -> bool {
+    with_scratch(|fields| {
+        table::with(key, |span| {
+            span.state.unwritten_values = span.state.open_entries > 0;
+            fields.append(&span.fields);
         });
-        slice::add_args(depth, packed)
+        add_args(depth, fields)
     })
 }
 
-/// Returns the step that the profile is to take, if it is on.
+/// Counts an entry in the span's state. Returns the call to enter in the profile, if that is on.
 #[inline(always)]
-fn note_entry(Live { history, site, .. }: &mut Live, gate: Gate) -> Option<Call> {
-    history.entered += 1;
-    history.traced |= gate.traces();
+fn note_entry(SpanData { state, site, .. }: &mut SpanData, gate: Gate) -> Option<Call> {
+    state.open_entries += 1;
+    state.traced |= gate.traces();
     gate.profiles().then(|| Call {
         site,
-        resumes: std::mem::replace(&mut history.counted, true),
+        resumes: std::mem::replace(&mut state.call_counted, true),
     })
 }
 
 #[derive(Clone, Copy)]
 struct Call {
     site: &'static Site,
-    /// The profile has counted it.
+    /// An earlier entry has counted the call, so this one adds only time.
     resumes: bool,
 }
 
 impl Call {
-    /// `name` is empty unless it was chosen at run time.
+    /// `name` is one that was chosen at run time.
     #[inline(never)]
-    fn enter(self, name: &str, ticks: u64) -> bool {
+    fn enter(self, name: Option<&str>, ticks: u64) -> bool {
         let callee = match name {
-            "" => Callee::Site(self.site),
-            _ => Callee::Named(name, self.site),
+            None => Callee::Site(self.site),
+            Some(name) => Callee::Named(name, self.site),
         };
         tree::enter(callee, u64::from(!self.resumes), ticks)
     }

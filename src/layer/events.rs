@@ -1,32 +1,34 @@
-//! Events as instants, with `log` records under their own targets.
+//! Records an event as an instant. A `log` record, which `tracing-log` turns into an event, keeps its own
+//! target and location.
 
 use std::fmt;
 
 use tracing_core::Event;
 use tracing_core::field::{Field, Visit};
 
-use super::fields::{FILE, Fields, LINE, Scratch, unless_too_deep, with_scratch};
+use super::fields::{
+    self, FILE, FieldVisitor, LINE, gate_of, label, unless_too_deep, with_scratch,
+};
 use super::options::{Layer, SpanOrEvent, Subject};
-use super::slice;
-use super::table::gate_of;
 use super::{sites, stack};
+use ringtrace_core::record::args::arg;
 use ringtrace_core::record::emit;
-use ringtrace_core::record::entry::{Arg, Entry, Text, Value};
+use ringtrace_core::record::entry::{Entry, PartBuffer, Text};
 use ringtrace_core::record::slot::{head, part};
 
-/// The bytes of a message that make a name.
+/// The most bytes of a message that go into the event's name.
 const MAX_NAME: usize = 80;
 
 pub(super) fn record(layer: &Layer, event: &Event<'_>) {
-    stack::catch_up();
+    stack::end_remote_exits();
     with_scratch(|scratch| record_with(layer, event, scratch));
 }
 
-fn record_with(layer: &Layer, event: &Event<'_>, Scratch { fields, packed, .. }: &mut Scratch) {
+fn record_with(layer: &Layer, event: &Event<'_>, fields: &mut PartBuffer) {
     let (metadata, item) = (event.metadata(), SpanOrEvent(Subject::Event(event)));
-    let link = sites::of(metadata);
-    let (site, from_log) = (&link.site, link.from_log);
-    if layer.renames() {
+    let call_site = sites::of(metadata);
+    let (site, from_log) = (&call_site.site, call_site.from_log);
+    if layer.has_label_fn() {
         layer.choose_labels(&item, fields);
     }
     if from_log {
@@ -37,68 +39,57 @@ fn record_with(layer: &Layer, event: &Event<'_>, Scratch { fields, packed, .. }:
         return;
     }
     if layer.locations {
-        fields.push_location(metadata);
+        fields::push_location(fields, metadata);
     }
     if layer.args {
-        fields.push_text("level", metadata.level().as_str());
+        fields.push_text("level", part::STR, metadata.level().as_str());
         unless_too_deep(|| match from_log {
             true => event.record(&mut LogMessage(fields)),
-            false => event.record(fields),
+            false => event.record(&mut FieldVisitor(fields)),
         });
     }
     let mut name = Text::Static(site.name);
-    if link.unnamed
-        && fields.label(part::NAME).is_none()
-        && let Some(line) = fields.text("message").and_then(|text| text.lines().next())
+    if call_site.unnamed
+        && label(fields, part::NAME).is_none()
+        && let Some(message) = fields.text("message", part::STR)
+        && let Some(line) = message.lines().next().filter(|line| !line.is_empty())
     {
         name = Text::Runtime(&line[..line.floor_char_boundary(MAX_NAME)]);
     }
-    let directly = |parts: &[Arg<'_>]| {
-        emit::record(
-            gate,
-            &Entry::new(head::INSTANT, name, Text::Static(site.cat)).with_parts(parts),
-        )
-    };
-    // An empty name needs a part of its own, to take the place of the site's.
-    if !name.is_empty() && fields.with_few(directly).is_some() {
-        return;
-    }
-    if let Text::Runtime(name) = name {
-        packed.push(Arg("", Value::Bytes(part::NAME, name.as_bytes())));
-    }
-    fields.pack(packed);
-    slice::record_packed(Entry::at(head::INSTANT, site), packed);
+    let instant = Entry::new(head::INSTANT, name, Text::Static(site.cat));
+    emit::record(gate, &instant.with_buffered(fields));
 }
 
 /// Takes a `log` record's target, and its location if that is wanted. It formats nothing.
-struct LogOrigin<'a>(&'a mut Fields, bool);
+struct LogOrigin<'a>(&'a mut PartBuffer, bool);
 
 impl Visit for LogOrigin<'_> {
     fn record_str(&mut self, field: &Field, value: &str) {
         match field.name() {
-            "log.target" if self.0.label(part::CAT).is_none() => {
-                self.0.push_label(part::CAT, value)
+            "log.target" if label(self.0, part::CAT).is_none() => {
+                self.0.push_text("", part::CAT, value)
             }
-            "log.file" if self.1 => self.0.push_text(FILE, value),
+            "log.file" if self.1 => self.0.push_text(FILE, part::STR, value),
             _ => {}
         }
     }
 
     fn record_u64(&mut self, field: &Field, value: u64) {
         if self.1 && field.name() == "log.line" {
-            self.0.push_number(LINE, value);
+            self.0.push(arg(LINE, &value));
         }
     }
 
     fn record_debug(&mut self, _: &Field, _: &dyn fmt::Debug) {}
 }
 
-struct LogMessage<'a>(&'a mut Fields);
+/// Takes a `log` record's message, and none of the fields that `tracing-log` adds.
+struct LogMessage<'a>(&'a mut PartBuffer);
 
 impl Visit for LogMessage<'_> {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         if field.name() == "message" {
-            self.0.record_debug(field, value);
+            FieldVisitor(self.0).record_debug(field, value);
         }
     }
 }

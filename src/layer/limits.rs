@@ -1,4 +1,7 @@
-//! The durations that matter to the latest stream.
+//! The latest stream's `min_duration` and `dump_when_slower_than` rules.
+//!
+//! An arrow must not start in a slice that the first drops. The second apply to a span's whole duration,
+//! which the writer cannot tell from its slices.
 
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -8,19 +11,20 @@ use std::time::Duration;
 use crate::os::{PerProcess, lock};
 use ringtrace_core::clock;
 
-// Relaxed throughout: a stream sets these before it opens the gate, and a stale value only decides
-// for one span as the stream before would have.
+// Relaxed throughout: a stream sets these before it opens the gate, and a stale value only
+// treats one span as the previous stream would have.
 static MIN_NANOS: AtomicU64 = AtomicU64::new(0);
-/// No life that is shorter than this many ticks is over a limit.
+/// A span that lasts fewer ticks than this breaks no rule in `SLOW_RULES`.
 static SLOW_TICKS: AtomicU64 = AtomicU64::new(u64::MAX);
-static SLOW: PerProcess<Mutex<Vec<(String, Duration, PathBuf)>>> = PerProcess::new(Mutex::default);
+static SLOW_RULES: PerProcess<Mutex<Vec<(String, Duration, PathBuf)>>> =
+    PerProcess::new(Mutex::default);
 
 /// Takes a stream's `min_duration` and its `dump_when_slower_than` rules.
 pub(crate) fn set(min_duration: Duration, slow_spans: &[(String, Duration, PathBuf)]) {
     let nanos = u64::try_from(min_duration.as_nanos()).unwrap_or(u64::MAX);
     MIN_NANOS.store(nanos, Ordering::Relaxed);
     let mut rules = slow_spans.to_vec();
-    std::mem::swap(&mut rules, &mut lock(SLOW.get()));
+    std::mem::swap(&mut rules, &mut lock(SLOW_RULES.get()));
     // Halved, because a tick's length is only roughly known in a young process.
     let ticks = |limit: Duration| (limit.as_nanos() as f64 / clock::nanos_per_tick() / 2.0) as u64;
     let shortest = slow_spans.iter().map(|rule| rule.1).min();
@@ -31,22 +35,22 @@ pub(super) fn duration(ticks: u64) -> Duration {
     Duration::from_nanos((ticks as f64 * clock::nanos_per_tick()) as u64)
 }
 
-/// Whether a slice of this many ticks is sure to be in the file, and to have an inside.
+/// Whether a slice of this many ticks is sure to be in the file, and long enough for an arrow to start in.
 pub(super) fn keeps_slice(ticks: u64) -> bool {
     let shortest = Duration::from_nanos(MIN_NANOS.load(Ordering::Relaxed).max(8));
     duration(ticks) > shortest + shortest / 8
 }
 
-/// Whether a life that began at `since` may have been too long.
+/// A cheap test before [`is_slow`], for a span that began at the ticks `start`.
 #[inline]
-pub(super) fn may_be_slow(since: u64) -> bool {
+pub(super) fn may_be_slow(start: u64) -> bool {
     let limit = SLOW_TICKS.load(Ordering::Relaxed);
-    limit != u64::MAX && clock::ticks().saturating_sub(since) > limit
+    limit != u64::MAX && clock::ticks().saturating_sub(start) > limit
 }
 
-/// Whether a span called `name` asks for a dump if it lasts this many ticks.
+/// Whether a span called `name` causes a dump if it lasts this many ticks.
 pub(super) fn is_slow(name: &str, ticks: u64) -> bool {
     let lasted = duration(ticks);
-    let rules = lock(SLOW.get());
+    let rules = lock(SLOW_RULES.get());
     rules.iter().any(|rule| rule.0 == name && lasted > rule.1)
 }

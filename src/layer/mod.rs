@@ -1,19 +1,26 @@
 //! The `tracing` layer. `docs/tracing.md` says what it records.
 //!
-//! A span's fields and history wait in [`table`] between its entries. Each thread has a [`stack`] of
-//! the entries that it has open. Nothing is formatted or waited for under a lock of the table.
+//! This file takes `tracing`'s calls and passes them on. Each module imports only those in later rows.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | [`spans`], [`events`] | A span's creation, later values and close; an event |
+//! | [`stack`] | The entries that a thread has open, and exits in any order |
+//! | [`entry`] | The begin and the end of one entry, in the ring and in the call tree |
+//! | [`arrows`], [`open_spans`] | `follows_from`; the open spans that a reader shows |
+//! | [`table`], [`options`] | Each open span's state and fields; the settings |
+//! | [`fields`], [`sites`], [`limits`], [`spin_lock`] | What those are built from |
 
 mod arrows;
 mod entry;
 mod events;
 mod fields;
-mod latch;
 pub(crate) mod limits;
 pub(crate) mod open_spans;
 mod options;
 mod sites;
-mod slice;
 mod spans;
+mod spin_lock;
 mod stack;
 mod table;
 
@@ -29,8 +36,11 @@ use table::Key;
 
 /// A `tracing` layer that records spans as slices and events as instants, and feeds the profile.
 ///
-/// The target is the category, and fields are arguments. Like every way of recording, it is idle until
-/// a stream or [`set_enabled`](crate::set_enabled) turns the gate on. [`Layer`] has the options.
+/// The target is the category, and fields are arguments. [`Layer`] has the options.
+///
+/// It records no events until a stream or [`set_enabled`](crate::set_enabled) turns on the *gate*, the
+/// switch for all recording in the process. A stream's writer appends them to the file in *passes*. After
+/// each pass the file also shows the spans that are open but not entered, such as a task at an `.await`.
 ///
 /// ```
 /// use tracing_subscriber::prelude::*;
@@ -61,28 +71,28 @@ impl Layer {
 }
 
 #[inline]
-fn anyone_listens() -> bool {
+fn gate_is_open() -> bool {
     !gate::load().is_closed()
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for Layer {
     #[inline]
     fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, _: Context<'_, S>) {
-        if anyone_listens() {
+        if gate_is_open() {
             spans::create(self, self.key(id), attributes.metadata(), Some(attributes));
         }
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
-        if gate::is_enabled() && self.args && self.knows(id, &context) {
+        if gate::is_enabled() && self.args && self.find_or_add(id, &context) {
             spans::record(self.key(id), values);
         }
     }
 
     fn on_follows_from(&self, id: &Id, cause: &Id, context: Context<'_, S>) {
-        if gate::is_enabled() && self.knows(id, &context) {
-            let cause = self.knows(cause, &context).then(|| self.key(cause));
-            arrows::draw(cause, self.key(id));
+        if gate::is_enabled() && self.find_or_add(id, &context) {
+            let cause = self.find_or_add(cause, &context).then(|| self.key(cause));
+            arrows::draw(cause, self.key(id), stack::innermost_slice());
         }
     }
 
@@ -95,7 +105,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
 
     #[inline]
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
-        if anyone_listens() && !stack::enter(self.key(id)) && self.knows(id, &context) {
+        if gate_is_open() && !stack::enter(self.key(id)) && self.find_or_add(id, &context) {
             stack::enter(self.key(id));
         }
     }
@@ -112,17 +122,17 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
 }
 
 impl Layer {
-    /// Whether the table has the span. One from before the gate opened, or before a fork, is taken in
-    /// now, without its fields.
+    /// Whether the table has the span. One from before the gate opened, or before a fork, is added
+    /// now, without its fields, unless it has closed.
     #[cold]
-    fn knows<S: Subscriber + for<'a> LookupSpan<'a>>(
+    fn find_or_add<S: Subscriber + for<'a> LookupSpan<'a>>(
         &self,
         id: &Id,
         context: &Context<'_, S>,
     ) -> bool {
         let key = self.key(id);
-        let adopt = |metadata| spans::create(self, key, metadata, None);
-        table::with(key, |_| ()).is_some() || context.metadata(id).map(adopt).is_some()
+        let add = |metadata| spans::create(self, key, metadata, None);
+        table::with(key, |_| ()).is_some() || context.metadata(id).map(add).is_some()
     }
 }
 

@@ -1,4 +1,4 @@
-//! The layer's settings.
+//! The layer's public types: its settings, and what the callbacks that choose names are given.
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,11 +8,12 @@ use tracing_core::field::{Field, Visit};
 use tracing_core::span::Attributes;
 use tracing_core::{Event, Metadata};
 
-use super::fields::{Fields, unless_too_deep};
+use super::fields::unless_too_deep;
 use ringtrace_core::record::args::key;
+use ringtrace_core::record::entry::PartBuffer;
 use ringtrace_core::record::slot::part;
 
-type Namer = Box<dyn Fn(&SpanOrEvent<'_>) -> Option<String> + Send + Sync>;
+type LabelFn = Box<dyn Fn(&SpanOrEvent<'_>) -> Option<String> + Send + Sync>;
 
 /// The `tracing` layer that [`layer`](crate::layer()) makes.
 ///
@@ -33,18 +34,18 @@ pub struct Layer {
     pub(super) style: LayerStyle,
     pub(super) args: bool,
     pub(super) locations: bool,
-    name: Option<Namer>,
-    category: Option<Namer>,
+    name: Option<LabelFn>,
+    category: Option<LabelFn>,
 }
 
 /// How the layer shows a span.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LayerStyle {
-    /// Each entry is a slice on the thread that ran it.
+    /// Each entry is a slice on the *track* of the thread that ran it: that thread's row in a viewer.
     #[default]
     Threads,
-    /// Its whole life, from its creation until it closes, is one span on an async track.
+    /// It is one async span from its creation until it closes, in a row that belongs to no thread.
     Async,
 }
 
@@ -101,15 +102,19 @@ impl Layer {
     }
 
     #[inline]
-    pub(super) fn renames(&self) -> bool {
+    pub(super) fn has_label_fn(&self) -> bool {
         self.name.is_some() || self.category.is_some()
     }
 
-    pub(super) fn choose_labels(&self, item: &SpanOrEvent<'_>, fields: &mut Fields) {
+    /// Adds the name and the category that the callbacks choose to `fields`.
+    pub(super) fn choose_labels(&self, item: &SpanOrEvent<'_>, fields: &mut PartBuffer) {
         unless_too_deep(|| {
-            for (tag, namer) in [(part::NAME, &self.name), (part::CAT, &self.category)] {
-                if let Some(text) = namer.as_ref().and_then(|namer| item.ask(namer)) {
-                    fields.push_label(tag, &text);
+            for (tag, label_fn) in [(part::NAME, &self.name), (part::CAT, &self.category)] {
+                if let Some(text) = label_fn
+                    .as_ref()
+                    .and_then(|label_fn| item.label_from(label_fn))
+                {
+                    fields.push_text("", tag, &text);
                 }
             }
         });
@@ -173,9 +178,9 @@ impl SpanOrEvent<'_> {
         }
     }
 
-    /// It runs only because tracing is on, and may format a field, so its panic stops here.
-    fn ask(&self, namer: &Namer) -> Option<String> {
-        catch_unwind(AssertUnwindSafe(|| namer(self)))
+    /// The callback runs only because tracing is on, and may format a field, so its panic stops here.
+    fn label_from(&self, label_fn: &LabelFn) -> Option<String> {
+        catch_unwind(AssertUnwindSafe(|| label_fn(self)))
             .ok()?
             .filter(|text| !text.is_empty())
     }

@@ -1,4 +1,6 @@
 //! A [`Site`] for each of `tracing`'s call sites, which the profile and the category filter need.
+//!
+//! They are in a lock-free hash table of linked lists, keyed by the address of the call site's metadata.
 
 use std::ptr;
 
@@ -7,39 +9,39 @@ use tracing_core::Metadata;
 use crate::os::OnceBox;
 use ringtrace_core::site::Site;
 
-const CHAINS: usize = 1024;
+const BUCKETS: usize = 1024;
 
-pub(super) struct Link {
+pub(super) struct CallSite {
     metadata: &'static Metadata<'static>,
     pub site: Site,
-    /// `tracing-log` sends every record through a few call sites, with the rest in fields.
+    /// `tracing-log` sends every record through a few call sites, with its target and location in fields.
     pub from_log: bool,
-    /// Unless its author named it, an event is called `event src/main.rs:12`.
+    /// An event without a `name:`, which `tracing` calls something like `event src/main.rs:12`.
     pub unnamed: bool,
-    next: OnceBox<Link>,
+    next: OnceBox<CallSite>,
 }
 
-static SITES: [OnceBox<Link>; CHAINS] = [const { OnceBox::new() }; CHAINS];
+static SITES: [OnceBox<CallSite>; BUCKETS] = [const { OnceBox::new() }; BUCKETS];
 
-/// Made once and never freed, like the metadata.
+/// Finds or adds the call site. Like its metadata, it is never freed.
 #[inline]
-pub(super) fn of(metadata: &'static Metadata<'static>) -> &'static Link {
-    let mut place = &SITES[ptr::from_ref(metadata).addr() / 64 % CHAINS];
+pub(super) fn of(metadata: &'static Metadata<'static>) -> &'static CallSite {
+    let mut next = &SITES[ptr::from_ref(metadata).addr() / 64 % BUCKETS];
     loop {
-        let link = place.get_or_init(|| new_link(metadata));
-        if ptr::eq(link.metadata, metadata) {
-            return link;
+        let call_site = next.get_or_init(|| new_call_site(metadata));
+        if ptr::eq(call_site.metadata, metadata) {
+            return call_site;
         }
-        place = &link.next;
+        next = &call_site.next;
     }
 }
 
 #[cold]
-fn new_link(metadata: &'static Metadata<'static>) -> Link {
+fn new_call_site(metadata: &'static Metadata<'static>) -> CallSite {
     let (file, line) = (metadata.file().unwrap_or(""), metadata.line().unwrap_or(0));
     let (name, target) = (metadata.name(), metadata.target());
     let from_log = target == "log" && name == "log event";
-    Link {
+    CallSite {
         metadata,
         site: Site::new(name, target, file, line),
         from_log,

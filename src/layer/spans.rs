@@ -1,18 +1,19 @@
-//! A span's creation, its later fields, and its close.
+//! A span's creation, its later values, and its close.
+//!
+//! Creation adds it to the table, and close removes it. In the threads style, a close usually records
+//! nothing, since the span's slices are in the ring already.
 
 use tracing_core::Metadata;
 use tracing_core::span::{Attributes, Record};
 
-use super::fields::{Fields, Scratch, unless_too_deep, with_scratch};
+use super::fields::{self, FieldVisitor, gate_of, unless_too_deep, with_scratch};
 use super::options::{Layer, LayerStyle, SpanOrEvent, Subject};
-use super::slice;
-use super::table::{self, Key, Live, gate_of};
-use super::{arrows, limits, open_spans, sites, stack};
+use super::table::{self, Key, SpanData};
+use super::{arrows, entry, limits, sites, stack};
 use ringtrace_core::clock;
-use ringtrace_core::gate::Gate;
+use ringtrace_core::gate::{self, Gate};
 use ringtrace_core::record::emit;
-use ringtrace_core::record::entry::{Arg, Entry, Packed, Text, Value};
-use ringtrace_core::record::handoff::AsyncSpan;
+use ringtrace_core::record::entry::{Arg, Entry, Value};
 use ringtrace_core::record::local::track_id;
 use ringtrace_core::record::slot::{head, part};
 use ringtrace_core::site::Site;
@@ -26,136 +27,114 @@ pub(super) fn create(
 ) {
     let site = &sites::of(metadata).site;
     let has_fields = layer.args && !metadata.fields().is_empty();
-    if has_fields || layer.locations || layer.renames() || layer.style == LayerStyle::Async {
-        return create_in_full(layer, key, site, Subject::Span(metadata, attributes));
+    if has_fields || layer.locations || layer.has_label_fn() || layer.style == LayerStyle::Async {
+        return create_slow_path(layer, key, site, Subject::Span(metadata, attributes));
     }
-    table::insert(key, site, |live| note_birth(live, Gate::at(site)));
+    table::insert(key, site, |span| note_creation(span, Gate::at(site)));
 }
 
 #[inline]
-fn note_birth(live: &mut Live, gate: Gate) {
-    live.history.traced = gate.traces();
-    live.history.since.tid = track_id();
+fn note_creation(span: &mut SpanData, gate: Gate) {
+    span.state.traced = gate.traces();
+    span.state.start.tid = track_id();
 }
 
 #[inline(never)]
-fn create_in_full(layer: &Layer, key: Key, site: &'static Site, subject: Subject<'_>) {
-    let span = SpanOrEvent(subject);
-    with_scratch(|scratch| create_with(layer, key, site, &span, scratch));
-}
-
-fn create_with(
-    layer: &Layer,
-    key: Key,
-    site: &'static Site,
-    span: &SpanOrEvent<'_>,
-    Scratch { fields, packed, .. }: &mut Scratch,
-) {
-    if layer.renames() {
-        layer.choose_labels(span, fields);
-    }
-    let gate = gate_of(site, fields);
-    if layer.locations {
-        fields.push_location(span.metadata());
-    }
-    if gate.traces() && layer.args {
-        unless_too_deep(|| span.visit(fields));
-    }
-    let is_async = layer.style == LayerStyle::Async;
-    let mut life = (is_async && gate.traces()).then(|| {
-        fields.pack(packed);
-        begin_life(site, packed)
-    });
-    table::insert(key, site, |live| {
-        note_birth(live, gate);
-        (live.history.is_async, live.life) = (is_async, life.take());
-        std::mem::swap(&mut live.fields, fields);
+fn create_slow_path(layer: &Layer, key: Key, site: &'static Site, subject: Subject<'_>) {
+    let subject = SpanOrEvent(subject);
+    with_scratch(|fields| {
+        if layer.has_label_fn() {
+            layer.choose_labels(&subject, fields);
+        }
+        let gate = gate_of(site, fields);
+        if layer.locations {
+            fields::push_location(fields, subject.metadata());
+        }
+        if gate.traces() && layer.args {
+            unless_too_deep(|| subject.visit(&mut FieldVisitor(fields)));
+        }
+        let is_async = layer.style == LayerStyle::Async;
+        let mut async_span = (is_async && gate.traces()).then(|| entry::begin_async(site, fields));
+        table::insert(key, site, |span| {
+            note_creation(span, gate);
+            (span.state.is_async, span.async_span) = (is_async, async_span.take());
+            std::mem::swap(&mut span.fields, fields);
+        });
     });
 }
 
-pub(super) fn begin_life(site: &'static Site, parts: &Packed) -> AsyncSpan {
-    AsyncSpan::begin(Text::Static(site.name), Text::Static(site.cat), Some(parts))
-}
-
-/// Later values go to the slice that is open here, and to every slice after it.
+/// Later values go to the slice that is open on this thread, and to every slice after it.
 pub(super) fn record(key: Key, values: &Record<'_>) {
-    if table::with(key, |live| live.gate().traces()) != Some(true) {
+    if table::with(key, |span| span.gate().traces()) != Some(true) {
         return;
     }
-    with_scratch(|Scratch { fields, packed, .. }| {
-        unless_too_deep(|| values.record(fields));
-        fields.pack(packed);
-        let shown = stack::add_args(key, packed);
-        table::with(key, |live| {
-            live.history.news |= !fields.is_empty() && (!shown || live.history.entered > 1);
-            live.fields.update(fields);
+    with_scratch(|fields| {
+        unless_too_deep(|| values.record(&mut FieldVisitor(fields)));
+        let written = stack::add_args(key, fields);
+        table::with(key, |span| {
+            span.state.unwritten_values |=
+                !fields.is_empty() && (!written || span.state.open_entries > 1);
+            span.fields.update(fields);
         });
     });
 }
 
 #[inline]
 pub(super) fn close(key: Key) {
-    let work_left = |live: &Live| {
-        let history = &live.history;
-        history.news
-            || history.pinned
-            || history.entered > 0
-            || live.life.is_some()
-            || !live.arrows.is_empty()
-            || history.since.ticks != 0 && limits::may_be_slow(history.since.ticks)
+    let needs_finish = |span: &SpanData| {
+        let state = &span.state;
+        state.unwritten_values
+            || state.pinned
+            || state.open_entries > 0
+            || span.async_span.is_some()
+            || !span.arrows.is_empty()
+            || state.start.ticks != 0 && limits::may_be_slow(state.start.ticks)
     };
-    if let Some(mut live) = table::remove(key, work_left) {
-        finish(&mut live);
-        table::recycle(live);
+    if let Some(mut span) = table::remove(key, needs_finish) {
+        finish(&mut span);
+        table::recycle(span);
     }
 }
 
+/// Records what is left of a span that has closed.
 #[cold]
-fn finish(live: &mut Live) {
-    let (history, site) = (live.history, live.site);
-    if history.entered > 0 {
-        stack::announce_stray();
+fn finish(span: &mut SpanData) {
+    let (state, site) = (span.state, span.site);
+    if state.open_entries > 0 {
+        stack::announce_remote_exit();
     }
-    let traces = live.gate().traces();
-    let waiting = std::mem::take(&mut live.arrows);
+    let traces = span.gate().traces();
+    let waiting = std::mem::take(&mut span.arrows);
     if traces && !waiting.is_empty() {
-        arrows::finish_at_marker(live.name(), waiting);
+        arrows::finish_at_marker(span.name(), waiting);
     }
-    let mut life = live.life.take();
-    with_scratch(|Scratch { packed, .. }| {
-        if let Some(life) = &mut life {
-            return life.end(history.news.then(|| packed_in(&live.fields, packed)));
+    if let Some(mut async_span) = span.async_span.take() {
+        return async_span.end(state.unwritten_values.then_some(&span.fields));
+    }
+    if !traces || state.is_async {
+        return;
+    }
+    let record =
+        |entry: Entry<'_>, fields| emit::record(gate::load(), &entry.with_buffered(fields));
+    if state.pinned || was_slow(span) {
+        // One async span from its start until now.
+        let id = Arg("", Value::Words(part::TICKET, [span.state.async_id(), 0]));
+        let parts = [state.start.to_part(), id];
+        if record(Entry::at(head::LIFE, site).with_parts(&parts), &span.fields).is_none() {
+            // It is two events of the file, and the ring counted one.
+            emit::refuse(1);
         }
-        if !traces || history.is_async {
-            return;
-        }
-        if history.pinned || was_slow(live) {
-            let id = open_spans::id_of(&mut live.history);
-            packed.push(history.since.since());
-            packed.push(Arg("", Value::Words(part::TICKET, [id, 0])));
-            live.fields.pack(packed);
-            if slice::record_packed(Entry::at(head::LIFE, site), packed).is_none() {
-                // It is two events of the file, and the ring counted one.
-                emit::refuse(1);
-            }
-        } else if history.news {
-            let parts = packed_in(&live.fields, packed);
-            slice::record_packed(Entry::at(head::INSTANT, site), parts);
-        }
-    });
+    } else if state.unwritten_values {
+        record(Entry::at(head::INSTANT, site), &span.fields);
+    }
 }
 
-fn packed_in<'a>(fields: &Fields, packed: &'a mut Packed) -> &'a Packed {
-    fields.pack(packed);
-    packed
-}
-
-/// Whether its life calls for a dump that its last slice has not already called for.
-fn was_slow(live: &Live) -> bool {
-    let history = &live.history;
-    let life = clock::ticks().saturating_sub(history.since.ticks);
-    let slice = history.ended.saturating_sub(history.begun.ticks);
-    history.since.ticks != 0
-        && limits::is_slow(live.name(), life)
-        && !limits::is_slow(live.name(), slice)
+/// Whether the span's whole duration causes a dump that its last slice has not already caused.
+fn was_slow(span: &SpanData) -> bool {
+    let state = &span.state;
+    let whole = clock::ticks().saturating_sub(state.start.ticks);
+    let slice = state.slice_end.saturating_sub(state.slice_start.ticks);
+    state.start.ticks != 0
+        && limits::is_slow(span.name(), whole)
+        && !limits::is_slow(span.name(), slice)
 }

@@ -1,35 +1,35 @@
 //! The entries that a thread has open.
 //!
 //! A track closes its slices last in, first out, and `tracing` promises no order. So an exit from the
-//! middle ends the slices above it too, and begins them again. An exit on another thread is announced,
-//! and the thread that has the slice ends it at its next call of the layer.
+//! middle ends the slices above it too, and begins them again. An exit on a thread other than the entry's
+//! is a *remote exit*. It is counted in the table, and the thread that has the slice ends it at its next
+//! call of the layer.
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::entry::Entry;
-use super::slice;
-use super::table::{self, Key, Live};
+use super::entry::{self, SpanEntry};
+use super::table::{self, Key, SpanData};
 use ringtrace_core::gate;
-use ringtrace_core::record::entry::Packed;
+use ringtrace_core::record::entry::PartBuffer;
 use ringtrace_core::record::local::track_id;
 
-/// The exits on a thread other than the entry's, ever.
-static STRAYS: AtomicU64 = AtomicU64::new(0);
+/// Grows with each remote exit, which tells every thread to check its entries.
+static REMOTE_EXITS: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
     static STACK: RefCell<Stack> = const {
         RefCell::new(Stack {
             entries: Vec::new(),
-            strays_seen: 0,
+            remote_exits_seen: 0,
             tid: 0,
         })
     };
 }
 
 struct Stack {
-    entries: Vec<Entry>,
-    strays_seen: u64,
+    entries: Vec<SpanEntry>,
+    remote_exits_seen: u64,
     /// The track's number, or 0 before the first entry.
     tid: u32,
 }
@@ -40,8 +40,8 @@ fn with_stack<T>(work: impl FnOnce(&mut Stack) -> T) -> Option<T> {
     let attempt = |stack: &RefCell<Stack>| {
         let stack = &mut *stack.try_borrow_mut().ok()?;
         // Relaxed: only a hint to look at the table, under its locks.
-        if stack.strays_seen != STRAYS.load(Ordering::Relaxed) {
-            stack.end_strays();
+        if stack.remote_exits_seen != REMOTE_EXITS.load(Ordering::Relaxed) {
+            stack.end_remote_exits();
         }
         Some(work(stack))
     };
@@ -57,42 +57,42 @@ pub(super) fn enter(key: Key) -> bool {
 pub(super) fn exit(key: Key) {
     // With no table, nothing was ever entered.
     if !table::shards().is_empty() {
-        leave(key);
+        exit_on_this_thread(key);
     }
 }
 
-fn leave(key: Key) {
+fn exit_on_this_thread(key: Key) {
     with_stack(|stack| match stack.entries.last() {
         Some(top) if top.key == key => stack.pop(),
-        _ => stack.exit_out_of_turn(key),
+        _ => stack.exit_out_of_order(key),
     });
 }
 
 /// Ends this thread's slices of spans that were exited elsewhere.
 #[inline]
-pub(super) fn catch_up() {
+pub(super) fn end_remote_exits() {
     with_stack(|_| ());
 }
 
-pub(super) fn announce_stray() {
-    // Release: a thread that acts on the count finds the stray in the table.
-    STRAYS.fetch_add(1, Ordering::Release);
+pub(super) fn announce_remote_exit() {
+    // Release: a thread that acts on the count finds the exit in the table.
+    REMOTE_EXITS.fetch_add(1, Ordering::Release);
 }
 
-/// Whether the span has the innermost of the layer's slices on this thread.
-pub(super) fn is_innermost(key: Key) -> bool {
+/// The span that has the innermost of the layer's slices on this thread.
+pub(super) fn innermost_slice() -> Option<Key> {
     let innermost = |stack: &mut Stack| {
         let entry = stack.entries.iter().rfind(|entry| entry.depth().is_some());
-        entry.is_some_and(|entry| entry.key == key)
+        entry.map(|entry| entry.key)
     };
-    with_stack(innermost).unwrap_or(false)
+    with_stack(innermost).flatten()
 }
 
-/// Adds arguments to the span's latest slice on this thread. False if none has them now.
-pub(super) fn add_args(key: Key, args: &Packed) -> bool {
+/// Adds arguments to the span's latest slice on this thread. False if it has none, or the ring is full.
+pub(super) fn add_args(key: Key, args: &PartBuffer) -> bool {
     let add = |stack: &mut Stack| {
         let entry = stack.entries.iter().rfind(|entry| entry.key == key)?;
-        slice::add_args(entry.depth()?, args).then_some(())
+        entry::add_args(entry.depth()?, args).then_some(())
     };
     with_stack(add).flatten().is_some()
 }
@@ -103,7 +103,7 @@ impl Stack {
         if self.tid == 0 {
             self.tid = track_id();
         }
-        Entry::begin(key, self.tid, &mut self.entries)
+        SpanEntry::begin(key, self.tid, &mut self.entries)
     }
 
     #[inline(always)]
@@ -114,21 +114,22 @@ impl Stack {
     }
 
     #[inline(never)]
-    fn exit_out_of_turn(&mut self, key: Key) {
+    fn exit_out_of_order(&mut self, key: Key) {
         if let Some(at) = self.entries.iter().rposition(|entry| entry.key == key) {
             return self.remove(at);
         }
-        let is_stray = |Live { history, .. }: &mut Live| {
-            let open_elsewhere = history.entered > history.strays;
-            history.strays += u32::from(open_elsewhere);
+        let note_remote_exit = |SpanData { state, .. }: &mut SpanData| {
+            let open_elsewhere = state.open_entries > state.remote_exits;
+            state.remote_exits += u32::from(open_elsewhere);
             open_elsewhere
         };
-        // With the gate off, a stray waits until its span closes.
-        if !gate::load().is_closed() && table::with(key, is_stray) == Some(true) {
-            announce_stray();
+        // With the gate off, the slice stays open until its span closes.
+        if !gate::load().is_closed() && table::with(key, note_remote_exit) == Some(true) {
+            announce_remote_exit();
         }
     }
 
+    /// Ends the entry at `at`. Those above it end too, and begin again.
     fn remove(&mut self, at: usize) {
         let above: Vec<Key> = self.entries[at + 1..]
             .iter()
@@ -143,12 +144,12 @@ impl Stack {
     }
 
     #[cold]
-    fn end_strays(&mut self) {
-        // Acquire: see `announce_stray`.
-        self.strays_seen = STRAYS.load(Ordering::Acquire);
-        let claim = |Live { history, .. }: &mut Live| {
-            let any = history.strays > 0;
-            history.strays -= u32::from(any);
+    fn end_remote_exits(&mut self) {
+        // Acquire: see `announce_remote_exit`.
+        self.remote_exits_seen = REMOTE_EXITS.load(Ordering::Acquire);
+        let claim = |SpanData { state, .. }: &mut SpanData| {
+            let any = state.remote_exits > 0;
+            state.remote_exits -= u32::from(any);
             any
         };
         for at in (0..self.entries.len()).rev() {
@@ -161,8 +162,8 @@ impl Stack {
 }
 
 impl Drop for Stack {
-    /// Other entries stay open: the thread may be the one that called `exit`.
+    /// Other entries stay open: this may be the thread that called `process::exit` inside them.
     fn drop(&mut self) {
-        self.end_strays();
+        self.end_remote_exits();
     }
 }

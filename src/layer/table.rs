@@ -1,194 +1,214 @@
-//! The spans that are alive, by id. The registry's own extensions cost several times as much, and the
-//! writer could not list them.
+//! The open spans, by id. The registry's own extensions cost several times as much, and the writer could
+//! not list them.
 //!
-//! A thread holds a shard's lock only to copy: it neither waits nor runs a formatter under it. A
-//! reader waits for a lock only so long (see `open_spans`), and a forked child starts with an empty table.
+//! The table is split into shards with a lock each. A thread holds a lock only to copy: it neither waits
+//! nor runs a formatter under it. A forked child starts with an empty table.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hash, Hasher};
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::fields::Fields;
-use super::latch::{Guard, Latch};
-use super::slice::Moment;
+use super::fields::{KEPT_TEXT, gate_of, label};
+use super::spin_lock::{Guard, SpinLock};
 use crate::os::PerProcess;
 use ringtrace_core::gate::Gate;
+use ringtrace_core::record::entry::{Arg, PartBuffer, Value};
 use ringtrace_core::record::handoff::{AsyncSpan, Flow};
 use ringtrace_core::record::slot::part;
 use ringtrace_core::site::Site;
 
 const SHARD_BITS: u32 = 9;
-/// The registry counts the reuses of a place in this many high bits of an id. Leaving them out keeps a
+/// The registry counts the reuses of its slots in this many high bits of an id. Leaving them out keeps a
 /// thread on the same few shards. Only speed depends on it.
 const GENERATION_BITS: u32 = 13;
 /// The boxes that a shard keeps for later spans.
 const SPARES: usize = 2;
+/// Above every ticket's serial number, which other async spans have as their ids.
+const FIRST_ASYNC_ID: u64 = 1 << 47;
 
-static NOWHERE: Site = Site::new("", "", "", 0);
+static NO_SITE: Site = Site::new("", "", "", 0);
 static SHARDS: PerProcess<Box<Shards>> = PerProcess::new(|| {
     // Too large for the stack of whichever thread comes first.
-    let shards: Box<[Shard]> = (0..1 << SHARD_BITS).map(|_| Shard::default()).collect();
+    let shards: Box<[_]> = (0..1 << SHARD_BITS).map(|_| SpinLock::default()).collect();
     shards.try_into().unwrap_or_else(|_| unreachable!())
 });
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct Key {
-    /// 0 in a vacant place.
+    /// 0 in an unused [`SpanData`].
     pub span: u64,
     pub layer: u64,
 }
 
-/// What has happened to a span.
+/// A moment on a thread's track.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct History {
-    /// Where its life is shown to begin: at its first slice, or when a reader first saw it. The ticks
-    /// are 0 until then, since a third clock read for each span would cost a quarter more.
-    pub since: Moment,
-    /// Where its latest slice began, with no track if it has none.
-    pub begun: Moment,
-    /// When that slice ended, or 0.
-    pub ended: u64,
-    /// Its id as an async span, once it has needed one.
-    pub id: u64,
-    /// Its entries that are open, on all threads.
-    pub entered: u32,
-    /// Those of them that were exited on another thread.
-    pub strays: u32,
-    pub is_async: bool,
-    /// It was made or entered while it was traced, since the last `clear_trace`.
-    pub traced: bool,
-    /// An entry has ended, so it is more than one slice.
-    pub exited: bool,
-    /// The profile has counted the call.
-    pub counted: bool,
-    /// It has values that were recorded late, and that no slice has shown.
-    pub news: bool,
-    /// The latest tail showed it.
-    pub shown: bool,
-    /// A finished file shows it open.
-    pub pinned: bool,
+pub(super) struct Moment {
+    pub ticks: u64,
+    pub tid: u32,
 }
 
-impl History {
-    #[inline(always)]
-    pub fn begin_slice(&mut self, now: Moment) {
-        (self.begun, self.ended) = (now, 0);
-        if self.since.ticks == 0 {
-            self.since = now;
-        }
+impl Moment {
+    /// The part that makes an event begin here, and not where it is recorded.
+    pub fn to_part(self) -> Arg<'static> {
+        Arg("", Value::Words(part::SINCE, [self.ticks, self.tid.into()]))
     }
 }
 
-/// A span that is alive.
-pub(super) struct Live {
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct SpanState {
+    /// Where the span is shown to begin: at its first slice, or when a reader first saw it. The ticks
+    /// are 0 until then, since a third clock read for each span would cost a quarter more.
+    pub start: Moment,
+    /// Where its latest slice began. The `tid` is 0 if it has had none.
+    pub slice_start: Moment,
+    /// When that slice ended, or 0.
+    pub slice_end: u64,
+    /// 0 until [`Self::async_id`] is called.
+    pub async_id: u64,
+    /// Its entries that are open, on all threads.
+    pub open_entries: u32,
+    /// How many of those were exited on another thread, and wait for their own to end them.
+    pub remote_exits: u32,
+    pub is_async: bool,
+    /// It was created or entered while it was traced, since the last `clear_trace`.
+    pub traced: bool,
+    /// An entry has ended, so no open slice covers the whole span.
+    pub exited: bool,
+    /// The profile has counted the call.
+    pub call_counted: bool,
+    /// It has values from `Span::record` that some slice has yet to show.
+    pub unwritten_values: bool,
+    /// The latest trailer or snapshot showed it open.
+    pub shown_open: bool,
+    /// A finished file shows it open, so its close has to be recorded.
+    pub pinned: bool,
+}
+
+impl SpanState {
+    #[inline(always)]
+    pub fn begin_slice(&mut self, now: Moment) {
+        (self.slice_start, self.slice_end) = (now, 0);
+        if self.start.ticks == 0 {
+            self.start = now;
+        }
+    }
+
+    /// Its id wherever a span of the threads style is shown as an async span.
+    pub fn async_id(&mut self) -> u64 {
+        static NEXT: AtomicU64 = AtomicU64::new(FIRST_ASYNC_ID);
+        if self.async_id == 0 {
+            // Relaxed: only uniqueness matters.
+            self.async_id = NEXT.fetch_add(1, Ordering::Relaxed);
+        }
+        self.async_id
+    }
+}
+
+/// All that the layer keeps for an open span.
+pub(super) struct SpanData {
     pub key: Key,
     pub site: &'static Site,
-    pub history: History,
-    pub fields: Fields,
-    /// In the async style, once it was traced.
-    pub life: Option<AsyncSpan>,
+    pub state: SpanState,
+    pub fields: PartBuffer,
+    /// Set in the async style, once the span has been traced.
+    pub async_span: Option<AsyncSpan>,
     /// Arrows that end at its next entry.
     pub arrows: Vec<Flow>,
 }
 
-impl Default for Live {
+impl Default for SpanData {
     fn default() -> Self {
         Self {
             key: Key::default(),
-            site: &NOWHERE,
-            history: History::default(),
-            fields: Fields::default(),
-            life: None,
+            site: &NO_SITE,
+            state: SpanState::default(),
+            fields: PartBuffer::new(),
+            async_span: None,
             arrows: Vec::new(),
         }
     }
 }
 
-impl Live {
-    /// The gate, which does not trace if its category is turned away.
+impl SpanData {
     #[inline]
     pub fn gate(&self) -> Gate {
         gate_of(self.site, &self.fields)
     }
 
     pub fn name(&self) -> &str {
-        self.fields.label(part::NAME).unwrap_or(self.site.name)
+        label(&self.fields, part::NAME).unwrap_or(self.site.name)
     }
 }
 
-#[inline]
-pub(super) fn gate_of(site: &Site, fields: &Fields) -> Gate {
-    match fields.label(part::CAT) {
-        None => Gate::at(site),
-        Some(cat) => Gate::of_category(cat),
-    }
-}
+type Shards = [SpinLock<Shard>; 1 << SHARD_BITS];
 
-pub(super) type Shard = Latch<Places>;
-type Shards = [Shard; 1 << SHARD_BITS];
-
-/// Most spans are short, so the newest has a place that needs no search.
+/// Most spans are short, so the newest is kept outside the map, where it needs no search.
 #[derive(Default)]
 #[allow(clippy::vec_box, reason = "the boxes are what is reused")]
-pub(super) struct Places {
-    newest: Live,
-    older: HashMap<Key, Box<Live>, BuildHasherDefault<Mix>>,
-    spare: Vec<Box<Live>>,
+pub(super) struct Shard {
+    newest: SpanData,
+    older: HashMap<Key, Box<SpanData>, BuildHasherDefault<KeyHasher>>,
+    spare: Vec<Box<SpanData>>,
 }
 
-impl Places {
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Live> {
-        let newest = Some(&mut self.newest).filter(|live| live.key.span != 0);
+impl Shard {
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut SpanData> {
+        let newest = Some(&mut self.newest).filter(|span| span.key.span != 0);
         newest
             .into_iter()
-            .chain(self.older.values_mut().map(|live| &mut **live))
+            .chain(self.older.values_mut().map(|span| &mut **span))
     }
 
     #[inline(never)]
-    fn find_older(&mut self, key: Key) -> Option<&mut Live> {
-        self.older.get_mut(&key).map(|live| &mut **live)
+    fn find_older(&mut self, key: Key) -> Option<&mut SpanData> {
+        self.older.get_mut(&key).map(|span| &mut **span)
     }
 
     #[inline(never)]
-    fn vacate_newest(&mut self) {
+    fn move_newest_to_older(&mut self) {
         let moved = self.take_newest();
         self.older.insert(moved.key, moved);
     }
 
     #[inline(never)]
-    fn take(&mut self, key: Key, work_left: &dyn Fn(&Live) -> bool) -> Option<Box<Live>> {
+    fn take(
+        &mut self,
+        key: Key,
+        needs_finish: &dyn Fn(&SpanData) -> bool,
+    ) -> Option<Box<SpanData>> {
         if self.newest.key == key {
             return Some(self.take_newest());
         }
-        let live = self.older.remove(&key)?;
+        let span = self.older.remove(&key)?;
         if self.older.capacity() > 16 + 8 * self.older.len() {
             self.older.shrink_to(2 * self.older.len());
         }
-        if work_left(&live) {
-            return Some(live);
+        if needs_finish(&span) {
+            return Some(span);
         }
-        self.keep_spare(live);
+        self.keep_spare(span);
         None
     }
 
-    fn take_newest(&mut self) -> Box<Live> {
-        let mut live = self.spare.pop().unwrap_or_default();
-        std::mem::swap(&mut *live, &mut self.newest);
-        live
+    fn take_newest(&mut self) -> Box<SpanData> {
+        let mut span = self.spare.pop().unwrap_or_default();
+        std::mem::swap(&mut *span, &mut self.newest);
+        span
     }
 
-    fn keep_spare(&mut self, mut live: Box<Live>) {
+    fn keep_spare(&mut self, mut span: Box<SpanData>) {
         if self.spare.len() < SPARES {
-            live.key.span = 0;
-            live.fields.clear();
-            self.spare.push(live);
+            span.key.span = 0;
+            span.fields.clear(KEPT_TEXT);
+            self.spare.push(span);
         }
     }
 }
 
 #[derive(Default)]
-struct Mix(u64);
+struct KeyHasher(u64);
 
-impl Hasher for Mix {
+impl Hasher for KeyHasher {
     fn write(&mut self, bytes: &[u8]) {
         bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
     }
@@ -204,66 +224,67 @@ impl Hasher for Mix {
 }
 
 #[inline(always)]
-fn lock(shards: &'static Shards, key: Key) -> Guard<'static, Places> {
+fn lock(shards: &'static Shards, key: Key) -> Guard<'static, Shard> {
     let mixed =
         (key.span << GENERATION_BITS >> GENERATION_BITS).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     shards[(mixed >> (u64::BITS - SHARD_BITS)) as usize].lock()
 }
 
-/// None, until a span has been recorded.
+/// Empty until a span has been recorded.
 #[inline]
-pub(super) fn shards() -> &'static [Shard] {
+pub(super) fn shards() -> &'static [SpinLock<Shard>] {
     SHARDS.existing().map_or(&[], |shards| &shards[..])
 }
 
 /// Adds a span, which `fill` completes. Nothing happens if another thread has just added it.
 #[inline]
-pub(super) fn insert(key: Key, site: &'static Site, fill: impl FnOnce(&mut Live)) {
-    let places = &mut *lock(SHARDS.get(), key);
-    if places.newest.key == key || !places.older.is_empty() && places.find_older(key).is_some() {
+pub(super) fn insert(key: Key, site: &'static Site, fill: impl FnOnce(&mut SpanData)) {
+    let shard = &mut *lock(SHARDS.get(), key);
+    if shard.newest.key == key || !shard.older.is_empty() && shard.find_older(key).is_some() {
         return;
     }
-    if places.newest.key.span != 0 {
-        places.vacate_newest();
+    if shard.newest.key.span != 0 {
+        shard.move_newest_to_older();
     }
-    let live = &mut places.newest;
-    (live.key, live.site, live.history) = (key, site, History::default());
-    fill(live);
+    let span = &mut shard.newest;
+    (span.key, span.site, span.state) = (key, site, SpanState::default());
+    fill(span);
 }
 
 #[inline(always)]
-pub(super) fn with<T>(key: Key, work: impl FnOnce(&mut Live) -> T) -> Option<T> {
-    let places = &mut *lock(SHARDS.existing()?, key);
-    let live = if places.newest.key == key {
-        &mut places.newest
+pub(super) fn with<T>(key: Key, work: impl FnOnce(&mut SpanData) -> T) -> Option<T> {
+    let shard = &mut *lock(SHARDS.existing()?, key);
+    let span = if shard.newest.key == key {
+        &mut shard.newest
     } else {
-        places.find_older(key)?
+        shard.find_older(key)?
     };
-    Some(work(live))
+    Some(work(span))
 }
 
-/// Removes a span. It is handed over if it has `work_left`, as it must while it holds a life or arrows.
+/// Removes a span. It is returned if `needs_finish` holds, as it must for one with an async span or
+/// arrows: those may not be dropped under the lock.
 #[inline]
-pub(super) fn remove(key: Key, work_left: impl Fn(&Live) -> bool) -> Option<Box<Live>> {
-    let places = &mut *lock(SHARDS.existing()?, key);
-    if places.newest.key == key && !work_left(&places.newest) {
-        places.newest.key.span = 0;
-        places.newest.fields.clear();
+pub(super) fn remove(key: Key, needs_finish: impl Fn(&SpanData) -> bool) -> Option<Box<SpanData>> {
+    let shard = &mut *lock(SHARDS.existing()?, key);
+    if shard.newest.key == key && !needs_finish(&shard.newest) {
+        shard.newest.key.span = 0;
+        shard.newest.fields.clear(KEPT_TEXT);
         return None;
     }
-    places.take(key, &work_left)
+    shard.take(key, &needs_finish)
 }
 
-/// Takes back what [`remove`] handed over, for its buffers.
-pub(super) fn recycle(live: Box<Live>) {
-    lock(SHARDS.get(), live.key).keep_spare(live);
+/// Takes back what [`remove`] returned, to reuse its memory.
+pub(super) fn recycle(span: Box<SpanData>) {
+    lock(SHARDS.get(), span.key).keep_spare(span);
 }
 
 pub(super) fn keys_of(layer: u64) -> Vec<Key> {
     let mut keys = Vec::new();
     for shard in shards() {
-        let mut places = shard.lock();
-        let all = places.iter_mut().map(|live| live.key);
+        let mut shard = shard.lock();
+        let all = shard.iter_mut().map(|span| span.key);
         keys.extend(all.filter(|key| key.layer == layer));
     }
     keys

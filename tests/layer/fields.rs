@@ -55,7 +55,6 @@ fn fields_keep_their_types() {
     });
 }
 
-/// A few fields go straight to the ring, and more are packed first.
 #[test]
 fn few_fields_and_many_are_recorded_alike() {
     isolated(|| {
@@ -105,6 +104,27 @@ fn later_values_are_never_lost() {
             {"state": "after the last exit", "n": 1},
         ]);
         assert_eq!(json!(args), expected);
+    });
+}
+
+#[test]
+fn a_later_value_of_another_length_or_type_leaves_the_others_whole() {
+    isolated(|| {
+        let trace = traced(layer(), || {
+            let span = info_span!(
+                "span",
+                a = "é",
+                b = 1,
+                c = "shrinks",
+                d = "goes",
+                e = "last"
+            );
+            span.record("a", "grows longer").record("b", "text");
+            span.record("c", "é").record("d", 4);
+            span.in_scope(|| ());
+        });
+        let args = json!({"a": "grows longer", "b": "text", "c": "é", "d": 4, "e": "last"});
+        assert_eq!(trace.only("span")["args"], args);
     });
 }
 

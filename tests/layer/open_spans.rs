@@ -1,4 +1,4 @@
-//! Spans that are alive between their slices: in the tail, across files, and in the flight recorder.
+//! Spans that are open between their slices: in the trailer, across files, and in the flight recorder.
 
 use std::path::Path;
 use std::time::Duration;
@@ -55,7 +55,7 @@ fn a_stuck_task_is_an_open_async_span_until_it_is_dropped() {
 }
 
 #[test]
-fn thousands_of_live_spans_are_each_shown_once_in_a_steady_order() {
+fn thousands_of_open_spans_are_each_shown_once_in_a_steady_order() {
     isolated(|| {
         install(layer());
         quiet_stream().start().unwrap();
@@ -100,7 +100,7 @@ fn clear_trace_forgets_a_span_until_it_is_entered_again() {
 }
 
 #[test]
-fn a_life_that_a_segment_shows_open_ends_in_a_later_one() {
+fn a_span_that_a_segment_shows_open_ends_in_a_later_one() {
     isolated(|| {
         install(layer());
         quiet_stream().rotate(1024, 100).start().unwrap();
@@ -123,7 +123,7 @@ fn a_life_that_a_segment_shows_open_ends_in_a_later_one() {
 }
 
 #[test]
-fn the_tail_shows_16_mib_of_fields_and_says_what_it_leaves_out() {
+fn the_trailer_shows_16_mib_of_fields_and_says_what_it_leaves_out() {
     isolated(|| {
         let text = "x".repeat(1 << 20);
         let mut alive = Vec::new();
@@ -134,6 +134,20 @@ fn the_tail_shows_16_mib_of_fields_and_says_what_it_leaves_out() {
         let (whole, cut): (Vec<_>, Vec<_>) = args.partition(|args| args["text"] == text);
         assert_eq!((whole.len(), cut.len()), (15, 2));
         assert!(cut[0]["ringtrace.bytes_dropped"].as_u64() > Some(1 << 20));
+    });
+}
+
+#[test]
+fn a_span_that_does_not_fit_the_trailer_keeps_the_start_of_its_chosen_name() {
+    isolated(|| {
+        let mut open = None;
+        let layer = layer().name_with(|_| Some("€".repeat(100)));
+        let trace = traced(layer, || {
+            open = Some(info_span!("span", text = "x".repeat(16 << 20)));
+        });
+        let args = &trace.only(&"€".repeat(85))["args"];
+        assert!(args["text"].is_null());
+        assert!(args["ringtrace.bytes_dropped"].as_u64() > Some(16 << 20));
     });
 }
 
@@ -160,7 +174,7 @@ fn a_stuck_task_sets_off_the_flight_recorder() {
 }
 
 #[test]
-fn a_slow_life_of_short_slices_sets_off_the_flight_recorder() {
+fn a_slow_span_of_short_slices_sets_off_the_flight_recorder() {
     for_both_styles(|style| {
         install(layer().style(style));
         let _ = std::fs::remove_file(DUMP);

@@ -40,7 +40,7 @@ fn each_entry_is_a_slice_on_its_thread() {
 }
 
 #[test]
-fn the_async_style_shows_whole_lives() {
+fn the_async_style_shows_whole_spans() {
     isolated(|| {
         let trace = traced(layer().style(LayerStyle::Async), || {
             let span = info_span!("request", user = 7, status = tracing::field::Empty);
@@ -54,10 +54,10 @@ fn the_async_style_shows_whole_lives() {
             trace.outline(),
             ["i before", "i after", "b request", "e request"]
         );
-        let life = trace.named("request");
-        assert_eq!(life[0]["args"], json!({"user": 7, "status": 200}));
-        assert_eq!(life[0]["id2"], life[1]["id2"]);
-        let times = [life[0], trace.only("before"), trace.only("after"), life[1]];
+        let ends = trace.named("request");
+        assert_eq!(ends[0]["args"], json!({"user": 7, "status": 200}));
+        assert_eq!(ends[0]["id2"], ends[1]["id2"]);
+        let times = [ends[0], trace.only("before"), trace.only("after"), ends[1]];
         assert!(times.is_sorted_by_key(|event| nanos(&event["ts"])));
     });
 }

@@ -14,6 +14,9 @@ use super::slot::{MAX_HEAD_TEXT, Slot, head};
 use crate::gate::{self, Gate};
 use crate::{clock, os};
 
+/// The bytes that a thread's buffer for formatted arguments keeps between events.
+const KEPT_FORMATTED_TEXT: usize = 64 << 10;
+
 /// An event that a ring took.
 #[derive(Clone, Copy)]
 pub struct Admitted {
@@ -82,7 +85,7 @@ fn slow_path(entry: &Entry<'_>) -> Option<Admitted> {
     let formats = entry.parts.iter().any(Arg::needs_formatting) && !thread.state.ended;
     if formats {
         let formatted = &mut thread.state.formatted;
-        formatted.clear();
+        formatted.clear(KEPT_FORMATTED_TEXT);
         entry.parts.iter().for_each(|&arg| formatted.push(arg));
     }
     thread.prepare(true);
@@ -92,7 +95,7 @@ fn slow_path(entry: &Entry<'_>) -> Option<Admitted> {
     };
     let with_text = Entry {
         parts: &[],
-        packed: Some(&thread.state.formatted),
+        buffered: Some(&thread.state.formatted),
         ..*entry
     };
     let depth = recorder.depth();

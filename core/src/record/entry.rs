@@ -1,7 +1,7 @@
 //! An event on its way into a ring: measured first, then written as records.
 
 use std::fmt::{self, Write};
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::slot::{
@@ -136,73 +136,183 @@ impl<'a> Arg<'a> {
     }
 }
 
-/// Arguments that are already records. It is reused, so it stops allocating once it has grown.
+/// Parts that own their text: formatted arguments, and the fields that the `tracing` layer keeps.
+/// It is reused, so it stops allocating once it has grown.
 #[derive(Debug, Default)]
-pub struct Packed {
-    slots: Vec<Slot>,
-    keys: Vec<&'static str>,
-    /// An argument was over the limit, so the event cannot be recorded.
-    oversized: bool,
+pub struct PartBuffer {
+    parts: Vec<BufferedPart>,
+    /// The texts of `parts`, in their order.
     text: String,
 }
 
-impl Packed {
-    /// What is kept between uses, in bytes.
-    const KEPT: usize = 64 << 10;
+#[derive(Debug)]
+struct BufferedPart {
+    key: &'static str,
+    tag: u8,
+    /// `None` if the value is text.
+    words: Option<[u64; 2]>,
+    text: Range<usize>,
+}
+
+impl PartBuffer {
+    /// What a part adds to [`size`](Self::size) besides its text.
+    pub const PART_BYTES: usize = size_of::<BufferedPart>();
 
     pub const fn new() -> Self {
         Self {
-            slots: Vec::new(),
-            keys: Vec::new(),
-            oversized: false,
+            parts: Vec::new(),
             text: String::new(),
         }
     }
 
-    pub fn clear(&mut self) {
-        self.slots.clear();
-        self.slots.shrink_to(Self::KEPT / SLOT_BYTES);
-        self.keys.clear();
-        self.text.clear();
-        self.text.shrink_to(Self::KEPT);
-        self.oversized = false;
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.parts.len()
     }
 
     #[inline]
-    pub fn push(&mut self, Arg(key, value): Arg<'_>) {
-        let value = match value {
-            Value::Display(shown) => format_into(&mut self.text, format_args!("{shown}")),
-            Value::Debug(shown) => format_into(&mut self.text, format_args!("{shown:?}")),
-            ready => ready,
-        };
-        let arg = Arg(key, value);
-        self.oversized |= arg.slots() == NEVER_FITS;
-        if !self.oversized {
-            self.keys.push(key);
-            arg.write(&mut |slot| self.slots.push(slot));
-        }
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty()
     }
-}
 
-/// Formatting runs the application's code only because tracing is on, so its panic stops here.
-pub fn format_into<'a>(text: &'a mut String, shown: fmt::Arguments<'_>) -> Value<'a> {
-    /// Stops a formatter once it is past the limit.
-    struct Bounded<'a>(&'a mut String);
-    impl Write for Bounded<'_> {
-        fn write_str(&mut self, piece: &str) -> fmt::Result {
-            if self.0.len() > MAX_PART_TEXT {
-                return Err(fmt::Error);
-            }
-            self.0.write_str(piece)
+    /// The bytes in use.
+    pub fn size(&self) -> usize {
+        self.len() * Self::PART_BYTES + self.text.len()
+    }
+
+    /// How much [`size`](Self::size) can surely grow without allocating.
+    pub fn spare(&self) -> usize {
+        let parts = (self.parts.capacity() - self.len()) * Self::PART_BYTES;
+        parts.min(self.text.capacity() - self.text.len())
+    }
+
+    /// Makes [`spare`](Self::spare) at least `bytes`.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.parts.reserve(bytes.div_ceil(Self::PART_BYTES));
+        self.text.reserve(bytes);
+    }
+
+    /// Empties it, and keeps memory for up to `kept_text` bytes of text.
+    #[inline]
+    pub fn clear(&mut self, kept_text: usize) {
+        self.parts.clear();
+        self.text.clear();
+        // `shrink_to` makes this test too, but is not inlined.
+        if self.text.capacity() > kept_text {
+            self.text.shrink_to(kept_text);
         }
     }
-    text.clear();
-    match catch_unwind(AssertUnwindSafe(|| Bounded(text).write_fmt(shown))) {
-        Ok(Ok(())) => {}
-        Ok(Err(fmt::Error)) => text.push_str("<formatting failed>"),
-        Err(_) => text.push_str("<formatting panicked>"),
+
+    /// The parts that have these indices.
+    #[inline(always)]
+    pub fn range(&self, indices: Range<usize>) -> impl Iterator<Item = Arg<'_>> {
+        self.parts[indices].iter().map(|part| {
+            let text = || Value::Bytes(part.tag, &self.text.as_bytes()[part.text.clone()]);
+            let number = part.words.map(|words| Value::Words(part.tag, words));
+            Arg(part.key, number.unwrap_or_else(text))
+        })
     }
-    Value::Bytes(part::STR, text.as_bytes())
+
+    /// The text of the last part that has this key and tag.
+    #[inline]
+    pub fn text(&self, key: &str, tag: u8) -> Option<&str> {
+        let mut parts = self.parts.iter();
+        let part = parts.rfind(|part| part.tag == tag && part.key == key)?;
+        self.text.get(part.text.clone())
+    }
+
+    /// Adds a part, and formats its value if it needs that.
+    #[inline(always)]
+    pub fn push(&mut self, Arg(key, value): Arg<'_>) {
+        match value {
+            Value::Words(tag, words) => self.add(key, tag, Some(words), |_| ()),
+            Value::Bytes(tag, bytes) => {
+                // One byte over the limit is enough to have the event refused.
+                let bytes = bytes.get(..=MAX_PART_TEXT).unwrap_or(bytes);
+                self.push_text(key, tag, &String::from_utf8_lossy(bytes));
+            }
+            Value::Display(shown) => self.push_formatted(key, format_args!("{shown}")),
+            Value::Debug(shown) => self.push_formatted(key, format_args!("{shown:?}")),
+        }
+    }
+
+    #[inline]
+    pub fn push_text(&mut self, key: &'static str, tag: u8, text: &str) {
+        self.add(key, tag, None, |all| all.push_str(text));
+    }
+
+    /// Formatting runs the application's code only because tracing is on, so its panic stops here.
+    fn push_formatted(&mut self, key: &'static str, shown: fmt::Arguments<'_>) {
+        /// Stops a formatter once the text is longer than the number.
+        struct Bounded<'a>(&'a mut String, usize);
+        impl Write for Bounded<'_> {
+            fn write_str(&mut self, piece: &str) -> fmt::Result {
+                if self.0.len() > self.1 {
+                    return Err(fmt::Error);
+                }
+                self.0.write_str(piece)
+            }
+        }
+        self.add(key, part::STR, None, |text| {
+            let limit = text.len() + MAX_PART_TEXT;
+            match catch_unwind(AssertUnwindSafe(|| Bounded(text, limit).write_fmt(shown))) {
+                Ok(Ok(())) => {}
+                Ok(Err(fmt::Error)) => text.push_str("<formatting failed>"),
+                Err(_) => text.push_str("<formatting panicked>"),
+            }
+        });
+    }
+
+    /// Adds a copy of each part of `other`.
+    pub fn append(&mut self, other: &Self) {
+        for part in &other.parts {
+            self.push_copy(part, &other.text[part.text.clone()]);
+        }
+    }
+
+    /// Like [`append`](Self::append), but a part replaces the one that has its key.
+    pub fn update(&mut self, other: &Self) {
+        for part in &other.parts {
+            let text = &other.text[part.text.clone()];
+            let Some(at) = self.parts.iter().position(|old| old.key == part.key) else {
+                self.push_copy(part, text);
+                continue;
+            };
+            let old = self.parts[at].text.clone();
+            self.text.replace_range(old.clone(), text);
+            let mut end = old.start + text.len();
+            self.parts[at] = BufferedPart {
+                text: old.start..end,
+                ..*part
+            };
+            for later in &mut self.parts[at + 1..] {
+                later.text = end..end + later.text.len();
+                end = later.text.end;
+            }
+        }
+    }
+
+    fn push_copy(&mut self, part: &BufferedPart, text: &str) {
+        self.add(part.key, part.tag, part.words, |all| all.push_str(text));
+    }
+
+    #[inline(always)]
+    fn add(
+        &mut self,
+        key: &'static str,
+        tag: u8,
+        words: Option<[u64; 2]>,
+        write_text: impl FnOnce(&mut String),
+    ) {
+        let start = self.text.len();
+        write_text(&mut self.text);
+        self.parts.push(BufferedPart {
+            key,
+            tag,
+            words,
+            text: start..self.text.len(),
+        });
+    }
 }
 
 /// One event.
@@ -216,7 +326,8 @@ pub struct Entry<'a> {
     /// Takes the place of the clock's reading.
     pub stamp: Option<u64>,
     pub parts: &'a [Arg<'a>],
-    pub packed: Option<&'a Packed>,
+    /// Further parts, which follow `parts`.
+    pub buffered: Option<&'a PartBuffer>,
 }
 
 impl<'a> Entry<'a> {
@@ -229,7 +340,7 @@ impl<'a> Entry<'a> {
             value: 0,
             stamp: None,
             parts: &[],
-            packed: None,
+            buffered: None,
         }
     }
 
@@ -251,6 +362,12 @@ impl<'a> Entry<'a> {
     #[inline(always)]
     pub fn with_parts(self, parts: &'a [Arg<'a>]) -> Self {
         Self { parts, ..self }
+    }
+
+    #[inline(always)]
+    pub fn with_buffered(mut self, parts: &'a PartBuffer) -> Self {
+        self.buffered = Some(parts);
+        self
     }
 
     /// Whether it reserves a record for its end.
@@ -302,7 +419,7 @@ pub(super) struct Layout<'a> {
 }
 
 impl Layout<'_> {
-    /// Calls `visit` with each part but the packed ones.
+    /// Calls `visit` with each part.
     #[inline(always)]
     fn each_part(&self, mut visit: impl FnMut(&Arg<'_>)) {
         if let Some(arg) = &self.name_part {
@@ -314,19 +431,17 @@ impl Layout<'_> {
         for arg in self.entry.parts {
             visit(arg);
         }
+        if let Some(buffer) = self.entry.buffered {
+            for arg in buffer.range(0..buffer.len()) {
+                visit(&arg);
+            }
+        }
     }
 
     /// The records that it takes, not counting a reserved end.
     #[inline(always)]
     pub fn slots(&self) -> usize {
-        let packed = self.entry.packed.map_or(0, |packed| {
-            if packed.oversized {
-                NEVER_FITS
-            } else {
-                packed.slots.len()
-            }
-        });
-        let mut slots = 1 + packed;
+        let mut slots = 1;
         self.each_part(
             #[inline(always)]
             |arg| slots = (slots + arg.slots()).min(NEVER_FITS),
@@ -341,8 +456,8 @@ impl Layout<'_> {
         for arg in self.entry.parts {
             all = all && test(arg.0);
         }
-        for key in self.entry.packed.map_or(&[][..], |packed| &packed.keys) {
-            all = all && test(key);
+        for part in self.entry.buffered.map_or(&[][..], |buffer| &buffer.parts) {
+            all = all && test(part.key);
         }
         all
     }
@@ -365,8 +480,5 @@ impl Layout<'_> {
             #[inline(always)]
             |arg| arg.write(&mut emit),
         );
-        for &slot in self.entry.packed.map_or(&[][..], |packed| &packed.slots) {
-            emit(slot);
-        }
     }
 }

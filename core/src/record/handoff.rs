@@ -1,7 +1,7 @@
 //! Work that begins on one thread and may end on another: async spans and arrows.
 
 use super::emit;
-use super::entry::{Arg, Entry, Packed, Text, Value};
+use super::entry::{Arg, Entry, PartBuffer, Text, Value};
 use super::local::registry;
 use super::slot::{head, part};
 use super::tickets::{Parked, Ticket};
@@ -17,7 +17,7 @@ struct Pending {
 }
 
 impl Pending {
-    /// Records `begin`, which has no parts but packed ones, with a ticket. `None` if it was refused
+    /// Records `begin`, which has no parts but buffered ones, with a ticket. `None` if it was refused
     /// and counted.
     fn begin(begin: &Entry<'_>) -> Option<Self> {
         let registry = registry();
@@ -61,10 +61,10 @@ impl Pending {
     }
 
     /// Records the end. If the ring will not have it, `otherwise` goes into the ticket.
-    fn end(self, tag: u8, packed: Option<&Packed>, otherwise: impl FnOnce() -> Parked) {
+    fn end(self, tag: u8, buffered: Option<&PartBuffer>, otherwise: impl FnOnce() -> Parked) {
         let entry = Entry {
             value: self.ticket.0,
-            packed,
+            buffered,
             ..Entry::new(tag, Text::Static(self.name), Text::Static(""))
         };
         if self.generation == os::fork_generation() && emit::record(gate::load(), &entry).is_none()
@@ -112,9 +112,9 @@ impl AsyncSpan {
 
     /// The caller has looked at the gate.
     #[doc(hidden)]
-    pub fn begin(name: Text<'_>, cat: Text<'_>, args: Option<&Packed>) -> Self {
+    pub fn begin(name: Text<'_>, cat: Text<'_>, args: Option<&PartBuffer>) -> Self {
         Self(Pending::begin(&Entry {
-            packed: args,
+            buffered: args,
             ..Entry::new(head::ASYNC_BEGIN, name, cat)
         }))
     }
@@ -122,7 +122,7 @@ impl AsyncSpan {
     /// Ends it, with arguments that are added to those of its begin.
     #[inline]
     #[doc(hidden)]
-    pub fn end(&mut self, args: Option<&Packed>) {
+    pub fn end(&mut self, args: Option<&PartBuffer>) {
         if let Some(pending) = self.0.take() {
             pending.end(head::ASYNC_END, args, || Parked::Ended {
                 ticks: clock::ticks(),
@@ -178,9 +178,9 @@ pub fn flow(name: &'static str) -> Flow {
 impl Flow {
     /// The caller has looked at the gate. A `SINCE` part moves the start into an earlier slice.
     #[doc(hidden)]
-    pub fn start(name: &'static str, parts: Option<&Packed>) -> Self {
+    pub fn start(name: &'static str, parts: Option<&PartBuffer>) -> Self {
         let start = Entry {
-            packed: parts,
+            buffered: parts,
             ..Entry::new(head::FLOW_START, Text::Static(name), Text::Static(""))
         };
         Self(Pending::begin(&start).map_or(FlowState::Refused, FlowState::Started))

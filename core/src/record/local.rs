@@ -11,7 +11,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
 
-use super::entry::Packed;
+use super::entry::PartBuffer;
 use super::recorder::Recorder;
 use super::registry::Registry;
 use super::ring::RingConfig;
@@ -86,7 +86,7 @@ pub(super) struct State {
     last_refusal: u64,
     /// From `register_thread`, until there is a recorder to take it.
     name: Option<Arc<str>>,
-    pub formatted: Packed,
+    pub formatted: PartBuffer,
 }
 
 /// The thread-local, for the time of one call. It has no destructor, so it outlives any call on its thread.
@@ -195,7 +195,7 @@ impl State {
             ended,
             last_refusal: 0,
             name: None,
-            formatted: Packed::new(),
+            formatted: PartBuffer::new(),
         }
     }
 }

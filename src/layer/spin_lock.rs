@@ -1,5 +1,7 @@
-//! A lock for a few nanoseconds of work. A span takes four, and this costs half of what a `Mutex` does:
-//! nobody is woken, so letting go is a plain store.
+//! The lock of each shard of the table, for a few nanoseconds of work.
+//!
+//! A span takes a lock four times, and this one costs half of what a `Mutex` does: no waiter has to be
+//! woken, so unlocking is a plain store.
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
@@ -9,25 +11,25 @@ use std::time::{Duration, Instant};
 
 const SPINS: u32 = 100;
 /// A sleep, not a yield, so that a holder of lower priority gets to run.
-const NAP: Duration = Duration::from_micros(20);
+const SLEEP: Duration = Duration::from_micros(20);
 
 #[derive(Default)]
 #[repr(align(128))]
-pub(super) struct Latch<T> {
+pub(super) struct SpinLock<T> {
     held: AtomicBool,
     value: UnsafeCell<T>,
 }
 
 // SAFETY: only the one `Guard` reaches the value, so it moves between threads and is never shared.
-unsafe impl<T: Send> Sync for Latch<T> {}
+unsafe impl<T: Send> Sync for SpinLock<T> {}
 
-/// The marker makes it as `Sync` as the value is, and no more.
-pub(super) struct Guard<'a, T>(&'a Latch<T>, PhantomData<&'a mut T>);
+/// The `PhantomData` makes a guard `Sync` only if the value is.
+pub(super) struct Guard<'a, T>(&'a SpinLock<T>, PhantomData<&'a mut T>);
 
-impl<T> Latch<T> {
+impl<T> SpinLock<T> {
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        if !self.take() {
+        if !self.try_acquire() {
             self.wait(|| false);
         }
         Guard(self, PhantomData)
@@ -35,12 +37,13 @@ impl<T> Latch<T> {
 
     /// Gives up at `deadline`.
     pub fn lock_before(&self, deadline: Instant) -> Option<Guard<'_, T>> {
-        (self.take() || self.wait(|| Instant::now() > deadline)).then(|| Guard(self, PhantomData))
+        (self.try_acquire() || self.wait(|| Instant::now() > deadline))
+            .then(|| Guard(self, PhantomData))
     }
 
     #[inline(always)]
-    fn take(&self) -> bool {
-        // Acquire: what the last holder wrote.
+    fn try_acquire(&self) -> bool {
+        // Acquire: pairs with the guard's drop, so this holder sees what the last one wrote.
         !self.held.swap(true, Ordering::Acquire)
     }
 
@@ -50,8 +53,8 @@ impl<T> Latch<T> {
     fn wait(&self, give_up: impl Fn() -> bool) -> bool {
         loop {
             for _ in 0..SPINS {
-                // Relaxed: only a hint, which leaves the cache line with the holder.
-                if !self.held.load(Ordering::Relaxed) && self.take() {
+                // Relaxed: only a hint. Unlike a swap, a load does not take the cache line from the holder.
+                if !self.held.load(Ordering::Relaxed) && self.try_acquire() {
                     return true;
                 }
                 std::hint::spin_loop();
@@ -59,7 +62,7 @@ impl<T> Latch<T> {
             if give_up() {
                 return false;
             }
-            std::thread::sleep(NAP);
+            std::thread::sleep(SLEEP);
         }
     }
 }
@@ -68,7 +71,7 @@ impl<T> Deref for Guard<'_, T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        // SAFETY: a guard is made only after `take` succeeded, so there is no other.
+        // SAFETY: a guard is made only after `try_acquire` succeeded, so there is no other.
         unsafe { &*self.0.value.get() }
     }
 }
@@ -83,7 +86,7 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
-        // Release: for the next holder.
+        // Release: the next holder sees what this one wrote.
         self.0.held.store(false, Ordering::Release);
     }
 }
@@ -94,27 +97,27 @@ mod tests {
 
     #[test]
     fn holders_take_turns() {
-        let latch = Latch::<u32>::default();
+        let lock = SpinLock::<u32>::default();
         let add = || {
             for _ in 0..200 {
-                let mut count = latch.lock();
+                let mut count = lock.lock();
                 let seen = *count;
                 std::thread::yield_now();
                 *count = seen + 1;
             }
         };
         std::thread::scope(|scope| drop([scope.spawn(add), scope.spawn(add), scope.spawn(add)]));
-        assert_eq!(*latch.lock(), 600);
+        assert_eq!(*lock.lock(), 600);
     }
 
     #[test]
     fn a_reader_gives_up_on_a_holder_that_never_lets_go() {
-        let latch = Latch::<u32>::default();
-        let held = latch.lock();
+        let lock = SpinLock::<u32>::default();
+        let held = lock.lock();
         let deadline = Instant::now() + Duration::from_millis(5);
-        assert!(latch.lock_before(deadline).is_none());
-        assert!(latch.lock_before(deadline).is_none());
+        assert!(lock.lock_before(deadline).is_none());
+        assert!(lock.lock_before(deadline).is_none());
         drop(held);
-        assert!(latch.lock_before(deadline).is_some());
+        assert!(lock.lock_before(deadline).is_some());
     }
 }

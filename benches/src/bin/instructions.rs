@@ -25,9 +25,9 @@ const BUDGETS: [(&str, u64); 14] = [
     ("refused", 520),
     ("beyond MAX_TRACKS", 350),
     ("profiled call", 240),
-    ("layer: empty span", 1620),
-    ("layer: two fields", 2520),
-    ("layer: event", 1810),
+    ("layer: empty span", 1650),
+    ("layer: two fields", 2430),
+    ("layer: event", 1630),
     ("all the way to JSON", 365),
     ("all the way to pftrace", 445),
 ];

@@ -229,7 +229,11 @@ impl PartBuffer {
             Value::Bytes(tag, bytes) => {
                 // One byte over the limit is enough to have the event refused.
                 let bytes = bytes.get(..=MAX_PART_TEXT).unwrap_or(bytes);
-                self.push_text(key, tag, &String::from_utf8_lossy(bytes));
+                // `from_utf8` is much the faster on valid text.
+                match str::from_utf8(bytes) {
+                    Ok(text) => self.push_text(key, tag, text),
+                    Err(_) => self.push_text(key, tag, &String::from_utf8_lossy(bytes)),
+                }
             }
             Value::Display(shown) => self.push_formatted(key, format_args!("{shown}")),
             Value::Debug(shown) => self.push_formatted(key, format_args!("{shown:?}")),

@@ -1,4 +1,4 @@
-//! What `ringtrace run` splices calls to, in the private copy of the library that it builds.
+//! The functions that code rewritten by `ringtrace run` calls, in the private copy of the library that it builds.
 //!
 //! That copy is idle until a program starts it, so an instrumented library is harmless in a build
 //! script or a procedural macro. It never reads `RINGTRACE` or `RINGTRACE_FILE`, which belong to the
@@ -9,18 +9,18 @@
 //! - `RINGTRACE_RUN_TICKET`: a file that the first process deletes. Instrumented children inherit the
 //!   variables, find it gone, and put their process id in the trace's name.
 
+use std::fs;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
-use std::{env, fs};
 
 pub use crate::__private::Site;
 use crate::exit::{self, Ending};
 use crate::os::{self, OnceBox, Subsystem, say};
-use crate::{__private, Stream, WhenFull};
+use crate::{__private, Stream, WhenFull, env, pid_path, profile};
 
 const IDLE: u8 = 0;
-const ARMED: u8 = 1;
+const REQUESTED: u8 = 1;
 const STARTED: u8 = 2;
 
 /// Relaxed throughout: what the start sets up is published by the gate.
@@ -31,33 +31,36 @@ static TRACE: OnceBox<(Stream, PathBuf, u32)> = OnceBox::new();
 /// Times the caller until the result is dropped.
 #[inline(always)]
 pub fn enter(site: &'static Site) -> impl Sized {
-    start_if_armed();
+    start_if_requested();
     __private::enter(site)
 }
 
 /// Times the polls of an `async fn`'s body.
 #[inline(always)]
 pub fn traced<F: Future>(site: &'static Site, body: F) -> impl Future<Output = F::Output> {
-    start_if_armed();
+    start_if_requested();
     __private::traced_at(site, body)
 }
 
 #[inline(always)]
-fn start_if_armed() {
-    if STATE.load(Ordering::Relaxed) == ARMED {
+fn start_if_requested() {
+    if STATE.load(Ordering::Relaxed) == REQUESTED {
         start();
     }
 }
 
 /// Starts the profile, and the timeline if one is asked for. Only the first call does anything.
+/// Call it from `main` or later: Rust sets up its report of a stack overflow only if it finds no other handler.
 #[cold]
 pub fn start() {
     if STATE.swap(STARTED, Ordering::Relaxed) == STARTED {
         return;
     }
     if let Some(path) = trace_path() {
-        let shortest = env::var("RINGTRACE_RUN_MIN_NANOS").ok();
-        let shortest = shortest.and_then(|nanos| nanos.parse().ok()).unwrap_or(0);
+        let shortest = env::value("RINGTRACE_RUN_MIN_NANOS");
+        let shortest = shortest
+            .and_then(|nanos| nanos.to_str()?.parse().ok())
+            .unwrap_or(0);
         let stream = Stream::builder(&path).when_full(WhenFull::Wait);
         match stream.min_duration(Duration::from_nanos(shortest)).start() {
             Ok(stream) => {
@@ -68,7 +71,13 @@ pub fn start() {
             Err(error) => say(format_args!("no trace is written: {error}")),
         }
     }
-    __private::start_injected();
+    profile::start();
+    #[cfg(feature = "signals")]
+    if ringtrace_core::gate::load().profiles()
+        && let Err(error) = exit::finalize_on_signals()
+    {
+        say(format_args!("no report after a signal: {error}"));
+    }
 }
 
 fn announce_trace(_: Ending) {
@@ -78,12 +87,12 @@ fn announce_trace(_: Ending) {
         && stream.error().is_none()
         && let Ok(file) = fs::metadata(path)
     {
-        let (path, size) = (path.display(), size(file.len()));
+        let (path, size) = (path.display(), format_bytes(file.len()));
         say(format_args!("trace written to {path} ({size})"));
     }
 }
 
-fn size(bytes: u64) -> String {
+fn format_bytes(bytes: u64) -> String {
     let units = [("GB", 1e9), ("MB", 1e6), ("kB", 1e3)];
     match units.iter().find(|(_, unit)| bytes as f64 >= *unit) {
         Some((name, unit)) => format!("{:.1} {name}", bytes as f64 / unit),
@@ -92,19 +101,19 @@ fn size(bytes: u64) -> String {
 }
 
 fn trace_path() -> Option<PathBuf> {
-    let path = std::path::absolute(env::var_os("RINGTRACE_RUN_TRACE")?).ok()?;
-    if env::var_os("RINGTRACE_RUN_TICKET").is_none_or(|ticket| fs::remove_file(ticket).is_ok()) {
+    let path = std::path::absolute(env::value("RINGTRACE_RUN_TRACE")?).ok()?;
+    if env::value("RINGTRACE_RUN_TICKET").is_none_or(|ticket| fs::remove_file(ticket).is_ok()) {
         return Some(path);
     }
-    Some(crate::stream::env::beside(&path))
+    Some(pid_path::for_trace(&path))
 }
 
-/// Has the next timed call start the profile.
-pub extern "C" fn arm() {
-    let _ = STATE.compare_exchange(IDLE, ARMED, Ordering::Relaxed, Ordering::Relaxed);
+/// Makes the next timed call start the profile.
+pub extern "C" fn request_start() {
+    let _ = STATE.compare_exchange(IDLE, REQUESTED, Ordering::Relaxed, Ordering::Relaxed);
 }
 
-/// For a program whose `main` is not in its root file's text. The loader only arms the start: signal
+/// For a program whose `main` is not in its root file's text. The loader only requests the start: signal
 /// handlers set before `main` would keep `std` from setting its own for stack overflows.
 #[macro_export]
 macro_rules! start_at_first_call {
@@ -120,7 +129,7 @@ macro_rules! start_at_first_call {
                 not(any(target_vendor = "apple", windows)),
                 unsafe(link_section = ".init_array")
             )]
-            static ARM: extern "C" fn() = $crate::injected::arm;
+            static REQUEST_START: extern "C" fn() = $crate::injected::request_start;
         };
     };
 }

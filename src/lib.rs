@@ -47,6 +47,7 @@ pub mod injected;
 #[cfg(feature = "tracing")]
 mod layer;
 mod os;
+mod pid_path;
 pub mod profile;
 mod raw;
 mod stream;
@@ -126,8 +127,8 @@ pub mod __private {
     pub use std::string::ToString;
 
     pub use crate::black_box::{Recovered, recover};
-    pub use crate::profile::model::{FunctionId, PathId, ProfileBuilder};
-    pub use crate::profile::report::start_injected;
+    pub use crate::profile::builder::{FunctionId, PathId, ProfileBuilder};
+    pub use crate::profile::model::{Origin, TimedRun, Unit, nanos};
     pub use crate::profile::table::{TERMINAL_ROWS, table_top};
     pub use crate::profile::text::format_nanos;
     pub use crate::raw::record::{begin_block, untimed_event};

@@ -2,16 +2,16 @@
 
 use std::process::Command;
 
-use ringtrace::__private::{ProfileBuilder, table_top};
+use ringtrace::__private::{Origin, ProfileBuilder, TimedRun, Unit, table_top};
 use ringtrace::profile::Profile;
 
 const AWKWARD: &str = "<T as Trait>::f & ]]><script>alert(1)</script>\0";
 
 /// In microseconds: main 100, with parse 200 and 500 of recursion, which calls parse for 100 more.
-fn builder() -> ProfileBuilder {
-    let mut builder = ProfileBuilder::default();
+fn profile_of_run(nanos: u64) -> Profile {
+    let mut builder: ProfileBuilder = ProfileBuilder::default();
     let [main, parse, walk, awkward, _never_called] =
-        ["main", "parse", "walk", AWKWARD, "unused"].map(|name| builder.function(name));
+        ["main", "parse", "walk", AWKWARD, "unused"].map(|name| builder.function(name, "", 0));
     let mut call = |caller, function, micros: u64| {
         let path = builder.path(caller, function);
         builder.add(path, 1, micros * 1000);
@@ -22,25 +22,31 @@ fn builder() -> ProfileBuilder {
     call(parsing, awkward, 100);
     let deepest = (0..500).fold(root, |caller, _| call(caller, walk, 1));
     call(deepest, parse, 100);
-    builder.set_columns(&["max"]);
-    builder.set_cells(parse, vec!["300µs".into()]);
-    builder.set_remark(walk, "never ended");
-    builder
+    builder.add_metric("never ended", Unit::Calls);
+    builder.add_metric("max", Unit::Nanos);
+    builder.set_values(parse, vec![0, 300_000]);
+    builder.set_values(walk, vec![1]);
+    builder.finish(Origin::Timers(TimedRun {
+        nanos,
+        call_cost: 20.0,
+        ..TimedRun::default()
+    }))
 }
 
 fn profile() -> Profile {
-    builder().finish(2_000_000, vec!["the footer".into()])
+    profile_of_run(2_000_000)
 }
 
 #[test]
 fn the_table_is_laid_out_in_columns() {
     let expected = "\
 self%   self  total  calls  avg self    max  function
-25.0%  500µs  600µs    500    1.00µs      -  walk [never ended]
+25.0%  500µs  600µs    500    1.00µs      -  walk [1 never ended]
 15.0%  300µs  400µs      2     150µs  300µs  parse
 ... and 2 more rows
 
-the footer
+4 functions, 504 calls, 1.00ms in instrumented code, 2.00ms total run time
+the timers cost about 10.1µs (20ns a call), 0.5% of the run
 ";
     assert_eq!(table_top(&profile(), Some(2)), expected);
     assert!(!profile().table().contains("unused"));
@@ -48,7 +54,7 @@ the footer
 
 #[test]
 fn shares_never_sum_past_the_whole() {
-    let table = builder().finish(1, Vec::new()).table();
+    let table = profile_of_run(1).table();
     assert!(table.contains("50.0%  500µs"), "{table}");
 }
 
@@ -94,12 +100,7 @@ fn each_path_is_one_box_above_its_caller_and_as_wide_as_its_time() {
         ("all\n1.00ms, 50.0%", 0.0, 100.0, 0.0),
         ("main\n1.00ms, 1 call, 50.0%", 0.0, 100.0, 1.0),
         ("parse\n300µs, 1 call, 15.0%", 0.0, 30.0, 2.0),
-        (
-            "walk\n600µs, 500 calls, 30.0%\nnever ended",
-            30.0,
-            60.0,
-            2.0,
-        ),
+        ("walk\n600µs, 500 calls, 30.0%", 30.0, 60.0, 2.0),
         (&awkward, 0.0, 10.0, 3.0),
         ("parse\n100µs, 1 call, 5.0%", 30.0, 10.0, 3.0),
     ];
@@ -112,14 +113,14 @@ fn each_path_is_one_box_above_its_caller_and_as_wide_as_its_time() {
 #[test]
 fn an_empty_profile_and_a_very_deep_one_are_still_pictures() {
     assert_eq!(boxes(&Profile::default().flame_graph()).len(), 1);
-    let mut builder = ProfileBuilder::default();
+    let mut builder: ProfileBuilder = ProfileBuilder::default();
     (0..100_000).fold(None, |caller, depth| {
-        let function = builder.function(&depth.to_string());
+        let function = builder.function(&depth.to_string(), "", 0);
         let path = builder.path(caller, function);
         builder.add(path, 1, 1);
         Some(path)
     });
-    let svg = builder.finish(0, Vec::new()).flame_graph();
+    let svg = builder.finish(Origin::Spans).flame_graph();
     assert_eq!(boxes(&svg).len(), 1025);
     assert!(svg.contains("98976 paths too narrow or too deep"));
 }

@@ -58,9 +58,9 @@ macro_rules! explain_sudden_ends {
 pub mod linux {
     use std::ffi::c_void;
     use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
-    use std::{env, process, ptr};
+    use std::{process, ptr};
 
-    use crate::env::flag;
+    use crate::env;
     use ringtrace_core::gate;
     use crate::os::say;
 
@@ -140,8 +140,7 @@ pub mod linux {
     /// Registered before the library's exit hooks, so it runs after them.
     extern "C" fn at_exit() {
         let pid = process::id();
-        let is_set = |name| env::var_os(name).is_some();
-        let profile = env::var("PROFILE").ok().and_then(|text| flag(&text));
+        let is_set = |name| env::value(name).is_some();
         if pid != LOADED.load(Relaxed) {
             if is_set("RINGTRACE_RUN_TRACE") {
                 say(format_args!(
@@ -149,7 +148,7 @@ pub mod linux {
                 ));
             }
         } else if is_set("RINGTRACE_RUN_NEEDS_TIMERS")
-            && profile != Some(false)
+            && env::profile_flag() != Some(false)
             && crate::profile::snapshot().rows().is_empty()
         {
             say("nothing was timed: the program called no function that has a timer");

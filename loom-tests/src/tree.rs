@@ -1,7 +1,5 @@
-//! The call trees, with small limits, in the heap, and behind a face that the models can reach.
+//! The call trees with an arena in the heap, and what the models do with them.
 
-#[path = "../../core/src/tree/calls.rs"]
-mod calls;
 #[path = "../../core/src/tree/cursor.rs"]
 mod cursor;
 #[path = "../../core/src/tree/edges.rs"]
@@ -12,19 +10,14 @@ mod fold;
 mod node;
 #[path = "../../core/src/tree/pool.rs"]
 mod pool;
+#[path = "../../core/src/tree/stack.rs"]
+mod stack;
 
-use cursor::{Cursor, HoldFor};
+use cursor::PoolWriter;
 use edges::Callee;
 use pool::{Pool, Tree};
 
 use crate::site::Site;
-
-const MAX_PATHS: usize = 8;
-const MAX_PATHS_IN_PROCESS: usize = 16;
-const MAX_DEPTH: u16 = 4;
-const MAX_OPEN_CALLS: usize = 4;
-const MAX_NAMES: usize = 4;
-const OTHER_NAMES: &str = "(other names)";
 
 mod arena {
     pub(super) struct Arena;
@@ -32,7 +25,7 @@ mod arena {
     impl Arena {
         pub const EMPTY: Self = Self;
 
-        pub fn slice<T>(
+        pub fn alloc_slice<T>(
             &mut self,
             len: usize,
             item: impl Fn(usize) -> T,
@@ -40,11 +33,11 @@ mod arena {
             Some(Vec::from_iter((0..len).map(item)).leak())
         }
 
-        pub fn keep<T>(&mut self, value: T) -> Option<&'static T> {
+        pub fn alloc<T>(&mut self, value: T) -> Option<&'static T> {
             Some(Box::leak(Box::new(value)))
         }
 
-        pub fn text(&mut self, text: &str) -> Option<&'static str> {
+        pub fn alloc_str(&mut self, text: &str) -> Option<&'static str> {
             Some(text.to_owned().leak())
         }
     }
@@ -61,11 +54,10 @@ impl Trees {
     /// The whole life of a thread that makes one call.
     pub fn call_and_end(self) {
         static SITE: Site = Site::new("call", "", "", 0);
-        let cursor = Cursor::new();
-        let source = || Some((self.0.claim()?, HoldFor::Thread));
-        assert!(cursor.enter(Callee::Site(&SITE), 1, 0, source));
-        cursor.leave(1, || None);
-        cursor.finish(1, || None);
+        let writer = PoolWriter::new(self.0);
+        assert!(writer.enter(Callee::Site(&SITE), 0));
+        writer.leave(1);
+        writer.finish(1);
     }
 
     /// The calls that a reader finds.

@@ -1,5 +1,5 @@
-//! The flame graph: one SVG that needs no other file. It reads without its script, which adds zoom
-//! and search.
+//! Renders a profile as a flame graph: one SVG that needs no other file. It is readable without its script,
+//! which adds zoom and search.
 //!
 //! Each box is a `<g class="box">` with a tooltip, a rectangle and a label. Its `data-start` and
 //! `data-nanos` place it on the time axis, and its `data-depth` above the bottom box, which is 0.
@@ -24,7 +24,7 @@ const MAX_HEIGHT: usize = 1024;
 
 struct Frame<'a> {
     name: &'a str,
-    /// `None` for the bottom box, and for merged paths.
+    /// The row, and the path's calls. `None` for the bottom box, and for merged paths.
     function: Option<(&'a Row, u64)>,
     depth: usize,
     start: u64,
@@ -39,7 +39,7 @@ impl Profile {
         let all = frames.len();
         frames.retain(|frame| frame.depth <= MAX_HEIGHT);
         if frames.len() > MAX_BOXES {
-            // A caller is never narrower than its callee, so it is never the one to go.
+            // A caller is never narrower than its callee, so no box loses its caller.
             frames.sort_by_key(|frame| (Reverse(frame.nanos), frame.depth));
             frames.truncate(MAX_BOXES);
         }
@@ -78,7 +78,7 @@ impl Profile {
         )
     }
 
-    /// Every box, the bottom one first. Callees stand in the order of their names.
+    /// Every box, the bottom one first. Callees are sorted by name.
     fn frames(&self) -> Vec<Frame<'_>> {
         let slot = |parent: Option<usize>| parent.map_or(0, |index| index + 1);
         let mut callees = vec![Vec::new(); self.paths.len() + 1];
@@ -100,14 +100,9 @@ impl Profile {
         };
         // What the paths do not account for was in outermost calls that have no path. Less than a
         // thousandth is rounding.
-        let pathless = bottom.nanos - sum(&callees[0]);
-        let pathless = if pathless > bottom.nanos / 1000 {
-            pathless
-        } else {
-            0
-        };
+        let pathless = Some(bottom.nanos - sum(&callees[0])).filter(|&it| it > bottom.nanos / 1000);
         let mut frames = Vec::new();
-        let mut pending = vec![(bottom, 0, pathless)];
+        let mut pending = vec![(bottom, 0, pathless.unwrap_or(0))];
         while let Some((frame, slot, merged)) = pending.pop() {
             let mut start = frame.start;
             let mut above = |name, function, nanos: u64| {
@@ -135,12 +130,7 @@ impl Profile {
     }
 
     fn draw(&self, svg: &mut String, frame: &Frame, y: usize, whole: u64) {
-        let Frame {
-            depth,
-            start,
-            nanos,
-            ..
-        } = *frame;
+        let (depth, start, nanos) = (frame.depth, frame.start, frame.nanos);
         let span = WIDTH - 2.0 * MARGIN;
         let scale = span / whole.max(1) as f64;
         let x = MARGIN + start as f64 * scale;
@@ -156,11 +146,8 @@ impl Profile {
             tooltip += &format!(", {}", counted(calls, "call"));
         }
         tooltip += &format!(", {}", share(nanos, self.denominator));
-        if let Some((row, _)) = frame.function {
-            let remark = Some(row.remark.clone()).filter(|remark| !remark.is_empty());
-            for line in row.location().into_iter().chain(remark) {
-                tooltip += &format!("\n{}", printable(&line));
-            }
+        if let Some(location) = frame.function.and_then(|(row, _)| row.location()) {
+            tooltip += &format!("\n{}", printable(&location));
         }
         let fill = match frame.function {
             Some(_) => colour(frame.name),

@@ -7,17 +7,21 @@
 //! Timing a call takes time itself, which inflates small, hot functions and their callers. The
 //! table's footer estimates how much.
 
+// `snapshot` reads the live call trees, and the command reads traces. Both feed the `builder`, which makes the
+// plain data of `model`. `table`, with its `footer`, and `flame` render that, and `report` writes them at exit.
+pub(crate) mod builder;
 mod flame;
-mod gather;
+mod footer;
 pub(crate) mod model;
-pub(crate) mod report;
+mod report;
+mod snapshot;
 pub(crate) mod table;
 #[cfg(test)]
 mod tests;
 pub(crate) mod text;
 mod uptime;
 
-pub use gather::snapshot;
 pub use model::{Profile, Row};
 pub(crate) use report::init_from_env;
 pub use report::start;
+pub use snapshot::snapshot;

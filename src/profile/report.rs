@@ -1,14 +1,16 @@
-//! Turning the profile on, and the report at exit.
+//! Turns profiling on, and writes the table and the flame graph at exit, where the environment says.
 
+use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use super::model::Profile;
+use super::snapshot::snapshot;
 use super::table::{TERMINAL_ROWS, table_top};
-use crate::env;
 use crate::exit::{self, Ending};
 use crate::os::{self, Console, OnceBox, Subsystem, say};
+use crate::{env, pid_path};
 use ringtrace_core::gate;
 
 /// In a `ringtrace build` binary the injected copy of the library reports on every function, so the
@@ -19,15 +21,11 @@ static SETTINGS: OnceBox<Settings> = OnceBox::new();
 
 /// Where the report goes. Paths are absolute, since the program may change its directory.
 struct Settings {
-    table: Destination,
+    /// `None` for stderr, and `-` for stdout.
+    table: Option<PathBuf>,
     flame_graph: Option<PathBuf>,
     top: Option<usize>,
     pid: u32,
-}
-
-enum Destination {
-    Console(Console),
-    File(PathBuf),
 }
 
 /// Turns profiling on for every thread, and has the table printed when the process exits.
@@ -40,7 +38,7 @@ enum Destination {
 /// let _span = ringtrace::span("work");
 /// ```
 pub fn start() {
-    if !gate::AVAILABLE || switch() == Some(false) {
+    if !gate::AVAILABLE || env::profile_flag() == Some(false) {
         return;
     }
     if REPORTS {
@@ -52,35 +50,17 @@ pub fn start() {
 
 /// Starts profiling if the environment asks for it.
 pub(crate) fn init_from_env() {
-    if switch() == Some(true) || setting("PROFILE_FILE").or(setting("FLAME_GRAPH")).is_some() {
+    let output = env::value("PROFILE_FILE").or(env::value("FLAME_GRAPH"));
+    if env::profile_flag() == Some(true) || output.is_some() {
         start();
     }
 }
 
-/// Starts the profile of a `ringtrace build` binary. Call it from `main` or later: Rust sets up its
-/// report of a stack overflow only if it finds no other handler.
-pub fn start_injected() {
-    start();
-    #[cfg(feature = "signals")]
-    if gate::load().profiles()
-        && let Err(error) = exit::finalize_on_signals()
-    {
-        say(format_args!("no report after a signal: {error}"));
-    }
-}
-
-fn switch() -> Option<bool> {
-    env::flag(&std::env::var("PROFILE").ok()?)
-}
-
-fn setting(name: &str) -> Option<std::ffi::OsString> {
-    std::env::var_os(name).filter(|value| !value.is_empty())
-}
-
 impl Settings {
     fn from_env() -> Self {
-        let absolute = |path| std::path::absolute(&path).unwrap_or_else(|_| PathBuf::from(path));
-        let top = setting("RINGTRACE_TOP").and_then(|text| {
+        let absolute =
+            |path: OsString| std::path::absolute(&path).unwrap_or_else(|_| PathBuf::from(path));
+        let top = env::value("RINGTRACE_TOP").and_then(|text| {
             let top = text.to_string_lossy().trim().parse().ok();
             if top.is_none() {
                 say(format_args!(
@@ -89,28 +69,27 @@ impl Settings {
             }
             top
         });
+        let table = |path: OsString| {
+            if path == "-" {
+                PathBuf::from(path)
+            } else {
+                absolute(path)
+            }
+        };
         Self {
-            table: match setting("PROFILE_FILE") {
-                None => Destination::Console(Console::Stderr),
-                Some(path) if path == "-" => Destination::Console(Console::Stdout),
-                Some(path) => Destination::File(absolute(path)),
-            },
-            flame_graph: setting("FLAME_GRAPH").map(absolute),
+            table: env::value("PROFILE_FILE").map(table),
+            flame_graph: env::value("FLAME_GRAPH").map(absolute),
             top,
             pid: os::pid(),
         }
     }
 
     /// A forked child puts its process id in the name, and leaves its parent's file alone.
-    fn own(&self, path: &Path) -> PathBuf {
+    fn path_for_process(&self, path: &Path) -> PathBuf {
         if os::pid() == self.pid || path.exists() && !path.is_file() {
             return path.to_owned();
         }
-        let mut extension = std::ffi::OsString::from(os::pid().to_string());
-        if let Some(last) = path.extension() {
-            extension.extend([".".as_ref(), last]);
-        }
-        path.with_extension(extension)
+        pid_path::for_report(path)
     }
 
     fn print(&self, profile: &Profile, console: Console) -> io::Result<()> {
@@ -121,27 +100,27 @@ impl Settings {
     }
 
     fn write_table(&self, profile: &Profile) {
-        let (place, outcome) = match &self.table {
-            Destination::Console(Console::Stderr) => {
-                let _ = self.print(profile, Console::Stderr);
-                return;
-            }
-            Destination::Console(console) => ("stdout".into(), self.print(profile, *console)),
-            Destination::File(path) => {
-                let path = self.own(path);
+        if let Some(path) = &self.table {
+            let (place, outcome) = if path == Path::new("-") {
+                ("stdout".into(), self.print(profile, Console::Stdout))
+            } else {
+                let path = self.path_for_process(path);
                 let outcome = fs::write(&path, table_top(profile, self.top));
                 (path, outcome)
-            }
-        };
-        if let Err(error) = outcome {
+            };
+            let Err(error) = outcome else { return };
             let place = place.display();
             say(format_args!("cannot write the profile to {place}: {error}"));
-            let _ = self.print(profile, Console::Stderr);
         }
+        let _ = self.print(profile, Console::Stderr);
     }
 
     fn write_flame_graph(&self, profile: &Profile) {
-        let Some(path) = self.flame_graph.as_ref().map(|path| self.own(path)) else {
+        let Some(path) = self
+            .flame_graph
+            .as_ref()
+            .map(|path| self.path_for_process(path))
+        else {
             return;
         };
         let place = path.display();
@@ -157,7 +136,7 @@ impl Settings {
 fn report(_: Ending) {
     gate::set_profiling(false);
     os::block_write_signals();
-    let profile = super::gather::snapshot();
+    let profile = snapshot();
     if let Some(settings) = SETTINGS.get().filter(|_| !profile.rows.is_empty()) {
         settings.write_table(&profile);
         settings.write_flame_graph(&profile);

@@ -1,8 +1,10 @@
-//! The table.
+//! Renders a profile as a table. A metric that is a time gets a column, and one that counts calls gets a note
+//! after the function's name.
 
 use std::iter::once;
 
-use super::model::{Profile, Row, nanos};
+use super::footer;
+use super::model::{Profile, Row, Unit, nanos};
 use super::text::{counted, format_nanos, printable, share};
 
 /// How many rows a terminal gets.
@@ -22,8 +24,10 @@ pub fn table_top(profile: &Profile, top: Option<usize>) -> String {
         return String::new();
     }
     let shown = top.unwrap_or(usize::MAX).min(profile.rows.len());
-    let headings = ["self%", "self", "total", "calls", "avg self"].map(str::to_owned);
-    let headings = [&headings[..], &profile.columns, &["function".to_owned()]].concat();
+    let times = profile.metrics.iter().filter(|it| it.unit == Unit::Nanos);
+    let mut headings = vec!["self%", "self", "total", "calls", "avg self"];
+    headings.extend(times.map(|metric| metric.name.as_str()).chain(["function"]));
+    let headings = headings.into_iter().map(str::to_owned).collect();
     let rows = profile.rows[..shown].iter().map(|row| cells(profile, row));
     let lines: Vec<_> = once(headings).chain(rows).collect();
 
@@ -41,11 +45,9 @@ pub fn table_top(profile: &Profile, top: Option<usize>) -> String {
     if more > 0 {
         text += &format!("... and {}\n", counted(more as u64, "more row"));
     }
-    if !profile.footer.is_empty() {
-        text.push('\n');
-    }
-    for line in &profile.footer {
-        text += &printable(line);
+    text.push('\n');
+    for line in footer::lines(profile) {
+        text += &printable(&line);
         text.push('\n');
     }
     text
@@ -60,14 +62,16 @@ fn cells(profile: &Profile, row: &Row) -> Vec<String> {
         row.calls.to_string(),
         format_nanos(own / row.calls),
     ];
-    let added = |column| row.cells.get(column).map_or("-", String::as_str);
-    cells.extend((0..profile.columns.len()).map(|column| printable(added(column)).into_owned()));
     let mut function = row.name.clone();
     if let Some(location) = row.location() {
         function += &format!(" ({location})");
     }
-    if !row.remark.is_empty() {
-        function += &format!(" [{}]", row.remark);
+    for (index, metric) in profile.metrics.iter().enumerate() {
+        match (metric.unit, row.values.get(index).copied()) {
+            (Unit::Nanos, time) => cells.push(time.map_or("-".into(), format_nanos)),
+            (Unit::Calls, Some(calls @ 1..)) => function += &format!(" [{calls} {}]", metric.name),
+            (Unit::Calls, _) => {}
+        }
     }
     cells.push(function);
     cells

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use ringtrace_core::site::Site;
 use ringtrace_core::tree::*;
 
-use super::gather;
+use super::footer;
+use super::snapshot::profile_of;
 
 thread_local! {
     static OWN_POOL: &'static Pool = Box::leak(Box::default());
@@ -18,9 +19,9 @@ struct Totals {
     total: u64,
 }
 
-/// Drives a cursor, and works out the answers the slow way.
+/// Makes calls in a tree, and works out the expected figures with a plain stack.
 struct Program {
-    cursor: Writer,
+    writer: PoolWriter,
     sites: Vec<&'static Site>,
     now: u64,
     /// The function, and when it was entered if it is the outermost call.
@@ -33,7 +34,7 @@ impl Program {
     fn new(functions: u32) -> Self {
         let site = |line| &*Box::leak(Box::new(Site::new("f", "", "f.rs", line)));
         Self {
-            cursor: Writer::new(pool()),
+            writer: PoolWriter::new(pool()),
             sites: (0..functions).map(site).collect(),
             now: 1,
             stack: Vec::new(),
@@ -50,7 +51,7 @@ impl Program {
     }
 
     fn call(&mut self, callee: Callee) {
-        assert!(self.cursor.enter(callee, self.now));
+        assert!(self.writer.enter(callee, self.now));
     }
 
     fn enter(&mut self, function: usize) {
@@ -62,7 +63,7 @@ impl Program {
     }
 
     fn leave(&mut self) {
-        self.cursor.leave(self.now);
+        self.writer.leave(self.now);
         self.close();
     }
 
@@ -72,7 +73,7 @@ impl Program {
         self.expected.get_mut(&function).unwrap().total += since.map_or(0, |at| self.now - at);
     }
 
-    fn wander(&mut self, random: &mut fastrand::Rng, steps: usize, deepest: usize) {
+    fn run_randomly(&mut self, random: &mut fastrand::Rng, steps: usize, deepest: usize) {
         for _ in 0..steps {
             if self.stack.is_empty() || self.stack.len() < deepest && random.bool() {
                 self.enter(random.usize(..self.sites.len()));
@@ -85,7 +86,7 @@ impl Program {
 
     /// Ends the thread with its calls still open. The next call is a new thread's.
     fn end_thread(&mut self) {
-        self.cursor.finish(self.now);
+        self.writer.finish(self.now);
         while !self.stack.is_empty() {
             self.close();
         }
@@ -110,11 +111,11 @@ fn pool() -> &'static Pool {
 }
 
 fn rows() -> Vec<crate::profile::Row> {
-    gather::profile_of(pool(), 1.0).rows
+    profile_of(pool(), 1.0).rows
 }
 
 fn footer() -> String {
-    gather::profile_of(pool(), 1.0).footer.join("\n")
+    footer::lines(&profile_of(pool(), 1.0)).join("\n")
 }
 
 fn paths() -> usize {
@@ -129,7 +130,7 @@ fn counts_and_times_are_exact_through_recursion_and_thread_ends() {
             let mut random = fastrand::Rng::with_seed(seed);
             let mut program = Program::new(random.u32(1..9));
             for _ in 0..3 {
-                program.wander(&mut random, 1000, 40);
+                program.run_randomly(&mut random, 1000, 40);
                 program.check();
             }
             assert_eq!(
@@ -157,11 +158,11 @@ fn deep_recursion_folds_into_few_nodes() {
 #[test]
 fn past_the_size_limit_paths_merge_and_the_table_stays_exact() {
     let mut program = Program::new(60);
-    program.wander(&mut fastrand::Rng::with_seed(1), 3 * MAX_PATHS, 12);
+    program.run_randomly(&mut fastrand::Rng::with_seed(1), 3 * MAX_PATHS, 12);
     program.check();
     assert!(paths() <= MAX_PATHS);
     assert!(footer().contains("call paths were merged"));
-    let svg = gather::profile_of(pool(), 1.0).flame_graph();
+    let svg = profile_of(pool(), 1.0).flame_graph();
     assert!(svg.contains("(merged paths)") && svg.contains("too narrow or too deep"));
     assert_eq!(svg.matches("<g class=\"box\"").count(), 20_000);
 }
@@ -174,7 +175,7 @@ fn past_the_depth_limit_paths_merge_and_the_table_stays_exact() {
         program.work(3);
     }
     assert_eq!(paths(), usize::from(MAX_DEPTH));
-    program.wander(&mut fastrand::Rng::with_seed(2), 20_000, 650);
+    program.run_randomly(&mut fastrand::Rng::with_seed(2), 20_000, 650);
     program.check();
     assert!(footer().contains("call paths were merged"));
 }
@@ -185,10 +186,10 @@ fn past_the_limit_of_open_calls_counts_stay_exact() {
     let [outer, inner] = [0, 1].map(|index| Callee::Site(program.sites[index]));
     (0..MAX_OPEN_CALLS).for_each(|_| program.call(outer));
     (0..5).for_each(|_| program.call(inner));
-    (0..5).for_each(|_| program.cursor.leave(program.now));
-    program.cursor.leave(program.now);
+    (0..5).for_each(|_| program.writer.leave(program.now));
+    program.writer.leave(program.now);
     program.call(inner);
-    program.cursor.finish(program.now + 9);
+    program.writer.finish(program.now + 9);
     let found = rows()
         .into_iter()
         .map(|row| (row.calls, row.self_time.as_nanos()));
@@ -201,7 +202,7 @@ fn run_time_names_are_bounded_and_no_call_is_lost() {
     let mut program = Program::new(1);
     for number in (0..MAX_NAMES + 500).chain(0..10) {
         program.call(Callee::Named(&format!("job {number}"), program.sites[0]));
-        program.cursor.leave(program.now);
+        program.writer.leave(program.now);
     }
     let rows = rows();
     let calls = |name| rows.iter().find(|row| row.name == name).unwrap().calls;

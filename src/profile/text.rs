@@ -1,4 +1,4 @@
-//! How the table and the flame graph spell times, shares and names.
+//! How the table and the flame graph format times, shares and names.
 
 use std::borrow::Cow;
 
@@ -19,8 +19,8 @@ pub fn format_nanos(nanos: u64) -> String {
 }
 
 /// A percentage, rounded down so that shares never sum past 100.
-pub(super) fn share(part: u64, whole: u64) -> String {
-    let tenths = u128::from(part) * 1000 / u128::from(whole.max(1));
+pub(super) fn share(amount: u64, whole: u64) -> String {
+    let tenths = u128::from(amount) * 1000 / u128::from(whole.max(1));
     format!("{}.{}%", tenths / 10, tenths % 10)
 }
 
@@ -29,18 +29,18 @@ pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The text with escapes for what would steer a terminal, reorder a line or break XML.
+/// The text with escapes for what would control a terminal, reorder a line or break XML.
 pub(super) fn printable(text: &str) -> Cow<'_, str> {
-    let steers = |c: char| {
+    let needs_escape = |c: char| {
         c.is_control()
             || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
     };
-    if !text.contains(steers) {
+    if !text.contains(needs_escape) {
         return text.into();
     }
     let mut safe = String::new();
     for c in text.chars() {
-        if steers(c) {
+        if needs_escape(c) {
             safe.extend(c.escape_default());
         } else {
             safe.push(c);

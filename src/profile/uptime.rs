@@ -26,7 +26,8 @@ static ON_LOAD: extern "C" fn() = {
     on_load
 };
 
-/// In ticks where it can be, like the calls, so that a suspend counts for both or for neither.
+/// The time since the process started or forked. Like calls, it is measured in ticks from the clock's start
+/// on, so that a suspend counts for both or for neither.
 pub(super) fn nanos(nanos_per_tick: f64) -> u64 {
     let Some((origin_ticks, origin)) = clock::start() else {
         return 0;

@@ -10,6 +10,8 @@ use ringtrace_writer::Format;
 use ringtrace_core::record::DEFAULT_BUFFER_LIMIT;
 use ringtrace_core::record::categories::Filter;
 
+use crate::pid_path::expand;
+
 /// The longest time between a stream's passes, unless one is given.
 pub const DEFAULT_STREAM_FLUSH_INTERVAL: Duration = Duration::from_millis(10);
 
@@ -283,18 +285,4 @@ pub(super) fn check_capacity(records: usize) -> io::Result<()> {
     Err(invalid(format!(
         "the capacity must be from {MIN_CAPACITY} to {MAX_CAPACITY} records, not {records}"
     )))
-}
-
-/// `path`, with the process id for each `{pid}`.
-pub(super) fn expand(path: &Path) -> PathBuf {
-    if !path.to_string_lossy().contains("{pid}") {
-        return path.to_owned();
-    }
-    let pid = crate::os::pid().to_string();
-    path.iter()
-        .map(|part| {
-            part.to_str()
-                .map_or(part.to_owned(), |text| text.replace("{pid}", &pid).into())
-        })
-        .collect()
 }

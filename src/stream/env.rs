@@ -1,16 +1,16 @@
-//! The gate and the stream from `RINGTRACE` and the `RINGTRACE_*` variables.
+//! `init_from_env`: sets the gate and starts a stream as `RINGTRACE` and the `RINGTRACE_*` variables say.
 
 use std::io::{self, ErrorKind, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Mutex;
 
-use super::builder::{StreamBuilder, check_capacity, expand};
+use super::builder::{StreamBuilder, check_capacity};
 use super::control::set_capacity;
 use super::handle::Stream;
 use super::units::{parse_bytes, parse_duration};
-use crate::env::flag;
+use crate::env::{self, parse_flag};
 use crate::os::{self, PerProcess, lock, say};
-use crate::profile;
+use crate::{pid_path, profile};
 use ringtrace_core::gate;
 
 /// Sets the gate, a stream and the profiler from the environment, and returns whether the gate is on.
@@ -41,23 +41,24 @@ pub fn init_from_env() -> bool {
     if !gate::AVAILABLE {
         return false;
     }
-    // Callers take turns, so that only the first starts the stream. A sink must not wait for its own stop.
-    static TURN: PerProcess<Mutex<()>> = PerProcess::new(Mutex::default);
-    let _turn = os::may_wait().then(|| lock(TURN.get()));
+    // The lock lets only the first caller start the stream. A call from a sink skips it, since the holder
+    // may be waiting for that sink's stream to stop.
+    static LOCK: PerProcess<Mutex<()>> = PerProcess::new(Mutex::default);
+    let _guard = os::may_wait().then(|| lock(LOCK.get()));
     profile::init_from_env();
     // The clock reads this by itself, where it cannot warn.
-    setting("RINGTRACE_CLOCK", |text| {
+    env::parsed("RINGTRACE_CLOCK", |text| {
         let known = text.trim().eq_ignore_ascii_case("os");
         known
             .then_some(())
             .ok_or_else(|| format!("{text:?} is not `os`, its only value"))
     });
-    let switch = setting("RINGTRACE", parse_flag);
+    let switch = env::parsed("RINGTRACE", parse_flag);
     if switch == Some(false) {
         gate::set_enabled(false);
         return false;
     }
-    let capacity = setting("RINGTRACE_CAPACITY", |text| {
+    let capacity = env::parsed("RINGTRACE_CAPACITY", |text| {
         let records = text
             .trim()
             .parse()
@@ -69,10 +70,8 @@ pub fn init_from_env() -> bool {
     if let Some(records) = capacity {
         let _ = set_capacity(records);
     }
-    let path =
-        std::env::var_os("RINGTRACE_FILE").filter(|path| !path.to_string_lossy().trim().is_empty());
-    let streaming = path.is_some_and(|path| {
-        stream(&expand(path.as_ref()), capacity)
+    let streaming = env::non_blank("RINGTRACE_FILE").is_some_and(|path| {
+        start_stream(&pid_path::expand(path.as_ref()), capacity)
             .inspect_err(|error| say(format_args!("RINGTRACE_FILE is ignored: {error}")))
             .is_ok()
     });
@@ -84,10 +83,11 @@ pub fn init_from_env() -> bool {
     gate::is_enabled()
 }
 
-fn stream(path: &Path, capacity: Option<usize>) -> io::Result<()> {
+fn start_stream(path: &Path, capacity: Option<usize>) -> io::Result<()> {
+    let with_pid = pid_path::for_trace(path);
     // Starting again would empty the file.
     if let Some(current) = super::running::current()
-        && [path, &beside(path)]
+        && [path, &with_pid]
             .iter()
             .any(|path| current.path.is_some() && current.path == super::open::identity(path))
     {
@@ -97,38 +97,24 @@ fn stream(path: &Path, capacity: Option<usize>) -> io::Result<()> {
     let mut builder = Stream::builder(path);
     builder.options.capacity = capacity.unwrap_or(builder.options.capacity);
     builder.check()?;
-    let builder = with(
-        builder,
-        "RINGTRACE_FLUSH_INTERVAL",
-        parse_duration,
-        StreamBuilder::flush_interval,
-    );
-    let builder = with(
-        builder,
-        "RINGTRACE_MIN_DURATION",
-        parse_duration,
-        StreamBuilder::min_duration,
-    );
-    let builder = with(
-        builder,
-        "RINGTRACE_CATEGORIES",
-        |list| Ok(list.to_owned()),
-        StreamBuilder::categories,
-    );
-    let builder = with(
-        builder,
-        "RINGTRACE_ROTATE",
-        parse_rotation,
-        |builder, (bytes, keep)| builder.rotate(bytes, keep),
-    );
-    let builder = with(builder, "RINGTRACE_GZIP", parse_flag, StreamBuilder::gzip);
+    apply(&mut builder, "RINGTRACE_FLUSH_INTERVAL", |builder, text| {
+        Ok(builder.flush_interval(parse_duration(text)?))
+    });
+    apply(&mut builder, "RINGTRACE_MIN_DURATION", |builder, text| {
+        Ok(builder.min_duration(parse_duration(text)?))
+    });
+    apply(&mut builder, "RINGTRACE_CATEGORIES", |builder, text| {
+        Ok(builder.categories(text))
+    });
+    apply(&mut builder, "RINGTRACE_ROTATE", |builder, text| {
+        parse_rotation(text).map(|(bytes, keep)| builder.rotate(bytes, keep))
+    });
+    apply(&mut builder, "RINGTRACE_GZIP", |builder, text| {
+        Ok(builder.gzip(parse_flag(text)?))
+    });
 
     let start = |path: &Path| {
-        StreamBuilder {
-            options: builder.options.clone(),
-            ..Stream::builder(path)
-        }
-        .start()?;
+        with_path(&builder, path).start()?;
         let rotating = if builder.options.rotate.is_some() {
             "numbered segments of "
         } else {
@@ -137,56 +123,39 @@ fn stream(path: &Path, capacity: Option<usize>) -> io::Result<()> {
         say(format_args!("streaming to {rotating}{}", path.display()));
         Ok(())
     };
-    if is_our_parents(path) {
-        return start(&beside(path));
+    if is_parents_trace(path) {
+        return start(&with_pid);
     }
     start(path).or_else(|error: io::Error| match error.kind() {
-        ErrorKind::ResourceBusy => start(&beside(path)),
+        ErrorKind::ResourceBusy => start(&with_pid),
         ErrorKind::AlreadyExists => {
             say(error);
-            start(&beside(path))
+            start(&with_pid)
         }
         _ => Err(error),
     })
 }
 
-/// A variable's value. One that is empty counts as unset; one that is bad does too, with a warning.
-fn setting<T>(name: &str, parse: impl FnOnce(&str) -> Result<T, String>) -> Option<T> {
-    let text = std::env::var_os(name)?.to_string_lossy().into_owned();
-    let parsed = (!text.trim().is_empty()).then(|| parse(&text))?;
-    parsed
-        .inspect_err(|cause| say(format_args!("{name} is ignored: {cause}")))
-        .ok()
-}
-
-/// `builder` with one variable's setting, if that makes sense beside the others.
-fn with<T>(
-    builder: StreamBuilder,
+/// Applies the variable `name` to `builder`, unless its value is bad or conflicts with the other settings.
+fn apply(
+    builder: &mut StreamBuilder,
     name: &str,
-    parse: impl FnOnce(&str) -> Result<T, String>,
-    apply: impl FnOnce(StreamBuilder, T) -> StreamBuilder,
-) -> StreamBuilder {
-    let changed = setting(name, |text| {
-        let trial = apply(
-            StreamBuilder {
-                options: builder.options.clone(),
-                ..Stream::builder("")
-            },
-            parse(text)?,
-        );
-        trial
-            .check()
-            .map(|_| trial.options)
-            .map_err(|error| error.to_string())
+    set: impl FnOnce(StreamBuilder, &str) -> Result<StreamBuilder, String>,
+) {
+    env::parsed(name, |text| {
+        let changed = set(with_path(builder, Path::new("")), text)?;
+        changed.check().map_err(|error| error.to_string())?;
+        builder.options = changed.options;
+        Ok(())
     });
-    StreamBuilder {
-        options: changed.unwrap_or(builder.options),
-        target: builder.target,
-    }
 }
 
-fn parse_flag(text: &str) -> Result<bool, String> {
-    flag(text).ok_or_else(|| format!("{text:?} is none of 1, true, on, yes, 0, false, off, no"))
+/// A builder with the same settings, for another file.
+fn with_path(builder: &StreamBuilder, path: &Path) -> StreamBuilder {
+    StreamBuilder {
+        options: builder.options.clone(),
+        ..Stream::builder(path)
+    }
 }
 
 fn parse_rotation(text: &str) -> Result<(u64, usize), String> {
@@ -198,19 +167,8 @@ fn parse_rotation(text: &str) -> Result<(u64, usize), String> {
     ))
 }
 
-/// `trace-PID.json` for `trace.json`. A dash, since a dot and digits would look like a segment.
-pub(crate) fn beside(path: &Path) -> PathBuf {
-    let mut name = path.file_stem().unwrap_or_default().to_owned();
-    name.push(format!("-{}", os::pid()));
-    if let Some(extension) = path.extension() {
-        name.push(".");
-        name.push(extension);
-    }
-    path.with_file_name(name)
-}
-
 /// Whether the JSON trace at `path` is the parent process's, whose stream may have stopped by now.
-fn is_our_parents(path: &Path) -> bool {
+fn is_parents_trace(path: &Path) -> bool {
     #[cfg(unix)]
     let parent = Some(std::os::unix::process::parent_id());
     #[cfg(not(unix))]

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use ringtrace_writer::Pump;
 
-use super::builder::{StreamBuilder, Target, expand, invalid};
+use super::builder::{StreamBuilder, Target, invalid};
 use super::control::{self, exclusively};
 use super::running::{self, Running};
 use crate::os;
+use crate::pid_path::expand;
 use ringtrace_core::record::categories::Filter;
 
 /// A cheap handle to a stream. Dropping it does not stop the stream, and it stays readable after the stop.

@@ -5,7 +5,6 @@ use std::path::Path;
 
 use ringtrace_writer::{Pump, Source, TraceFile};
 
-use super::builder::expand;
 use super::control::on_writer;
 use super::feed::Feed;
 use super::open::process;
@@ -13,6 +12,7 @@ use crate::collect::live;
 use crate::collect::snapshot::Snapshot;
 use crate::collect::tap::Tap;
 use crate::os;
+use crate::pid_path::expand;
 use crate::raw::Event;
 use ringtrace_core::record::local::registry;
 use ringtrace_core::{clock, gate};

@@ -7,4 +7,3 @@ pub mod merge;
 pub mod recover;
 pub mod repair;
 pub mod report;
-mod tally;

@@ -1,20 +1,30 @@
-//! `ringtrace report`.
+//! `ringtrace report`: walks a trace's spans into two profiles, one of threads' spans and one of async spans,
+//! and prints them as tables or JSON.
 
 use std::io::{self, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use ringtrace::__private::{ProfileBuilder, TERMINAL_ROWS, format_nanos, table_top};
+use ringtrace::__private::{
+    FunctionId, Origin, PathId, ProfileBuilder, TERMINAL_ROWS, Unit, format_nanos, nanos, table_top,
+};
+use ringtrace::profile::{Profile, Row};
 use ringtrace_writer::WholeFile;
 use serde_json::json;
 
-use super::tally::{Paths, Row, Tally};
 use crate::join::Joined;
 use crate::read::{Event, Input};
-use crate::spans::{Names, Spans, Step, Thread, Threads};
+use crate::spans::{Names, Span, Spans, Step, Thread, Threads};
 use crate::terminal::{self, counted, harmless, say};
 use crate::write;
+
+/// The most call paths in a flame graph. The time of any further one stays with its caller.
+const MAX_PATHS: usize = 100_000;
+
+/// A row's values are these percentiles of its durations, and then how many of its spans never ended.
+const PERCENTILES: [(&str, usize); 4] = [("p50", 50), ("p95", 95), ("p99", 99), ("max", 100)];
+const NEVER_ENDED: usize = PERCENTILES.len();
 
 /// Print where the time went: self and total time, calls and percentiles by name
 #[derive(clap::Args)]
@@ -44,9 +54,8 @@ pub struct Args {
 
 /// What is reported.
 struct Report<'a> {
-    names: &'a Names,
-    /// The rows of threads' spans, then those of async spans.
-    rows: [Vec<Row>; 2],
+    on_threads: Profile,
+    of_async: Profile,
     threads: Vec<&'a Thread>,
     /// From the first event to the last, in nanoseconds.
     length: u64,
@@ -56,33 +65,32 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(flame) = &args.flame {
         write::check_path(flame, &args.files)?;
     }
-    let (spans, name) = gather(&args.files)?;
+    let (spans, name) = read_spans(&args.files)?;
     let chosen = choose(&spans.index.threads, &args.thread)?;
     let length = spans
         .range()
         .map_or(0, |(first, last)| last.abs_diff(first));
-    let mut tallies: [Tally; 2] = Default::default();
-    let mut paths = args.flame.as_ref().map(|_| Paths::default());
+    let (mut on_threads, mut of_async) = (SpanProfiler::default(), SpanProfiler::default());
+    on_threads.wants_paths = args.flame.is_some();
     let (index, flaws) = spans.walk(|step, index| {
-        let (Step::Enter(span) | Step::Leave(span, _)) = step else {
-            return Ok(());
-        };
-        if chosen[span.thread as usize] {
-            let tally = &mut tallies[usize::from(span.is_async())];
-            let paths = paths.as_mut().filter(|_| !span.is_async());
-            if let Step::Leave(_, own) = step {
-                tally.leave(span, own);
-                paths.into_iter().for_each(|paths| paths.leave(own));
+        if let Step::Enter(span) | Step::Leave(span, _) = step
+            && chosen[span.thread as usize]
+        {
+            let profiler = if span.is_async() {
+                &mut of_async
             } else {
-                tally.enter(span);
-                paths
-                    .into_iter()
-                    .for_each(|paths| paths.enter(span, &index.names));
+                &mut on_threads
+            };
+            match step {
+                Step::Leave(_, self_nanos) => profiler.leave(span, self_nanos),
+                _ => profiler.enter(span, &index.names),
             }
         }
         Ok(())
     })?;
     flaws.say(&name);
+    // The profiles have their own copies of the names.
+    drop(index.names);
 
     let threads = index
         .threads
@@ -90,9 +98,10 @@ pub fn run(args: &Args) -> Result<()> {
         .iter()
         .zip(chosen)
         .filter(|(_, chosen)| *chosen);
-    let mut report = Report {
-        names: &index.names,
-        rows: tallies.map(|tally| tally.into_rows(&index.names)),
+    let merged_paths = on_threads.merged_paths;
+    let report = Report {
+        on_threads: on_threads.finish(Origin::Spans),
+        of_async: of_async.finish(Origin::AsyncSpans),
         threads: threads.map(|(thread, _)| thread).collect(),
         length,
     };
@@ -104,14 +113,115 @@ pub fn run(args: &Args) -> Result<()> {
     } else {
         report.text(top)
     })?;
-    match (&args.flame, paths) {
-        (Some(path), Some(paths)) => write_flame(path, paths),
-        _ => Ok(()),
+    if let Some(path) = &args.flame {
+        if merged_paths {
+            say("too many call paths: in the flame graph, some are merged into their callers");
+        }
+        let mut file = WholeFile::create(path)?;
+        file.write_all(report.on_threads.flame_graph().as_bytes())?;
+        file.commit()?;
+        say(&format!("wrote the flame graph to {}", path.display()));
+    }
+    Ok(())
+}
+
+/// Feeds spans to a [`ProfileBuilder`], as the walk enters and leaves them.
+#[derive(Default)]
+struct SpanProfiler {
+    builder: ProfileBuilder<foldhash::fast::RandomState>,
+    /// By the number of the name.
+    names: Vec<Option<NameStats>>,
+    /// Only a flame graph needs call paths.
+    wants_paths: bool,
+    /// The paths of the spans that the walk is in, and how many more spans inside those have none.
+    paths: Vec<PathId>,
+    pathless: usize,
+    /// Whether [`MAX_PATHS`] was reached.
+    merged_paths: bool,
+}
+
+/// What the builder does not work out for a name.
+struct NameStats {
+    function: FunctionId,
+    /// How many spans of this name the walk is in. Only the outermost adds to `total_nanos`.
+    depth: u64,
+    total_nanos: u64,
+    never_ended: u64,
+    durations: Vec<u64>,
+}
+
+impl SpanProfiler {
+    fn enter(&mut self, span: &Span, names: &Names) {
+        if self.names.len() <= span.name as usize {
+            self.names.resize_with(span.name as usize + 1, || None);
+        }
+        let stats = self.names[span.name as usize].get_or_insert_with(|| NameStats {
+            function: self.builder.function(names.text(span.name), "", 0),
+            depth: 0,
+            total_nanos: 0,
+            never_ended: 0,
+            durations: Vec::new(),
+        });
+        if stats.depth == 0 {
+            stats.total_nanos = stats.total_nanos.saturating_add(span.nanos());
+        }
+        stats.depth += 1;
+        stats.never_ended += u64::from(span.is_open());
+        stats.durations.push(span.nanos());
+
+        if self.wants_paths && self.pathless == 0 {
+            let caller = self.paths.last().copied();
+            if let Some(path) = self.builder.path_within(MAX_PATHS, caller, stats.function) {
+                return self.paths.push(path);
+            }
+            self.merged_paths = true;
+        }
+        self.pathless += 1;
+    }
+
+    fn leave(&mut self, span: &Span, self_nanos: u64) {
+        let stats = self.names[span.name as usize].as_mut();
+        let stats = stats.expect("the walk enters a span before it leaves it");
+        stats.depth -= 1;
+        if self.pathless > 0 {
+            self.pathless -= 1;
+            self.builder.add_pathless(stats.function, 1, self_nanos, 0);
+            if let Some(&caller) = self.paths.last() {
+                self.builder.add_merged(caller, self_nanos);
+            }
+        } else if let Some(path) = self.paths.pop() {
+            self.builder.add(path, 1, self_nanos);
+        }
+    }
+
+    fn finish(mut self, origin: Origin) -> Profile {
+        for (name, _) in PERCENTILES {
+            self.builder.add_metric(name, Unit::Nanos);
+        }
+        self.builder.add_metric("never ended", Unit::Calls);
+        for mut stats in self.names.into_iter().flatten() {
+            let values = percentiles(&mut stats.durations).into_iter();
+            let values = values.chain([stats.never_ended]).collect();
+            self.builder.set_values(stats.function, values);
+            self.builder.set_total(stats.function, stats.total_nanos);
+        }
+        self.builder.finish(origin)
     }
 }
 
-/// The spans of all files, and what messages call those.
-fn gather(files: &[PathBuf]) -> Result<(Spans, String)> {
+/// The [`PERCENTILES`] by nearest rank.
+fn percentiles(durations: &mut [u64]) -> [u64; 4] {
+    let mut done = 0;
+    PERCENTILES.map(|(_, percent)| {
+        let rank = (durations.len() * percent).div_ceil(100) - 1;
+        let value = *durations[done..].select_nth_unstable(rank - done).1;
+        done = rank;
+        value
+    })
+}
+
+/// The spans of all files, and a name for those files in messages.
+fn read_spans(files: &[PathBuf]) -> Result<(Spans, String)> {
     let (mut spans, mut place) = (Spans::default(), 0);
     spans.index.names.keep_all = true;
     let mut add = |event: Option<&Event<'_>>| {
@@ -162,11 +272,8 @@ fn choose(threads: &Threads, wanted: &[String]) -> Result<Vec<bool>> {
 
 impl Report<'_> {
     fn sum(&self, of: impl Fn(&Row) -> u64) -> u64 {
-        self.rows
-            .iter()
-            .flatten()
-            .map(of)
-            .fold(0, u64::saturating_add)
+        let rows = self.on_threads.rows().iter().chain(self.of_async.rows());
+        rows.map(of).sum()
     }
 
     fn dropped(&self) -> u64 {
@@ -176,13 +283,12 @@ impl Report<'_> {
             .fold(0, u64::saturating_add)
     }
 
-    fn text(&mut self, top: Option<usize>) -> String {
-        let [on_threads, of_async] = &mut self.rows;
-        let mut text = table(on_threads, self.names, "span", top);
-        if !of_async.is_empty() {
+    fn text(&self, top: Option<usize>) -> String {
+        let mut text = table_top(&self.on_threads, top);
+        if !self.of_async.rows().is_empty() {
             text += if text.is_empty() { "" } else { "\n" };
             text += "Async spans, which overlap one another and the threads' spans:\n";
-            text += &table(of_async, self.names, "async span", top);
+            text += &table_top(&self.of_async, top);
         }
         if text.is_empty() {
             text += "No spans.\n";
@@ -190,7 +296,7 @@ impl Report<'_> {
         let threads = self.threads.iter().filter(|thread| thread.is_busy).count() as u64;
         let (threads, length) = (counted(threads, "thread"), format_nanos(self.length));
         text += &format!("{threads}, {length} from the first event to the last\n");
-        if let open @ 1.. = self.sum(|row| row.open) {
+        if let open @ 1.. = self.sum(|row| row.values[NEVER_ENDED]) {
             text += &format!(
                 "{} never ended: counted to the file's last time\n",
                 counted(open, "span")
@@ -209,16 +315,16 @@ impl Report<'_> {
         text
     }
 
-    fn json(&mut self) -> String {
+    fn json(&self) -> String {
         let mut functions = Vec::new();
-        for (rows, is_async) in self.rows.iter_mut().zip([false, true]) {
-            functions.extend(rows.iter_mut().map(|row| {
-                let [p50, p95, p99, max] = row.percentiles();
+        for (profile, is_async) in [(&self.on_threads, false), (&self.of_async, true)] {
+            functions.extend(profile.rows().iter().map(|row| {
+                let [p50, p95, p99, max] = std::array::from_fn(|index| row.values[index]);
                 json!({
-                    "name": self.names.text(row.name), "calls": row.calls(),
-                    "self_ns": row.own, "total_ns": row.total,
+                    "name": row.name, "calls": row.calls,
+                    "self_ns": nanos(row.self_time), "total_ns": nanos(row.total_time),
                     "p50_ns": p50, "p95_ns": p95, "p99_ns": p99, "max_ns": max,
-                    "open": row.open, "async": is_async,
+                    "open": row.values[NEVER_ENDED], "async": is_async,
                 })
             }));
         }
@@ -233,44 +339,11 @@ impl Report<'_> {
         let report = json!({
             "functions": functions,
             "threads": Vec::from_iter(threads),
-            "spans": self.sum(Row::calls),
-            "open": self.sum(|row| row.open),
+            "spans": self.sum(|row| row.calls),
+            "open": self.sum(|row| row.values[NEVER_ENDED]),
             "dropped": self.dropped(),
             "duration_ns": self.length,
         });
         harmless(&report.to_string()) + "\n"
     }
-}
-
-fn table(rows: &mut [Row], names: &Names, noun: &str, top: Option<usize>) -> String {
-    let mut builder = ProfileBuilder::default();
-    builder.set_columns(&["p50", "p95", "p99", "max"]);
-    let (mut calls, mut time) = (0, 0u64);
-    for row in rows.iter_mut() {
-        let function = builder.function(names.text(row.name));
-        builder.add_pathless(function, row.calls(), row.own, row.total);
-        builder.set_cells(function, row.percentiles().map(format_nanos).into());
-        if row.open > 0 {
-            builder.set_remark(function, &format!("{} never ended", row.open));
-        }
-        (calls, time) = (calls + row.calls(), time.saturating_add(row.own));
-    }
-    let (calls, names) = (counted(calls, noun), counted(rows.len() as u64, "name"));
-    let footer = format!(
-        "{calls} of {names}; self% is of the {} in them",
-        format_nanos(time)
-    );
-    table_top(&builder.finish(time, vec![footer]), top)
-}
-
-fn write_flame(path: &Path, paths: Paths) -> Result<()> {
-    if paths.merged {
-        say("too many call paths: in the flame graph, some are merged into their callers");
-    }
-    let svg = paths.builder.finish(0, Vec::new()).flame_graph();
-    let mut file = WholeFile::create(path)?;
-    file.write_all(svg.as_bytes())?;
-    file.commit()?;
-    say(&format!("wrote the flame graph to {}", path.display()));
-    Ok(())
 }

@@ -1,4 +1,5 @@
-//! Memory that is never moved or freed.
+//! Memory for a call tree. It is never moved or freed, and does not come from the global allocator,
+//! which may itself be profiled.
 
 use std::alloc::Layout;
 use std::ptr::{self, NonNull};
@@ -37,7 +38,11 @@ impl Arena {
         NonNull::new(piece)
     }
 
-    pub fn slice<T>(&mut self, len: usize, item: impl Fn(usize) -> T) -> Option<&'static mut [T]> {
+    pub fn alloc_slice<T>(
+        &mut self,
+        len: usize,
+        item: impl Fn(usize) -> T,
+    ) -> Option<&'static mut [T]> {
         let start = self.take(Layout::array::<T>(len).ok()?)?.cast::<T>();
         // SAFETY: `take` gave aligned room for `len` items, which nothing else uses or ever frees.
         unsafe {
@@ -46,7 +51,7 @@ impl Arena {
         }
     }
 
-    pub fn keep<T>(&mut self, value: T) -> Option<&'static T> {
+    pub fn alloc<T>(&mut self, value: T) -> Option<&'static T> {
         let place = self.take(Layout::new::<T>())?.cast::<T>();
         // SAFETY: `take` gave aligned room for a `T`, which nothing else uses or ever frees.
         unsafe {
@@ -55,8 +60,8 @@ impl Arena {
         }
     }
 
-    pub fn text(&mut self, text: &str) -> Option<&'static str> {
-        str::from_utf8(self.slice(text.len(), |index| text.as_bytes()[index])?).ok()
+    pub fn alloc_str(&mut self, text: &str) -> Option<&'static str> {
+        str::from_utf8(self.alloc_slice(text.len(), |index| text.as_bytes()[index])?).ok()
     }
 }
 

@@ -1,49 +1,40 @@
-//! A thread's hold on its call tree. All that a step changes is in the tree, behind the claim.
+//! A thread's access to its call tree: a fast path for a call path that exists, and a slow path for the rest.
 
 use std::cell::Cell;
 use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::edges::Callee;
-use super::pool::{Claim, WriterState};
+use super::pool::{Pool, TreeGuard, WriterState};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Mode {
     /// It has a tree, and every open call has a path.
     Fast,
     Slow,
-    /// In the middle of a step (rule 4).
+    /// In the middle of an update (rule 4).
     Busy,
 }
 
-/// How a cursor that has no tree gets one, and whether it may keep it while no call is open.
-pub(super) trait Source: FnOnce() -> Option<(Claim, HoldFor)> {}
+/// What a cursor calls when it has no tree.
+pub(super) trait AcquireTree: FnOnce() -> Option<TreeGuard> {}
 
-impl<F: FnOnce() -> Option<(Claim, HoldFor)>> Source for F {}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum HoldFor {
-    Thread,
-    /// The thread is ending, and nothing would give the tree back later.
-    Call,
-}
+impl<F: FnOnce() -> Option<TreeGuard>> AcquireTree for F {}
 
 pub(super) struct Cursor {
     mode: Cell<Mode>,
-    /// A step takes it out, and puts it back.
-    claim: Cell<Option<Claim>>,
-    hold_for: Cell<HoldFor>,
+    /// An update takes it out, and puts it back.
+    guard: Cell<Option<TreeGuard>>,
 }
 
 impl Cursor {
     pub const fn new() -> Self {
         Self {
             mode: Cell::new(Mode::Slow),
-            claim: Cell::new(None),
-            hold_for: Cell::new(HoldFor::Thread),
+            guard: Cell::new(None),
         }
     }
 
-    /// The fences keep a step's work inside its `Busy` stretch, as a signal handler sees it.
+    /// The fences make sure that a signal handler sees `Busy` for the whole of an update.
     #[inline(always)]
     fn set_mode(&self, mode: Mode) {
         compiler_fence(Ordering::SeqCst);
@@ -51,134 +42,134 @@ impl Cursor {
         compiler_fence(Ordering::SeqCst);
     }
 
+    /// Opens a call. False if it is not recorded.
     #[inline(always)]
-    fn fast_step(&self, work: impl FnOnce(&mut WriterState) -> bool) -> bool {
-        if self.mode.get() != Mode::Fast {
-            return false;
-        }
-        self.set_mode(Mode::Busy);
-        let mut claim = self.claim.take();
-        let done = match &mut claim {
-            Some(claim) => work(claim.writer()),
-            None => false,
-        };
-        self.claim.set(claim);
-        self.set_mode(Mode::Fast);
-        done
-    }
-
-    /// Enters a call: along a known edge if there is one, and else on the slow path.
-    #[inline(always)]
-    pub fn enter(&self, callee: Callee, count: u64, ticks: u64, source: impl Source) -> bool {
-        let entered = self.fast_step(
+    pub fn enter(&self, callee: Callee, count: u64, ticks: u64, acquire: impl AcquireTree) -> bool {
+        let entered = self.update_fast(
             #[inline(always)]
             |writer| {
-                let node = writer.edges.find(Some(writer.calls.current), callee);
-                node.is_some_and(|node| writer.calls.push(node, count, ticks))
+                let node = writer.edges.find(Some(writer.stack.current), callee);
+                node.is_some_and(|node| writer.stack.push(node, count, ticks))
             },
         );
-        entered || self.enter_slow(callee, count, ticks, source)
+        entered || self.enter_slow(callee, count, ticks, acquire)
     }
 
-    /// Ends the innermost call.
+    /// Closes the innermost call.
     #[inline(always)]
-    pub fn leave(&self, ticks: u64, source: impl Source) {
-        let left = self.fast_step(
+    pub fn leave(&self, ticks: u64, acquire: impl AcquireTree) {
+        let left = self.update_fast(
             #[inline(always)]
             |writer| {
-                writer.calls.pop(ticks);
+                writer.stack.pop(ticks);
                 true
             },
         );
         if !left {
-            self.leave_slow(ticks, source);
+            self.update_slow(acquire, move |guard| guard.writer().stack.pop_any(ticks));
         }
-    }
-
-    /// False if it interrupts a step, gets no tree, or `work` says so.
-    fn slow_step(&self, source: impl Source, work: impl FnOnce(&mut Claim) -> bool) -> bool {
-        if self.mode.get() == Mode::Busy {
-            return false;
-        }
-        self.set_mode(Mode::Busy);
-        let held = self.claim.take().map(|claim| (claim, self.hold_for.get()));
-        let Some((mut claim, hold_for)) = held.or_else(source) else {
-            self.set_mode(Mode::Slow);
-            return false;
-        };
-        self.hold_for.set(hold_for);
-        let done = work(&mut claim);
-
-        let (keeps, calls) = (
-            self.hold_for.get() == HoldFor::Thread,
-            &claim.writer().calls,
-        );
-        let fast = keeps && calls.all_have_paths();
-        if keeps || !calls.is_empty() {
-            self.claim.set(Some(claim));
-        } else {
-            claim.release();
-        }
-        self.set_mode(if fast { Mode::Fast } else { Mode::Slow });
-        done
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn enter_slow(&self, callee: Callee, count: u64, ticks: u64, source: impl Source) -> bool {
-        self.slow_step(source, |claim| descend(claim, callee, count, ticks))
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn leave_slow(&self, ticks: u64, source: impl Source) {
-        self.slow_step(source, |claim| {
-            claim.writer().calls.pop_any(ticks);
-            true
-        });
     }
 
     /// Closes the calls that are still open, and gives the tree back.
-    pub fn finish(&self, ticks: u64, source: impl Source) {
-        self.slow_step(source, |claim| {
-            let calls = &mut claim.writer().calls;
-            while !calls.is_empty() {
-                calls.pop_any(ticks);
+    pub fn finish(&self, ticks: u64, acquire: impl AcquireTree) {
+        self.update_slow(acquire, |guard| {
+            let writer = guard.writer();
+            while !writer.stack.is_empty() {
+                writer.stack.pop_any(ticks);
             }
-            self.hold_for.set(HoldFor::Call);
-            true
+            writer.release_when_idle = true;
         });
     }
 
     /// Forgets the tree without touching it.
     pub fn abandon(&self) {
-        self.claim.set(None);
+        self.guard.set(None);
         self.set_mode(Mode::Slow);
+    }
+
+    #[inline(always)]
+    fn update_fast(&self, update: impl FnOnce(&mut WriterState) -> bool) -> bool {
+        if self.mode.get() != Mode::Fast {
+            return false;
+        }
+        self.set_mode(Mode::Busy);
+        let mut guard = self.guard.take();
+        let done = match &mut guard {
+            Some(guard) => update(guard.writer()),
+            None => false,
+        };
+        self.guard.set(guard);
+        self.set_mode(Mode::Fast);
+        done
+    }
+
+    /// Out of line, so that the fast path does not have to build the closure.
+    #[cold]
+    #[inline(never)]
+    fn enter_slow(
+        &self,
+        callee: Callee,
+        count: u64,
+        ticks: u64,
+        acquire: impl AcquireTree,
+    ) -> bool {
+        self.update_slow(acquire, |guard| guard.open_call(callee, count, ticks)) == Some(true)
+    }
+
+    /// `None` if it interrupts another update, or gets no tree.
+    #[cold]
+    #[inline(never)]
+    fn update_slow<T>(
+        &self,
+        acquire: impl AcquireTree,
+        update: impl FnOnce(&mut TreeGuard) -> T,
+    ) -> Option<T> {
+        if self.mode.get() == Mode::Busy {
+            return None;
+        }
+        self.set_mode(Mode::Busy);
+        let Some(mut guard) = self.guard.take().or_else(acquire) else {
+            self.set_mode(Mode::Slow);
+            return None;
+        };
+        let outcome = update(&mut guard);
+
+        let writer = guard.writer();
+        let fast = !writer.release_when_idle && writer.stack.all_have_paths();
+        if writer.release_when_idle && writer.stack.is_empty() {
+            guard.release();
+        } else {
+            self.guard.set(Some(guard));
+        }
+        self.set_mode(if fast { Mode::Fast } else { Mode::Slow });
+        Some(outcome)
     }
 }
 
-/// Opens a call. False when memory has run out.
-fn descend(claim: &mut Claim, callee: Callee, count: u64, ticks: u64) -> bool {
-    let Some((callee, function)) = claim.function(callee) else {
-        return false;
-    };
-    // Relaxed, for its flags: they are statistics.
-    let pool = claim.pool();
-    let writer = claim.writer();
-    if !writer.calls.make_room(&mut writer.arena) {
-        pool.too_deep.store(true, Ordering::Relaxed);
-        writer.calls.push_untimed(function, count);
-        return true;
+/// Writes to a tree of any pool as one thread would, at the times that it is given.
+pub struct PoolWriter {
+    cursor: Cursor,
+    pool: &'static Pool,
+}
+
+impl PoolWriter {
+    pub fn new(pool: &'static Pool) -> Self {
+        let cursor = Cursor::new();
+        Self { cursor, pool }
     }
-    if writer.calls.all_have_paths() {
-        let caller = writer.calls.current;
-        if let Some(path) = claim.path(caller, callee, function) {
-            return claim.writer().calls.push(path, count, ticks);
-        }
-        if !pool.merged_paths.load(Ordering::Relaxed) {
-            pool.merged_paths.store(true, Ordering::Relaxed);
-        }
+
+    #[inline]
+    pub fn enter(&self, callee: Callee, ticks: u64) -> bool {
+        self.cursor.enter(callee, 1, ticks, || self.pool.acquire())
     }
-    claim.writer().calls.push_pathless(function, count, ticks);
-    true
+
+    #[inline]
+    pub fn leave(&self, ticks: u64) {
+        self.cursor.leave(ticks, || None);
+    }
+
+    /// Closes the calls that are open, and gives the tree back.
+    pub fn finish(&self, ticks: u64) {
+        self.cursor.finish(ticks, || None);
+    }
 }

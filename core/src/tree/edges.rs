@@ -7,14 +7,16 @@ use super::arena::Arena;
 use super::node::{Label, Node};
 use crate::site::Site;
 
-const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+const HASH_MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;
 const FIRST_SIZE: usize = 256;
 
-/// What a call says about the function it enters.
+/// The function or span that a call enters.
 #[derive(Clone, Copy, Debug)]
 pub enum Callee<'a> {
     Site(&'static Site),
+    /// A name and its caller's location, as `span(name)` has.
     Static(&'static str, &'static Location<'static>),
+    /// A name made at run time.
     Named(&'a str, &'static Site),
 }
 
@@ -22,7 +24,8 @@ impl<'a> Callee<'a> {
     /// A site's address, which is even and unique, or else an odd hash.
     #[inline(always)]
     fn key(self) -> usize {
-        let mix = |hash: u64, word: u64| (hash.rotate_left(23) ^ word).wrapping_mul(GOLDEN);
+        let mix =
+            |hash: u64, word: u64| (hash.rotate_left(23) ^ word).wrapping_mul(HASH_MULTIPLIER);
         let hash = match self {
             Self::Site(site) => return ptr::from_ref(site).addr(),
             Self::Static(name, at) => mix(
@@ -41,7 +44,7 @@ impl<'a> Callee<'a> {
 
     /// Whether `node`, found under this callee's key, is really its node.
     #[inline(always)]
-    fn owns(self, node: &Node) -> bool {
+    fn matches(self, node: &Node) -> bool {
         let same = |a: &str, b: &str| ptr::eq(a, b) || a == b;
         let label = node.label;
         match self {
@@ -55,26 +58,31 @@ impl<'a> Callee<'a> {
         }
     }
 
-    pub(super) fn label(self) -> Label<'a> {
-        let at_site = |name, site: &'static Site| Label {
-            name,
-            file: site.file,
-            line: site.line,
-            site: ptr::from_ref(site).addr(),
-        };
+    pub(super) fn name(self) -> &'a str {
         match self {
-            Self::Site(site) => at_site(site.name, site),
-            Self::Named(name, site) => at_site(name, site),
-            Self::Static(name, at) => Label {
-                name,
-                file: at.file(),
-                line: at.line(),
-                site: 0,
-            },
+            Self::Site(site) => site.name,
+            Self::Static(name, _) => name,
+            Self::Named(name, _) => name,
         }
     }
 
-    /// The same place under another name.
+    /// A label in `arena`, which also gets a copy of a run-time name.
+    pub(super) fn label(self, arena: &mut Arena) -> Option<&'static Label> {
+        let at_site = |site: &'static Site| (site.file, site.line, ptr::from_ref(site).addr());
+        let (name, (file, line, site)) = match self {
+            Self::Site(site) => (site.name, at_site(site)),
+            Self::Static(name, at) => (name, (at.file(), at.line(), 0)),
+            Self::Named(name, site) => (arena.alloc_str(name)?, at_site(site)),
+        };
+        arena.alloc(Label {
+            name,
+            file,
+            line,
+            site,
+        })
+    }
+
+    /// The same location under another name.
     pub(super) fn renamed(self, name: &'static str) -> Self {
         match self {
             Self::Site(site) | Self::Named(_, site) => Self::Named(name, site),
@@ -83,7 +91,7 @@ impl<'a> Callee<'a> {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(align(32))]
 struct Edge {
     /// The caller's address; 0 on the edge that leads to a function's own node.
@@ -103,7 +111,7 @@ impl Edges {
     /// The slots where an edge may be, in order, without end unless the table is empty.
     #[inline(always)]
     fn probe(&self, from: usize, key: usize) -> impl Iterator<Item = (usize, &Edge)> {
-        let hash = (from.wrapping_add(key) as u64).wrapping_mul(GOLDEN) >> 40;
+        let hash = (from.wrapping_add(key) as u64).wrapping_mul(HASH_MULTIPLIER) >> 40;
         let mask = self.slots.len().wrapping_sub(1);
         (hash as usize..)
             .map_while(move |index| Some((index & mask, self.slots.get(index & mask)?)))
@@ -114,7 +122,7 @@ impl Edges {
         let (from, key) = (address(from), callee.key());
         for (_, edge) in self.probe(from, key) {
             let to = edge.to?;
-            if edge.key == key && edge.from == from && callee.owns(to) {
+            if edge.key == key && edge.from == from && callee.matches(to) {
                 return Some(to);
             }
         }
@@ -130,13 +138,8 @@ impl Edges {
         arena: &mut Arena,
     ) -> Option<()> {
         if self.used * 2 >= self.slots.len() {
-            let vacant = Edge {
-                from: 0,
-                key: 0,
-                to: None,
-            };
             let size = (self.slots.len() * 2).max(FIRST_SIZE);
-            let slots = arena.slice(size, |_| vacant)?;
+            let slots = arena.alloc_slice(size, |_| Edge::default())?;
             let old = std::mem::replace(&mut self.slots, slots).iter();
             old.copied()
                 .filter(|edge| edge.to.is_some())

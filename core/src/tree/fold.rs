@@ -1,33 +1,31 @@
 //! The rule that keeps recursion from growing a call tree.
 //!
 //! A call goes back to an ancestor of the same function, provided that no function joined the path
-//! in between. So `a a a` is one node and `a b a b a` is three. Every node stands for stacks that hold
+//! in between. So `a a a` is one node and `a b a b a` is three. All stacks that share a node hold
 //! the same set of functions, which keeps each function's total exact.
 
-/// Where a call belongs.
-pub enum Place<N> {
+/// The node that a call belongs in.
+pub enum Target<N> {
     Ancestor(N),
-    /// In a new node. It is `outermost` if the function is not on the path yet.
+    /// A new one. It is `outermost` if the function is not on the path yet.
     New {
         outermost: bool,
     },
 }
 
-/// One node on the way from the caller to the root.
-pub struct Step<N> {
-    pub node: N,
-    pub is_callee: bool,
-    pub outermost: bool,
-}
-
-pub fn place<N>(lineage: impl Iterator<Item = Step<N>>) -> Place<N> {
+/// Applies the rule to `ancestors`, which go from the caller to the root.
+pub fn target<N: Copy>(
+    ancestors: impl Iterator<Item = N>,
+    is_callee: impl Fn(N) -> bool,
+    is_outermost: impl Fn(N) -> bool,
+) -> Target<N> {
     let mut same_functions = true;
-    for step in lineage {
-        match (step.is_callee, same_functions) {
-            (true, true) => return Place::Ancestor(step.node),
-            (true, false) => return Place::New { outermost: false },
-            (false, _) => same_functions &= !step.outermost,
+    for node in ancestors {
+        match (is_callee(node), same_functions) {
+            (true, true) => return Target::Ancestor(node),
+            (true, false) => return Target::New { outermost: false },
+            (false, _) => same_functions &= !is_outermost(node),
         }
     }
-    Place::New { outermost: true }
+    Target::New { outermost: true }
 }

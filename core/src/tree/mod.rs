@@ -1,49 +1,41 @@
-//! The call trees, which threads update in place.
+//! The call trees, which threads update in place while the profiler is on.
 //!
-//! At any moment one node of a thread's tree is current, and its stopwatch runs. A call or a return
-//! stops it and starts another. Totals are sums over subtrees, which the reader works out.
+//! At any moment one node of a thread's tree is current, and collects self time. [`enter`] and [`leave`]
+//! make another node current. Totals are sums over subtrees, which the reader works out.
+//!
+//! A thread's `cursor` holds a tree from the `pool`. It looks up the callee's `node` in `edges`, and pushes it
+//! on the `stack`. A new path gets a node from the `arena`, unless [`fold`] finds that it is recursion.
 //!
 //! 1. A node is written in full, then published with Release. It never moves and is never freed.
 //! 2. What changes in a node is an atomic with one writer. A reader needs no lock, so it works
 //!    whatever the writer was doing when it crashed.
 //! 3. One thread at a time holds a tree. A finished thread's tree goes back to the pool, and the next
-//!    new thread adds to it. That is the merge: it copies nothing, so no reader sees a call twice.
-//! 4. A call that interrupts a step on the same thread, from a signal handler, is not recorded.
+//!    new thread adds to it. Nothing is copied, so no reader sees a call twice.
+//! 4. A call from a signal handler that interrupts an update on the same thread is not recorded.
 
 mod arena;
-mod calls;
 mod cursor;
 mod edges;
 pub mod fold;
 mod node;
 mod pool;
+mod stack;
 
-use std::hint::black_box;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use cursor::{Cursor, HoldFor};
+use cursor::Cursor;
+pub use cursor::PoolWriter;
 pub use edges::Callee;
 pub use node::{Label, Node};
-use pool::Claim;
-pub use pool::{Pool, Tree};
+use pool::TreeGuard;
+pub use pool::{MAX_DEPTH, MAX_NAMES, MAX_PATHS, MAX_PATHS_IN_PROCESS, OTHER_NAMES, Pool, Tree};
+pub use stack::MAX_OPEN_CALLS;
 
 use crate::clock;
 use crate::os::{self, PerProcess, Subsystem};
-use crate::site::Site;
 
-/// The call paths of one thread.
-pub const MAX_PATHS: usize = 100_000;
-pub const MAX_PATHS_IN_PROCESS: usize = 1_000_000;
-/// The length of a path, with recursion folded.
-pub const MAX_DEPTH: u16 = 512;
-/// Calls nested deeper than this are counted, and their time goes to their caller.
-pub const MAX_OPEN_CALLS: usize = 1 << 22;
-/// The names on one thread that are not part of a site.
-pub const MAX_NAMES: usize = 10_000;
 const MAX_NAME_BYTES: usize = 256;
-/// Stands for the names past the limit.
-pub const OTHER_NAMES: &str = "(other names)";
 
 static POOL: PerProcess<Pool> = PerProcess::new(Pool::default);
 /// Relaxed: it changes only while the process has one thread.
@@ -63,12 +55,12 @@ pub fn enter(callee: Callee, calls: u64, ticks: u64) -> bool {
         }
         other => other,
     };
-    let source = || lost_claim().or_else(new_claim);
+    let acquire = || recover_tree().or_else(acquire_tree);
     // SAFETY: the thread-local has no destructor, so it outlives this call. Taking its address first keeps
     // the work out of a closure that might not be inlined.
     let cursor = CURSOR.try_with(|cursor| unsafe { &*std::ptr::from_ref(cursor) });
     match cursor {
-        Ok(cursor) => cursor.enter(callee, calls, ticks, source),
+        Ok(cursor) => cursor.enter(callee, calls, ticks, acquire),
         Err(_) => false,
     }
 }
@@ -76,42 +68,44 @@ pub fn enter(callee: Callee, calls: u64, ticks: u64) -> bool {
 /// Ends the innermost call.
 #[inline]
 pub fn leave(ticks: u64) {
-    let _ = CURSOR.try_with(|cursor| cursor.leave(ticks, lost_claim));
+    let _ = CURSOR.try_with(|cursor| cursor.leave(ticks, recover_tree));
 }
 
-/// The claim that `CURSOR` held before the system reset the thread's thread-locals. Only a source for `CURSOR`.
-fn lost_claim() -> Option<(Claim, HoldFor)> {
+/// The tree that `CURSOR` held before the system reset the thread's thread-locals. Only `CURSOR` may call it.
+fn recover_tree() -> Option<TreeGuard> {
     let address = os::thread_state(Subsystem::Profile)?;
-    // SAFETY: the address is registered only until the claim is released or abandoned. The cursor asks its
-    // source only when neither it nor a step that was interrupted has a claim.
-    Some((unsafe { Claim::recover(address) }, HoldFor::Thread))
+    // SAFETY: the address is registered only until the guard is released or abandoned. The cursor calls this
+    // only when neither it nor an interrupted update has a guard.
+    Some(unsafe { TreeGuard::recover(address) })
 }
 
-fn new_claim() -> Option<(Claim, HoldFor)> {
+/// Takes a tree from the pool for this thread. Only `CURSOR` may call it.
+fn acquire_tree() -> Option<TreeGuard> {
     os::in_forked_child(Subsystem::Profile, || {
         os::cancel_thread_end(Subsystem::Profile);
         let _ = CURSOR.try_with(Cursor::abandon);
         FORKED_AT.store(clock::ticks(), Ordering::Relaxed);
     });
     let pool = POOL.get();
-    let claim = pool.claim()?;
-    // SAFETY: held for the thread, the cursor does not release the claim before `end_thread`.
-    if !unsafe { os::at_thread_end(Subsystem::Profile, claim.address(), end_thread) } {
-        return Some((claim, HoldFor::Call));
+    let mut guard = pool.acquire()?;
+    // SAFETY: unless `release_when_idle` is set, the cursor does not release the guard before `end_thread`.
+    if unsafe { os::at_thread_end(Subsystem::Profile, guard.address(), end_thread) } {
+        pool.threads.fetch_add(1, Ordering::Relaxed);
+    } else {
+        guard.writer().release_when_idle = true;
     }
-    pool.threads.fetch_add(1, Ordering::Relaxed);
-    Some((claim, HoldFor::Thread))
+    Some(guard)
 }
 
 /// Gives the thread's tree back.
 ///
 /// # Safety
 ///
-/// `address` is that of a claim which `CURSOR` holds, or held until it was reset.
+/// `address` is that of a guard which `CURSOR` holds, or held until it was reset.
 unsafe fn end_thread(address: NonNull<()>) {
-    // SAFETY: the cursor asks only if it does not hold the claim.
-    let lost = || Some((unsafe { Claim::recover(address) }, HoldFor::Thread));
-    let _ = CURSOR.try_with(|cursor| cursor.finish(clock::ticks(), lost));
+    // SAFETY: the cursor calls this only if it does not hold the guard.
+    let recover = || Some(unsafe { TreeGuard::recover(address) });
+    let _ = CURSOR.try_with(|cursor| cursor.finish(clock::ticks(), recover));
 }
 
 /// This process's trees, if any thread has made a call.
@@ -124,68 +118,18 @@ pub fn forked_at() -> Option<u64> {
     Some(FORKED_AT.load(Ordering::Relaxed)).filter(|&ticks| ticks != 0)
 }
 
-/// Writes to a tree of `pool` as one thread would, at the times that it is given.
-pub struct Writer {
-    cursor: Cursor,
-    pool: &'static Pool,
-}
-
-impl Writer {
-    pub fn new(pool: &'static Pool) -> Self {
-        let cursor = Cursor::new();
-        Self { cursor, pool }
-    }
-
-    #[inline]
-    pub fn enter(&self, callee: Callee, ticks: u64) -> bool {
-        let source = || Some((self.pool.claim()?, HoldFor::Thread));
-        self.cursor.enter(callee, 1, ticks, source)
-    }
-
-    #[inline]
-    pub fn leave(&self, ticks: u64) {
-        self.cursor.leave(ticks, || None);
-    }
-
-    /// Closes the calls that are open, and gives the tree back.
-    pub fn finish(&self, ticks: u64) {
-        self.cursor.finish(ticks, || None);
-    }
-}
-
-/// What timing one call costs, in ticks: the best of a few runs on a tree that no report shows.
-pub fn ticks_per_call() -> f64 {
-    const CALLS: u32 = 200;
-    static SCRATCH: PerProcess<Pool> = PerProcess::new(Pool::default);
-    static SITE: Site = Site::new("", "", "", 0);
-
-    let writer = Writer::new(SCRATCH.get());
-    let run = |_| {
-        let start = clock::ticks();
-        for _ in 0..CALLS {
-            if black_box(&writer).enter(Callee::Site(&SITE), clock::ticks()) {
-                writer.leave(clock::ticks());
-            }
-        }
-        clock::ticks().saturating_sub(start)
-    };
-    let best = (0..5).map(run).min().unwrap_or(0);
-    writer.finish(clock::ticks());
-    best as f64 / f64::from(CALLS)
-}
-
 #[test]
-fn a_stopwatch_reads_right_in_both_states_at_any_counter_value() {
+fn elapsed_ticks_read_right_running_or_stopped_at_any_counter_value() {
     for base in [0, 1 << 40, 1 << 62] {
-        let watch = node::Stopwatch::new();
-        watch.start(base + 10);
-        assert_eq!(watch.read(|| base + 15), 5);
-        assert_eq!(watch.read(|| base + 9), 0);
-        watch.stop(base + 30);
-        assert_eq!(watch.read(|| unreachable!()), 20);
-        watch.start(base + 100);
-        assert_eq!(watch.read(|| base + 101), 21);
-        watch.stop(base + 70);
-        assert_eq!(watch.read(|| unreachable!()), 0);
+        let elapsed = node::ElapsedTicks::new();
+        elapsed.start(base + 10);
+        assert_eq!(elapsed.read(|| base + 15), 5);
+        assert_eq!(elapsed.read(|| base + 9), 0);
+        elapsed.stop(base + 30);
+        assert_eq!(elapsed.read(|| unreachable!()), 20);
+        elapsed.start(base + 100);
+        assert_eq!(elapsed.read(|| base + 101), 21);
+        elapsed.stop(base + 70);
+        assert_eq!(elapsed.read(|| unreachable!()), 0);
     }
 }

@@ -1,17 +1,26 @@
-//! What a reader sees of a call tree. Rules 1 and 2 of the parent module apply to all of it.
+//! The nodes of a call tree, which any thread may read. Rules 1 and 2 of the parent module apply.
 
 use std::iter::successors;
 
 use crate::clock;
 use crate::sync::{AtomicU64, Ordering};
 
+/// Adds to a word that only this thread writes, so no read-modify-write is needed. Returns the old value.
+///
+/// Relaxed, as are the loads of these words: each stands alone, and publishes nothing.
+#[inline(always)]
+pub(super) fn add(word: &AtomicU64, amount: u64) -> u64 {
+    let old = word.load(Ordering::Relaxed);
+    word.store(old.wrapping_add(amount), Ordering::Relaxed);
+    old
+}
+
 /// A sum of intervals, the last of which may be open, in one word: a reader cannot see it torn.
 ///
 /// Stopped, it holds the sum. Running, it holds the sum plus `RUNNING` minus the start.
-/// Relaxed throughout: the word stands alone, and has one writer.
-pub(super) struct Stopwatch(AtomicU64);
+pub(super) struct ElapsedTicks(AtomicU64);
 
-impl Stopwatch {
+impl ElapsedTicks {
     const RUNNING: u64 = 1 << 63;
 
     pub fn new() -> Self {
@@ -20,16 +29,12 @@ impl Stopwatch {
 
     #[inline(always)]
     pub fn start(&self, ticks: u64) {
-        let word = self.0.load(Ordering::Relaxed);
-        let word = word.wrapping_sub(ticks ^ Self::RUNNING);
-        self.0.store(word, Ordering::Relaxed);
+        add(&self.0, (ticks ^ Self::RUNNING).wrapping_neg());
     }
 
     #[inline(always)]
     pub fn stop(&self, ticks: u64) {
-        let word = self.0.load(Ordering::Relaxed);
-        let word = word.wrapping_add(ticks ^ Self::RUNNING);
-        self.0.store(word, Ordering::Relaxed);
+        add(&self.0, ticks ^ Self::RUNNING);
     }
 
     /// The ticks so far.
@@ -47,26 +52,28 @@ impl Stopwatch {
     }
 }
 
-/// Who is called.
-pub struct Label<'a> {
-    pub name: &'a str,
+/// The name and location of a function or span.
+#[derive(Default)]
+pub struct Label {
+    pub name: &'static str,
     pub file: &'static str,
     pub line: u32,
     /// The address of the site, or 0.
     pub site: usize,
 }
 
-/// A call path; or the root; or a function, which stands for all of its calls that have no path.
+/// A call path, the root, or a function. A function's node counts its pathless calls: those that got no path
+/// because a limit was reached.
 pub struct Node {
-    calls: AtomicU64,
+    pub(super) calls: AtomicU64,
     /// Runs while this is the innermost call. The root is no call, and its reading means nothing.
-    pub(super) own: Stopwatch,
-    /// Of a path: runs during the calls from it that have no path. Of a function: runs during its
-    /// outermost call, if that has no path.
-    pub(super) merged: Stopwatch,
-    /// Of a function: how many of its calls without a path are open. Only the writer looks.
-    pub(super) open: AtomicU64,
-    pub label: &'static Label<'static>,
+    pub(super) self_time: ElapsedTicks,
+    /// For a path, runs during the pathless calls from it. For a function, runs during its outermost call,
+    /// if that is pathless.
+    pub(super) pathless_time: ElapsedTicks,
+    /// For a function, how many of its pathless calls are open. Only the writer uses it.
+    pub(super) open_calls: AtomicU64,
+    pub label: &'static Label,
     /// `None` for the root and for a function.
     pub parent: Option<&'static Node>,
     /// The node made before this one.
@@ -79,12 +86,12 @@ pub struct Node {
 }
 
 impl Node {
-    pub(super) fn new(label: &'static Label<'static>) -> Self {
+    pub(super) fn new(label: &'static Label) -> Self {
         Self {
             calls: AtomicU64::new(0),
-            own: Stopwatch::new(),
-            merged: Stopwatch::new(),
-            open: AtomicU64::new(0),
+            self_time: ElapsedTicks::new(),
+            pathless_time: ElapsedTicks::new(),
+            open_calls: AtomicU64::new(0),
             label,
             parent: None,
             older: None,
@@ -94,15 +101,8 @@ impl Node {
         }
     }
 
-    #[inline(always)]
-    pub(super) fn count(&self, calls: u64) {
-        // Relaxed, and no read-modify-write: there is one writer.
-        let sum = self.calls.load(Ordering::Relaxed).wrapping_add(calls);
-        self.calls.store(sum, Ordering::Relaxed);
-    }
-
     /// This node and its ancestors.
-    pub(super) fn lineage(&'static self) -> impl Iterator<Item = &'static Node> {
+    pub(super) fn ancestors(&'static self) -> impl Iterator<Item = &'static Node> {
         successors(Some(self), |node| node.parent)
     }
 
@@ -110,11 +110,11 @@ impl Node {
         self.calls.load(Ordering::Relaxed)
     }
 
-    pub fn own_ticks(&self) -> u64 {
-        self.own.read(clock::ticks)
+    pub fn self_ticks(&self) -> u64 {
+        self.self_time.read(clock::ticks)
     }
 
-    pub fn merged_ticks(&self) -> u64 {
-        self.merged.read(clock::ticks)
+    pub fn pathless_ticks(&self) -> u64 {
+        self.pathless_time.read(clock::ticks)
     }
 }

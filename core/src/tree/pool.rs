@@ -1,24 +1,26 @@
-//! The trees of the process, and who may write to each.
+//! The call trees of a process: handing each to one thread at a time, and adding nodes within the limits.
 
 use std::iter::successors;
 use std::ptr::{self, NonNull};
 
 use super::arena::Arena;
-use super::calls::Calls;
 use super::edges::{Callee, Edges};
-use super::fold::{self, Place, Step};
+use super::fold::{self, Target};
 use super::node::{Label, Node};
-use super::{MAX_DEPTH, MAX_NAMES, MAX_PATHS, MAX_PATHS_IN_PROCESS, OTHER_NAMES};
+use super::stack::CallStack;
 use crate::sync::{AtomicBool, AtomicPtr, AtomicUsize, Ordering, UnsafeCell};
 
-static NOBODY: Label = Label {
-    name: "",
-    file: "",
-    line: 0,
-    site: 0,
-};
+/// The call paths of one thread.
+pub const MAX_PATHS: usize = 100_000;
+pub const MAX_PATHS_IN_PROCESS: usize = 1_000_000;
+/// The length of a path, with recursion folded.
+pub const MAX_DEPTH: u16 = 512;
+/// The names on one thread that do not come from a site.
+pub const MAX_NAMES: usize = 10_000;
+/// Stands for the names past the limit.
+pub const OTHER_NAMES: &str = "(other names)";
 
-/// Its counters and flags are Relaxed: they are statistics, and publish nothing.
+/// A list of trees. Its counters and flags are Relaxed: they are statistics, and publish nothing.
 #[derive(Default)]
 pub struct Pool {
     newest: AtomicPtr<Tree>,
@@ -37,30 +39,32 @@ pub struct Tree {
     older: AtomicPtr<Tree>,
     newest_node: AtomicPtr<Node>,
     pool: &'static Pool,
-    claimed: AtomicBool,
+    locked: AtomicBool,
     writer: UnsafeCell<WriterState>,
 }
 
-// SAFETY: `claimed` is a lock on the writer state, and a `Claim` is its guard (rule 3). As with a mutex, the
+// SAFETY: `locked` is a lock on the writer state, and a `TreeGuard` is its guard (rule 3). As with a mutex, the
 // writer state only has to be `Send`: then nothing that is copied out of it, such as a node, can be written
 // without atomics. The other fields are atomic or constant.
 unsafe impl Sync for Tree where WriterState: Send {}
 
-/// The part of a tree that readers never see.
+/// What only the thread that holds a tree uses.
 pub(super) struct WriterState {
     pub arena: Arena,
     pub edges: Edges,
-    pub calls: Calls,
+    pub stack: CallStack,
+    /// The thread is ending and no hook would release the tree later, so that is done once no call is open.
+    pub release_when_idle: bool,
     paths: usize,
     names: usize,
 }
 
-/// The right to write to a tree. It has no destructor, so that a thread-local can hold it to the last.
-pub(super) struct Claim {
+/// The right to write to a tree. It has no destructor, so a thread-local can hold it while other destructors run.
+pub(super) struct TreeGuard {
     tree: &'static Tree,
 }
 
-fn published<T>(link: &AtomicPtr<T>) -> Option<&'static T> {
+fn follow<T>(link: &AtomicPtr<T>) -> Option<&'static T> {
     // SAFETY: a link is null or points into an arena. Acquire: pairs with the Release that stored it,
     // or that published its holder, after the target was written (rule 1).
     unsafe { link.load(Ordering::Acquire).as_ref() }
@@ -68,31 +72,33 @@ fn published<T>(link: &AtomicPtr<T>) -> Option<&'static T> {
 
 impl Pool {
     pub fn trees(&self) -> impl Iterator<Item = &'static Tree> {
-        successors(published(&self.newest), |tree| published(&tree.older))
+        successors(follow(&self.newest), |tree| follow(&tree.older))
     }
 
     /// The tree of a finished thread, or else a new one.
-    pub(super) fn claim(&'static self) -> Option<Claim> {
+    pub(super) fn acquire(&'static self) -> Option<TreeGuard> {
         // Acquire: pairs with `release`, so that this thread sees all that the last writer did.
         let free = self.trees().find(|tree| {
-            !tree.claimed.load(Ordering::Relaxed) && !tree.claimed.swap(true, Ordering::Acquire)
+            !tree.locked.load(Ordering::Relaxed) && !tree.locked.swap(true, Ordering::Acquire)
         });
         let tree = free.or_else(|| self.new_tree())?;
-        Some(Claim { tree })
+        Some(TreeGuard { tree })
     }
 
     fn new_tree(&'static self) -> Option<&'static Tree> {
         let mut arena = Arena::EMPTY;
-        let root = arena.keep(Node::new(&NOBODY))?;
-        let tree = arena.keep(Tree {
+        let no_label = arena.alloc(Label::default())?;
+        let root = arena.alloc(Node::new(no_label))?;
+        let tree = arena.alloc(Tree {
             older: AtomicPtr::default(),
             newest_node: AtomicPtr::new(ptr::from_ref(root).cast_mut()),
             pool: self,
-            claimed: AtomicBool::new(true),
+            locked: AtomicBool::new(true),
             writer: UnsafeCell::new(WriterState {
                 arena: Arena::EMPTY,
                 edges: Edges::default(),
-                calls: Calls::new(root),
+                stack: CallStack::new(root),
+                release_when_idle: false,
                 paths: 0,
                 names: 0,
             }),
@@ -112,46 +118,68 @@ impl Pool {
 impl Tree {
     /// Every node, newest first, so a parent comes after its children.
     pub fn nodes(&self) -> impl Iterator<Item = &'static Node> {
-        successors(published(&self.newest_node), |node| node.older)
+        successors(follow(&self.newest_node), |node| node.older)
     }
 }
 
-impl Claim {
-    /// The tree's address, for [`Claim::recover`].
+impl TreeGuard {
+    /// The tree's address, for [`TreeGuard::recover`].
     pub fn address(&self) -> NonNull<()> {
         NonNull::from(self.tree).cast()
     }
 
-    /// Replaces a claim that was lost.
+    /// Replaces a guard that was lost.
     ///
     /// # Safety
     ///
-    /// `address` is that of a claim which this thread had, did not release, and can no longer use.
+    /// `address` is that of a guard which this thread had, did not release, and can no longer use.
     pub unsafe fn recover(address: NonNull<()>) -> Self {
         // SAFETY: the address is a tree's, and trees are never freed.
         let tree = unsafe { address.cast().as_ref() };
         Self { tree }
     }
 
-    pub fn pool(&self) -> &'static Pool {
-        self.tree.pool
-    }
-
     #[inline(always)]
     pub fn writer(&mut self) -> &mut WriterState {
-        // SAFETY: `claimed` lets one `Claim` exist for a tree, and this borrows it exclusively.
+        // SAFETY: `locked` lets one `TreeGuard` exist for a tree, and this borrows it exclusively.
         unsafe { &mut *self.tree.writer.get() }
     }
 
-    pub fn release(self) {
-        // Release: pairs with `Pool::claim`.
-        self.tree.claimed.store(false, Ordering::Release);
+    pub fn release(mut self) {
+        self.writer().release_when_idle = false;
+        // Release: pairs with `Pool::acquire`.
+        self.tree.locked.store(false, Ordering::Release);
+    }
+
+    /// Opens a call of any kind, and adds the nodes that it needs. False when memory has run out.
+    pub fn open_call(&mut self, callee: Callee, count: u64, ticks: u64) -> bool {
+        let Some((callee, function)) = self.function(callee) else {
+            return false;
+        };
+        let pool = self.tree.pool;
+        let writer = self.writer();
+        if !writer.stack.reserve(&mut writer.arena) {
+            pool.too_deep.store(true, Ordering::Relaxed);
+            writer.stack.push_untimed(function, count);
+            return true;
+        }
+        if writer.stack.all_have_paths() {
+            let caller = writer.stack.current;
+            if let Some(path) = self.path(caller, callee, function) {
+                return self.writer().stack.push(path, count, ticks);
+            }
+            if !pool.merged_paths.load(Ordering::Relaxed) {
+                pool.merged_paths.store(true, Ordering::Relaxed);
+            }
+        }
+        self.writer().stack.push_pathless(function, count, ticks);
+        true
     }
 
     fn publish(&mut self, mut node: Node) -> Option<&'static Node> {
-        node.older = published(&self.tree.newest_node);
+        node.older = follow(&self.tree.newest_node);
         node.index = node.older?.index + 1;
-        let node = self.writer().arena.keep(node)?;
+        let node = self.writer().arena.alloc(node)?;
         // Release: rule 1.
         (self.tree.newest_node).store(ptr::from_ref(node).cast_mut(), Ordering::Release);
         Some(node)
@@ -163,40 +191,26 @@ impl Claim {
     }
 
     /// The callee's own node, and the name under which it is known: `OTHER_NAMES` past the limit.
-    pub fn function<'a>(&mut self, callee: Callee<'a>) -> Option<(Callee<'a>, &'static Node)> {
+    fn function<'a>(&mut self, callee: Callee<'a>) -> Option<(Callee<'a>, &'static Node)> {
         let writer = self.writer();
         if let Some(function) = writer.edges.find(None, callee) {
             return Some((callee, function));
         }
-        let label = callee.label();
-        if !matches!(callee, Callee::Site(_)) && label.name != OTHER_NAMES {
+        if !matches!(callee, Callee::Site(_)) && callee.name() != OTHER_NAMES {
             if writer.names == MAX_NAMES {
-                self.pool().merged_names.store(true, Ordering::Relaxed);
+                self.tree.pool.merged_names.store(true, Ordering::Relaxed);
                 return self.function(callee.renamed(OTHER_NAMES));
             }
             writer.names += 1;
         }
-        let name = match callee {
-            Callee::Site(site) => site.name,
-            Callee::Static(name, _) => name,
-            Callee::Named(name, _) => writer.arena.text(name)?,
-        };
-        let Label {
-            file, line, site, ..
-        } = label;
-        let label = writer.arena.keep(Label {
-            name,
-            file,
-            line,
-            site,
-        })?;
+        let label = callee.label(&mut writer.arena)?;
         let function = self.publish(Node::new(label))?;
         self.link(None, callee, function)?;
         Some((callee, function))
     }
 
     /// The node for a call of `function` from the path `caller`. `None` past a limit.
-    pub fn path(
+    fn path(
         &mut self,
         caller: &'static Node,
         callee: Callee,
@@ -206,19 +220,15 @@ impl Claim {
             return Some(known);
         }
         if self.writer().paths >= MAX_PATHS
-            || self.pool().paths.load(Ordering::Relaxed) >= MAX_PATHS_IN_PROCESS
+            || self.tree.pool.paths.load(Ordering::Relaxed) >= MAX_PATHS_IN_PROCESS
         {
             return None;
         }
-        let lineage = caller.lineage().map(|node| Step {
-            node,
-            is_callee: ptr::eq(node.label, function.label),
-            outermost: node.outermost,
-        });
-        let node = match fold::place(lineage) {
-            Place::Ancestor(node) => node,
-            Place::New { .. } if caller.depth == MAX_DEPTH => return None,
-            Place::New { outermost } => {
+        let is_callee = |node: &Node| ptr::eq(node.label, function.label);
+        let node = match fold::target(caller.ancestors(), is_callee, |node| node.outermost) {
+            Target::Ancestor(node) => node,
+            Target::New { .. } if caller.depth == MAX_DEPTH => return None,
+            Target::New { outermost } => {
                 let mut node = Node::new(function.label);
                 (node.parent, node.depth) = (Some(caller), caller.depth + 1);
                 node.outermost = outermost;
@@ -227,7 +237,7 @@ impl Claim {
         };
         self.link(Some(caller), callee, node)?;
         self.writer().paths += 1;
-        self.pool().paths.fetch_add(1, Ordering::Relaxed);
+        self.tree.pool.paths.fetch_add(1, Ordering::Relaxed);
         Some(node)
     }
 }

@@ -1,4 +1,4 @@
-//! The call trees, by the rules at the top of `src/profile/tree/mod.rs`.
+//! The call trees, by the rules at the top of `core/src/tree/mod.rs`.
 
 use super::{check, join, spawn};
 use crate::tree::Trees;

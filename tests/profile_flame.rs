@@ -58,6 +58,17 @@ fn shares_never_sum_past_the_whole() {
     assert!(table.contains("50.0%  500µs"), "{table}");
 }
 
+#[test]
+fn at_a_limit_on_paths_only_known_and_outermost_calls_have_one() {
+    let mut builder: ProfileBuilder = ProfileBuilder::default();
+    let [a, b] = ["a", "b"].map(|name| builder.function(name, "", 0));
+    let outer = builder.path_within(2, None, a);
+    let inner = builder.path_within(2, outer, b).unwrap();
+    assert_eq!(builder.path_within(2, Some(inner), a), None);
+    assert_eq!(builder.path_within(2, outer, b), Some(inner));
+    assert!(builder.path_within(2, None, b).is_some());
+}
+
 /// Each box as its tooltip, left edge, width and height above the bottom.
 fn boxes(svg: &str) -> Vec<(String, f64, f64, f64)> {
     let document = roxmltree::Document::parse(svg).unwrap();

@@ -49,6 +49,7 @@ pub mod injected;
 #[cfg(feature = "tracing")]
 mod layer;
 mod os;
+mod pid_path;
 pub mod profile;
 mod raw;
 mod stream;
@@ -132,8 +133,8 @@ pub mod __private {
     pub use crate::collect::frame::{Detail, Frame};
     pub use crate::collect::pairs::UnpairedEvent;
     pub use crate::collect::track_state::TrackState;
-    pub use crate::profile::model::{FunctionId, PathId, ProfileBuilder};
-    pub use crate::profile::report::start_injected;
+    pub use crate::profile::builder::{FunctionId, PathId, ProfileBuilder};
+    pub use crate::profile::model::{Origin, TimedRun, Unit, nanos};
     pub use crate::profile::table::{TERMINAL_ROWS, table_top};
     pub use crate::profile::text::format_nanos;
     pub use crate::raw::record::{begin_block, untimed_event};

@@ -8,7 +8,6 @@ use ringtrace_core::{clock, gate};
 use ringtrace_writer::chrome::Objects;
 use ringtrace_writer::{Reason, Source, TraceFile, Writer};
 
-use super::builder::expand;
 use super::control::on_writer;
 use super::open::process;
 use super::ring_source::RingSource;
@@ -16,6 +15,7 @@ use crate::collect::live;
 use crate::collect::snapshot::Snapshot;
 use crate::collect::snapshot_buffer::SnapshotBuffer;
 use crate::os;
+use crate::pid_path::expand;
 use crate::raw::Event;
 
 /// Makes a pass, and lends the copy that is one of the stream's sinks from now on.

@@ -2,6 +2,8 @@
 //! then releases.
 
 mod region;
+#[cfg(test)]
+mod tests;
 mod texts;
 pub(crate) mod words;
 

@@ -17,6 +17,11 @@ pub trait Memory {
     /// The next two are told each new index just before it is stored, for a ring that outlives the process.
     fn copy_head(&self, _head: u64) {}
     fn copy_tail(&self, _tail: u64) {}
+    /// Called before `record` is written. A benchmark replaces it, to measure the ring without it.
+    #[inline(always)]
+    fn prefetch(record: &[AtomicU64; 4]) {
+        prefetch_beyond(record);
+    }
 }
 
 /// The two ends of an empty ring in `memory`.
@@ -76,7 +81,7 @@ impl<M: Memory> Producer<M> {
             }
         };
         (self.place, self.tail) = (place + 1, self.tail + 1);
-        prefetch_beyond(record);
+        M::prefetch(record);
         store(record, words);
     }
 
@@ -92,7 +97,7 @@ impl<M: Memory> Producer<M> {
             return false;
         };
         (self.place, self.tail) = (end, self.tail + 1 + REST as u64);
-        prefetch_beyond(head);
+        M::prefetch(head);
         store(head, first().0);
         for index in 0..REST {
             store(&parts[index], rest[index].0);

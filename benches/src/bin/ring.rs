@@ -1,0 +1,398 @@
+//! The same spans through our ring and through `rtrb`, with a thread that reads them.
+//! `docs/performance.md` has the method.
+
+use std::hint::black_box;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use record::ring::words::{self, Memory};
+use record::ring::{Region, RingConfig};
+use record::slot::Slot;
+use ringtrace_benches::{quantile, ticks};
+
+// The ring is private to its crate, so its source is compiled here, with the modules that it imports.
+#[allow(dead_code)]
+#[path = "../../../core/src/os"]
+mod os {
+    mod pages;
+    pub(crate) use {pages::Pages, ringtrace_core::os::lock};
+}
+#[allow(dead_code)]
+#[path = "../../../core/src/record"]
+mod record {
+    pub mod ring;
+    pub mod slot;
+}
+#[allow(dead_code, unused_imports)]
+#[path = "../../../core/src/sync.rs"]
+mod sync;
+
+const CAPACITY: usize = ringtrace::DEFAULT_BUFFER_LIMIT;
+/// The records that the collector takes at a time.
+const CHUNK: usize = 512;
+/// The spans of a burst. They fit in an empty ring.
+const SPANS: u64 = 10_000;
+const ROUNDS: usize = 1000;
+
+/// The recording end of a ring.
+trait Writer {
+    /// Publishes the records together, if `reserved` more would fit after them.
+    fn begin<const ARGS: usize>(&mut self, head: Slot, args: [Slot; ARGS], reserved: usize)
+    -> bool;
+    /// Publishes a record for which room was reserved.
+    fn end(&mut self, end: Slot);
+    fn is_empty(&self) -> bool;
+}
+
+/// The collecting end of a ring.
+trait Reader: Send {
+    fn len(&self) -> usize;
+    /// Reads and releases `count` records, and returns their checksum.
+    fn take(&mut self, count: usize, scratch: &mut [Slot]) -> u64;
+}
+
+/// Every word is read. The second, which holds the time, is not in the sum.
+fn checksum(slots: &[Slot]) -> u64 {
+    let (mut sum, mut times) = (0, 0);
+    for Slot([tag, time, name, value]) in slots {
+        sum += tag + name + value;
+        times ^= time;
+    }
+    black_box(times);
+    sum
+}
+
+/// The memory of a real ring, with or without its prefetch.
+#[derive(Clone)]
+struct Real<const PREFETCH: bool>(Region);
+
+impl<const PREFETCH: bool> Memory for Real<PREFETCH> {
+    fn head(&self) -> &AtomicU64 {
+        self.0.head()
+    }
+
+    fn tail(&self) -> &AtomicU64 {
+        self.0.tail()
+    }
+
+    fn records(&self) -> &[[AtomicU64; 4]] {
+        self.0.records()
+    }
+
+    fn copy_head(&self, head: u64) {
+        self.0.copy_head(head);
+    }
+
+    fn copy_tail(&self, tail: u64) {
+        self.0.copy_tail(tail);
+    }
+
+    fn prefetch(record: &[AtomicU64; 4]) {
+        if PREFETCH {
+            Region::prefetch(record);
+        }
+    }
+}
+
+/// Our ring, with the room check of `Recorder`.
+struct Ours<M> {
+    ring: words::Producer<M>,
+    /// The ring's count at which it is full, as far as is known.
+    limit: u64,
+}
+
+impl<M: Memory> Ours<M> {
+    #[cold]
+    fn begin_slowly(&mut self, head: Slot, args: &[Slot], need: usize) -> bool {
+        let free = self.ring.free();
+        self.limit = self.ring.count() + free as u64;
+        if free >= need {
+            self.ring.put(head);
+            args.iter().for_each(|&arg| self.ring.put(arg));
+            self.ring.publish();
+        }
+        free >= need
+    }
+}
+
+impl<M: Memory> Writer for Ours<M> {
+    #[inline(always)]
+    fn begin<const ARGS: usize>(
+        &mut self,
+        head: Slot,
+        args: [Slot; ARGS],
+        reserved: usize,
+    ) -> bool {
+        let need = 1 + ARGS + reserved;
+        if self.ring.count() + need as u64 <= self.limit && self.ring.try_put(|| head, args) {
+            self.ring.publish();
+            return true;
+        }
+        // Copies, so that only this path needs the records on the stack.
+        self.begin_slowly(Slot(head.0), &args.map(|arg| Slot(arg.0)), need)
+    }
+
+    #[inline(always)]
+    fn end(&mut self, end: Slot) {
+        self.ring.put(end);
+        self.ring.publish();
+    }
+
+    fn is_empty(&self) -> bool {
+        self.ring.free() == CAPACITY
+    }
+}
+
+impl<M: Memory + Send> Reader for words::Consumer<M> {
+    fn len(&self) -> usize {
+        self.len()
+    }
+
+    fn take(&mut self, count: usize, scratch: &mut [Slot]) -> u64 {
+        self.peek(0, &mut scratch[..count]);
+        let sum = checksum(&scratch[..count]);
+        self.release(count);
+        sum
+    }
+}
+
+/// The ring's own prefetch, for an address in rtrb's buffer.
+#[inline(always)]
+fn prefetch<const PREFETCH: bool>(record: *const Slot) {
+    #[cfg(target_arch = "x86_64")]
+    if PREFETCH {
+        // SAFETY: a prefetch changes nothing and never faults, whatever the address.
+        unsafe {
+            std::arch::asm!("prefetchw [{} + 1024]", in(reg) record, options(nostack, readonly, preserves_flags));
+        }
+    }
+    let _ = record;
+}
+
+/// rtrb by chunks. Asking for the reserved records too, and committing fewer, makes its room check the only one.
+struct Chunks<const PREFETCH: bool>(rtrb::Producer<Slot>);
+
+impl<const PREFETCH: bool> Writer for Chunks<PREFETCH> {
+    #[inline(always)]
+    fn begin<const ARGS: usize>(
+        &mut self,
+        head: Slot,
+        args: [Slot; ARGS],
+        reserved: usize,
+    ) -> bool {
+        let Ok(mut chunk) = self.0.write_chunk_uninit(1 + ARGS + reserved) else {
+            return false;
+        };
+        let (front, back) = chunk.as_mut_slices();
+        prefetch::<PREFETCH>(front.as_ptr().cast());
+        if let Some([first, rest @ ..]) = front.get_mut(..1 + ARGS) {
+            first.write(head);
+            for index in 0..ARGS {
+                rest[index].write(args[index]);
+            }
+        } else {
+            std::hint::cold_path();
+            for (to, from) in front
+                .iter_mut()
+                .chain(back)
+                .zip([head].into_iter().chain(args))
+            {
+                to.write(from);
+            }
+        }
+        // SAFETY: the first `1 + ARGS` records of the chunk have just been written.
+        unsafe { chunk.commit(1 + ARGS) };
+        true
+    }
+
+    #[inline(always)]
+    fn end(&mut self, end: Slot) {
+        self.begin(end, [], 0);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.slots() == CAPACITY
+    }
+}
+
+/// rtrb by `push` for single records. `push` gives no address, so this counts along for the prefetch.
+struct Pushes<const PREFETCH: bool> {
+    ring: Chunks<PREFETCH>,
+    start: *const Slot,
+    count: usize,
+}
+
+impl<const PREFETCH: bool> Writer for Pushes<PREFETCH> {
+    #[inline(always)]
+    fn begin<const ARGS: usize>(
+        &mut self,
+        head: Slot,
+        args: [Slot; ARGS],
+        reserved: usize,
+    ) -> bool {
+        if ARGS == 0 && self.ring.0.cached_slots() > reserved {
+            self.end(head);
+            return true;
+        }
+        let begun = self.ring.begin(head, args, reserved);
+        if PREFETCH && begun {
+            self.count += 1 + ARGS;
+        }
+        begun
+    }
+
+    #[inline(always)]
+    fn end(&mut self, end: Slot) {
+        if PREFETCH {
+            prefetch::<PREFETCH>(self.start.wrapping_add(self.count % CAPACITY));
+            self.count += 1;
+        }
+        let _ = self.ring.0.push(end);
+    }
+
+    fn is_empty(&self) -> bool {
+        self.ring.is_empty()
+    }
+}
+
+impl Reader for rtrb::Consumer<Slot> {
+    fn len(&self) -> usize {
+        self.slots()
+    }
+
+    fn take(&mut self, count: usize, _: &mut [Slot]) -> u64 {
+        let chunk = self.read_chunk(count).expect("published records");
+        let (front, back) = chunk.as_slices();
+        let sum = checksum(front) + checksum(back);
+        chunk.commit_all();
+        sum
+    }
+}
+
+/// Records one burst into an empty ring, and returns the nanoseconds a span.
+#[inline(never)]
+fn burst<const CLOCK: bool, const ARGS: usize>(writer: &mut impl Writer) -> f64 {
+    while !writer.is_empty() {
+        thread::yield_now();
+    }
+    // As in a program, the state is in memory, and other code may run between two events.
+    let mut reserved_ends = 0;
+    let (writer, reserved_ends) = black_box((writer, &mut reserved_ends));
+    let now = |number| if CLOCK { ticks() } else { number };
+    let start = Instant::now();
+    for number in 0..SPANS {
+        let (head, arg) = (Slot([1, now(number), 2, 3]), Slot([4, 0, 5, number]));
+        assert!(writer.begin(head, [arg; ARGS], *reserved_ends + 1));
+        *reserved_ends += 1;
+        black_box(());
+        *reserved_ends -= 1;
+        writer.end(Slot([6, now(number), 0, number]));
+        black_box(());
+    }
+    start.elapsed().as_nanos() as f64 / SPANS as f64
+}
+
+/// Empties the rings, with a short sleep after each pass, until `done`. For each ring it returns the checksum,
+/// and the nanoseconds a record of each pass that had a whole chunk.
+fn read(mut readers: [&mut dyn Reader; 3], done: &AtomicBool) -> [(u64, Vec<f64>); 3] {
+    let mut results = [(); 3].map(|()| (0, Vec::new()));
+    let mut scratch = vec![Slot::default(); CHUNK];
+    loop {
+        // Acquire: the last pass sees every record.
+        let last = done.load(Ordering::Acquire);
+        for (reader, (sum, times)) in readers.iter_mut().zip(&mut results) {
+            let (len, start) = (reader.len(), Instant::now());
+            for taken in (0..len).step_by(CHUNK) {
+                *sum += reader.take(CHUNK.min(len - taken), &mut scratch);
+            }
+            if len >= CHUNK {
+                times.push(start.elapsed().as_nanos() as f64 / len as f64);
+            }
+        }
+        if last {
+            return results;
+        }
+        thread::sleep(Duration::from_micros(50));
+    }
+}
+
+fn row<const CLOCK: bool, const PREFETCH: bool, const ARGS: usize>() {
+    let (real, _) = RingConfig::in_memory(CAPACITY).make(1).expect("memory");
+    let (ring, mut ours_reader) = words::new(Real::<PREFETCH>(real.memory().clone()));
+    let mut ours = Ours { ring, limit: 0 };
+    let (ring, mut chunks_reader) = rtrb::RingBuffer::new(CAPACITY);
+    let mut chunks = Chunks::<PREFETCH>(ring);
+    let (mut ring, mut pushes_reader) = rtrb::RingBuffer::new(CAPACITY);
+    let mut first = ring.write_chunk_uninit(1).expect("an empty ring");
+    let start = first.as_mut_slices().0.as_ptr().cast();
+    let mut pushes = Pushes {
+        ring: Chunks::<PREFETCH>(ring),
+        start,
+        count: 0,
+    };
+
+    let done = AtomicBool::new(false);
+    let mut bursts = [(); 3].map(|()| Vec::new());
+    let passes = thread::scope(|scope| {
+        let reader = scope.spawn(|| {
+            read(
+                [&mut ours_reader, &mut chunks_reader, &mut pushes_reader],
+                &done,
+            )
+        });
+        // The rounds go through all six orders, so that no ring always follows the same one.
+        let mut order = [0, 1, 2];
+        for round in 0..ROUNDS {
+            order.swap(round % 2, 2);
+            for which in order {
+                bursts[which].push(match which {
+                    0 => burst::<CLOCK, ARGS>(&mut ours),
+                    1 => burst::<CLOCK, ARGS>(&mut chunks),
+                    _ => burst::<CLOCK, ARGS>(&mut pushes),
+                });
+            }
+        }
+        done.store(true, Ordering::Release);
+        reader.join().expect("the reader")
+    });
+    let a_burst: u64 = (0..SPANS)
+        .map(|number| 12 + number + ARGS as u64 * (9 + number))
+        .sum();
+    assert!(
+        passes
+            .iter()
+            .all(|(sum, _)| *sum == a_burst * ROUNDS as u64)
+    );
+
+    // rtrb gets the better of its two ways in each column.
+    let cells = |times: &[Vec<f64>; 3], share| {
+        let [ours, chunks, pushes] = times.clone().map(|times| quantile(times, share));
+        let rtrb = chunks.min(pushes);
+        format!("{ours:.1} | {rtrb:.1} | {:.2}", rtrb / ours)
+    };
+    let word = |on| if on { "yes" } else { "no" };
+    println!(
+        "| {} | {} | {ARGS} | {} | {} | {} |",
+        word(CLOCK),
+        word(PREFETCH),
+        cells(&bursts, 0.0),
+        cells(&bursts, 0.5),
+        cells(&passes.map(|(_, times)| times), 0.5),
+    );
+}
+
+fn main() {
+    println!(
+        "| Clock | Prefetch | Arguments | Best: ours | rtrb | Ratio | Median: ours | rtrb | Ratio | Reading: ours | rtrb | Ratio |\n\
+         |---|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
+    );
+    row::<true, true, 0>();
+    row::<true, true, 2>();
+    row::<true, false, 0>();
+    row::<true, false, 2>();
+    row::<false, true, 0>();
+    row::<false, true, 2>();
+    row::<false, false, 0>();
+    row::<false, false, 2>();
+}

@@ -98,34 +98,56 @@ fn an_applications_own_ctrl_c_handler_finishes_the_trace() {
     );
 }
 
+/// An application and a library, which both depend on this repository by its git URL.
 #[test]
 #[cfg(unix)]
 #[ignore = "needs git, a committed checkout and the registry"]
-fn a_crate_that_depends_by_git_url_keeps_its_trace_through_panic_abort() {
+fn an_outside_application_keeps_its_own_and_a_librarys_spans_through_panic_abort() {
     use std::os::unix::process::ExitStatusExt;
 
+    // The comparison is ambiguous once a dependency adds `PartialEq` impls for `u64`, as serde_json does.
+    const LIBRARY: &str = r#"pub fn adds_up(n: u64, items: &[u64]) -> bool {
+        let _span = ringtrace_core::span!("adds up", cat = "library", n);
+        n == items.iter().sum()
+    }"#;
     const MAIN: &str = r#"fn main() {
         ringtrace::finalize_on_signals().unwrap();
         ringtrace::stream_trace("trace.json", 64, std::time::Duration::MAX).unwrap();
         let _doomed = ringtrace::span!("doomed", attempt = 1);
+        assert!(library::adds_up(3, &[1, 2]));
         std::thread::spawn(|| ringtrace::instant("worker")).join().unwrap();
         panic!("the end");
     }"#;
     let folder = tempfile::tempdir().unwrap();
     let manifest = format!(
         "[package]\nname = \"outside\"\nedition = \"2021\"\n[profile.dev]\npanic = \"abort\"\n[dependencies]\n\
-         ringtrace = {{ git = \"file://{ROOT}\", default-features = false, features = [\"signals\"] }}\n"
+         ringtrace = {{ git = \"file://{ROOT}\", default-features = false, features = [\"signals\"] }}\n\
+         library = {{ path = \"library\" }}\n"
     );
-    fs::create_dir(folder.path().join("src")).unwrap();
-    fs::write(folder.path().join("Cargo.toml"), manifest).unwrap();
-    fs::write(folder.path().join("src/main.rs"), MAIN).unwrap();
-    let mut cargo = Command::new(env!("CARGO"));
-    let output = cargo
-        .arg("run")
-        .env_remove("CARGO_TARGET_DIR")
-        .current_dir(&folder)
-        .output()
-        .unwrap();
+    let library_manifest = format!(
+        "[package]\nname = \"library\"\nedition = \"2021\"\n[dependencies]\n\
+         ringtrace-core = {{ git = \"file://{ROOT}\" }}\n"
+    );
+    for (name, contents) in [
+        ("Cargo.toml", manifest.as_str()),
+        ("src/main.rs", MAIN),
+        ("library/Cargo.toml", &library_manifest),
+        ("library/src/lib.rs", LIBRARY),
+    ] {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, contents).unwrap();
+    }
+    let cargo = |arguments: &str| {
+        Command::new(env!("CARGO"))
+            .args(arguments.split(' '))
+            .env_remove("CARGO_TARGET_DIR")
+            .current_dir(&folder)
+            .output()
+            .unwrap()
+    };
+
+    let output = cargo("run");
     assert_eq!(
         output.status.signal(),
         Some(libc::SIGABRT),
@@ -135,6 +157,15 @@ fn a_crate_that_depends_by_git_url_keeps_its_trace_through_panic_abort() {
     assert!(text(&output.stderr).contains("the end"));
     assert_eq!(
         Trace::read(folder.path().join("trace.json")).outline(),
-        ["i worker", "B doomed"]
+        ["X adds up", "i worker", "B doomed"]
+    );
+
+    // The first line is the core itself. Each further one is a direct dependency, on any platform.
+    let tree = cargo("tree --package ringtrace-core --depth 1 --target all --prefix none");
+    let listed = text(&tree.stdout);
+    assert!(
+        listed.starts_with("ringtrace-core ") && listed.lines().skip(1).count() <= 3,
+        "{listed}{}",
+        text(&tree.stderr)
     );
 }

@@ -1,6 +1,6 @@
 //! The gate: the one word that says whether anything is recorded. Every call loads it first.
 //!
-//! The low bits say who listens. The high bits are an epoch, which moves whenever something that
+//! The low bits say whether the trace and the profiler are on. The high bits are an epoch, which moves whenever something that
 //! threads or call sites cache has changed: the kind of ring, the category filter.
 
 use crate::sync::Ordering;
@@ -35,7 +35,7 @@ static EVER_ON: AtomicBool = AtomicBool::new(false);
 pub struct Gate(pub(crate) u32);
 
 impl Gate {
-    /// Whether nobody listens.
+    /// Whether the trace and the profiler are both off.
     #[inline(always)]
     pub fn is_closed(self) -> bool {
         self.0 & (TRACE | PROFILE) == 0
@@ -64,7 +64,7 @@ pub fn load() -> Gate {
     })
 }
 
-/// The gate word if anyone listens. The other case is laid out as the one that takes no branch.
+/// The gate word unless it is closed. The other case is laid out as the one that takes no branch.
 #[inline(always)]
 pub(crate) fn if_open() -> Option<Gate> {
     let gate = load();

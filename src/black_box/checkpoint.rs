@@ -34,13 +34,13 @@ pub(super) fn encode(collector: &Collector<ThisProcess>, mark: FilePosition) -> 
             frames
         ])
     };
-    let half = |(ticket, half): (Ticket, &UnpairedEvent)| {
+    let unpaired = |(ticket, unpaired): (Ticket, &UnpairedEvent)| {
         json!([
             ticket.0,
-            half.tag,
-            half.tid,
-            half.anchored,
-            store(&half.frame)
+            unpaired.tag,
+            unpaired.tid,
+            unpaired.anchored,
+            store(&unpaired.frame)
         ])
     };
     let checkpoint = json!({
@@ -51,7 +51,7 @@ pub(super) fn encode(collector: &Collector<ThisProcess>, mark: FilePosition) -> 
         "clock": [clock.start, clock.nanos, clock.slope],
         "rings": collector.readers().iter().flat_map(Reader::positions).collect::<Vec<_>>(),
         "lanes": collector.states().map(state).collect::<Vec<_>>(),
-        "halves": collector.decoder.pairs.waiting().map(half).collect::<Vec<_>>(),
+        "halves": collector.decoder.pairs.waiting().map(unpaired).collect::<Vec<_>>(),
     });
     checkpoint.to_string().into_bytes()
 }

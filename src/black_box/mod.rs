@@ -33,7 +33,7 @@ pub fn region_words(capacity: usize) -> usize {
     ringtrace_core::record::ring::Region::words_for(capacity) + (512 << 10) / 8
 }
 
-/// Places in the header.
+/// Indices of the header's words.
 pub mod word {
     pub const MAGIC: usize = 0;
     pub const VERSION: usize = 1;

@@ -99,7 +99,7 @@ impl<C: Context> Collector<C> {
             self.taken = self.taken.max(reader.taken);
             self.next += 1;
         }
-        if !self.decoder.parked_ends(&self.registry.tickets, sink) || !self.untracked_drops(sink) {
+        if !self.decoder.stored_ends(&self.registry.tickets, sink) || !self.untracked_drops(sink) {
             return false;
         }
         if !self.holding {
@@ -223,13 +223,13 @@ impl<C: Context> Collector<C> {
         self.states_mut()
             .flat_map(|state| &mut state.frames)
             .for_each(&mut change);
-        (self.decoder.pairs.waiting_mut()).for_each(|half| change(&mut half.frame));
+        (self.decoder.pairs.waiting_mut()).for_each(|unpaired| change(&mut unpaired.frame));
     }
 
     /// What follows goes to another file, where no arrow can lead from the slices so far.
     pub fn next_file(&mut self) {
         self.forget_names();
-        (self.decoder.pairs.waiting_mut()).for_each(|half| half.anchored = false);
+        (self.decoder.pairs.waiting_mut()).for_each(|unpaired| unpaired.anchored = false);
         let lasts = self.states().map(|state| state.last);
         self.decoder.pairs.file_began = lasts.fold(self.retired_last, u64::max);
     }

@@ -1,4 +1,4 @@
-//! Decodes what spans threads: the halves of async spans and arrows.
+//! Decodes async spans and arrows, which may begin on one thread and end on another.
 
 use ringtrace_writer::Kind;
 
@@ -9,11 +9,11 @@ use super::pairs::UnpairedEvent;
 use super::snapshot::RecordKind;
 use super::track_state::{TrackState, anchor, record};
 use ringtrace_core::record::slot::{Slot, head};
-use ringtrace_core::record::tickets::{Parked, Ticket, Tickets};
+use ringtrace_core::record::tickets::{StoredEnd, Ticket, Tickets};
 use ringtrace_writer::Sink;
 
 impl<C: Context> Decoder<C> {
-    pub(super) fn half(
+    pub(super) fn begin_or_end(
         &mut self,
         state: &mut TrackState,
         slot: &Slot,
@@ -67,8 +67,8 @@ impl<C: Context> Decoder<C> {
         Some(tid)
     }
 
-    /// A `tracing` span's whole life, which is recorded at its end.
-    pub(super) fn life(
+    /// An async span that is recorded in one piece at its end, as the `tracing` layer does.
+    pub(super) fn whole_async(
         &mut self,
         state: &mut TrackState,
         slot: &Slot,
@@ -87,18 +87,18 @@ impl<C: Context> Decoder<C> {
     }
 
     /// Completes the begins whose ends went into their tickets. False if the sink filled up first.
-    pub fn parked_ends(&mut self, tickets: &Tickets, sink: &mut impl Sink) -> bool {
+    pub fn stored_ends(&mut self, tickets: &Tickets, sink: &mut impl Sink) -> bool {
         let mut after = Ticket(0);
-        while tickets.any_parked()
-            && let Some((ticket, begin, parked)) = self
+        while tickets.any_stored_end()
+            && let Some((ticket, begin, stored)) = self
                 .pairs
-                .find_begin_after(after, |ticket| tickets.parked(ticket))
+                .find_begin_after(after, |ticket| tickets.stored_end(ticket))
         {
             if sink.is_full() {
                 return false;
             }
             after = ticket;
-            let Parked::Ended { ticks, lost_args } = parked else {
+            let StoredEnd::Ended { ticks, lost_args } = stored else {
                 sink.filter(u64::from(!begin.frame.cleared));
                 self.pairs.remove(ticket);
                 continue;

@@ -164,8 +164,8 @@ impl<C: Context> Decoder<C> {
                 }
             }
             head::RAW | head::RAW_AT => self.raw_event(state, slot, detail, sink),
-            head::ASYNC_BEGIN..=head::FLOW_END => self.half(state, slot, detail, sink),
-            head::LIFE => self.life(state, slot, detail, sink),
+            head::ASYNC_BEGIN..=head::FLOW_END => self.begin_or_end(state, slot, detail, sink),
+            head::WHOLE_ASYNC => self.whole_async(state, slot, detail, sink),
             _ => self.malformed(state),
         }
         Some(taken)

@@ -1,4 +1,9 @@
-//! The reading side: records back into events.
+//! Records back into events.
+//!
+//! In each pass the [`collector`] gives a turn to the [`reader`] of each track. That copies records out of the
+//! track's rings for the [`decoder`], which keeps open spans as [`frame`]s in the [`track_state`], and gives
+//! each event that is complete to a sink. [`live`] is this process's collector; the command's `recover` has
+//! another, with a [`context`] of its own.
 
 pub(crate) mod collector;
 pub(crate) mod context;

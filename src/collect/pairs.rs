@@ -1,4 +1,4 @@
-//! Joins the halves of async spans and arrows, which come from any two tracks in either order.
+//! Pairs the begins and the ends of async spans and arrows, which come from any two tracks in either order.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -10,7 +10,7 @@ use ringtrace_core::record::slot::head;
 use ringtrace_core::record::tickets::Ticket;
 use ringtrace_writer::Sink;
 
-/// Arguments kept for halves that are waiting. Beyond it a half loses its own, and says so.
+/// The bytes of arguments that unpaired events may keep. Beyond it, an event is cut.
 const MAX_DETAIL_BYTES: usize = 64 << 20;
 
 /// A begin or an end.
@@ -30,7 +30,7 @@ impl UnpairedEvent {
     }
 }
 
-/// The halves that wait for their other one: at most one for each ticket.
+/// The events that wait for their other end: at most one for each ticket.
 #[derive(Clone, Debug, Default)]
 pub struct Pairs {
     waiting: BTreeMap<Ticket, UnpairedEvent>,
@@ -42,10 +42,12 @@ pub struct Pairs {
 }
 
 impl Pairs {
-    pub fn add(&mut self, ticket: Ticket, mut half: UnpairedEvent, sink: &mut impl Sink) {
+    pub fn add(&mut self, ticket: Ticket, mut unpaired: UnpairedEvent, sink: &mut impl Sink) {
         let Some(other) = self.remove(ticket) else {
-            self.bytes += half.frame.fit(MAX_DETAIL_BYTES.saturating_sub(self.bytes));
-            self.waiting.insert(ticket, half);
+            self.bytes += unpaired
+                .frame
+                .fit(MAX_DETAIL_BYTES.saturating_sub(self.bytes));
+            self.waiting.insert(ticket, unpaired);
             return;
         };
         let (
@@ -56,13 +58,13 @@ impl Pairs {
                 anchored,
             },
             end,
-        ) = if half.is_begin() {
-            (half, other)
+        ) = if unpaired.is_begin() {
+            (unpaired, other)
         } else {
-            (other, half)
+            (other, unpaired)
         };
         if frame.cleared || end.frame.cleared {
-            // An arrow's halves were attempted one by one; an async span, at its begin.
+            // An arrow's start and end were attempted one by one; an async span, at its begin.
             let left = u64::from(!frame.cleared) + u64::from(!end.frame.cleared);
             return sink.filter(if tag == head::FLOW_START {
                 left
@@ -96,24 +98,26 @@ impl Pairs {
         }
     }
 
-    /// Takes out the half that waits under `ticket`, which is then done with.
+    /// Takes out the event that waits under `ticket`, which is then done with.
     pub fn remove(&mut self, ticket: Ticket) -> Option<UnpairedEvent> {
-        let half = self.waiting.remove(&ticket)?;
-        self.bytes -= half.frame.size();
+        let unpaired = self.waiting.remove(&ticket)?;
+        self.bytes -= unpaired.frame.size();
         self.done.push(ticket);
-        Some(half)
+        Some(unpaired)
     }
 
-    /// Whether the half that waits under `ticket` was discarded by a `clear_trace`.
+    /// Whether the event that waits under `ticket` was discarded by a `clear_trace`.
     pub fn is_cleared(&self, ticket: Ticket) -> bool {
         self.waiting
             .get(&ticket)
-            .is_some_and(|half| half.frame.cleared)
+            .is_some_and(|unpaired| unpaired.frame.cleared)
     }
 
     /// In the order of their begins.
     pub fn waiting(&self) -> impl Iterator<Item = (Ticket, &UnpairedEvent)> {
-        self.waiting.iter().map(|(ticket, half)| (*ticket, half))
+        self.waiting
+            .iter()
+            .map(|(ticket, unpaired)| (*ticket, unpaired))
     }
 
     /// The first begin above `ticket` for which `find` has something.
@@ -125,8 +129,8 @@ impl Pairs {
         let mut begins = self
             .waiting
             .range((Bound::Excluded(ticket), Bound::Unbounded))
-            .filter(|(_, half)| half.is_begin());
-        begins.find_map(|(ticket, half)| Some((*ticket, half, find(*ticket)?)))
+            .filter(|(_, unpaired)| unpaired.is_begin());
+        begins.find_map(|(ticket, unpaired)| Some((*ticket, unpaired, find(*ticket)?)))
     }
 
     pub fn waiting_mut(&mut self) -> impl Iterator<Item = &mut UnpairedEvent> {
@@ -134,15 +138,15 @@ impl Pairs {
     }
 
     pub fn open_spans(&self, visit: &mut dyn FnMut(&Event<'_>)) {
-        for (ticket, half) in self
+        for (ticket, unpaired) in self
             .waiting()
-            .filter(|(_, half)| half.tag == head::ASYNC_BEGIN && !half.frame.cleared)
+            .filter(|(_, unpaired)| unpaired.tag == head::ASYNC_BEGIN && !unpaired.frame.cleared)
         {
-            visit(&half.frame.event(
+            visit(&unpaired.frame.event(
                 Kind::AsyncOpen {
                     id: ticket.serial(),
                 },
-                half.tid,
+                unpaired.tid,
             ));
         }
     }

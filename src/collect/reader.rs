@@ -33,13 +33,13 @@ struct Turn {
     hole_ticks: u64,
 }
 
-/// What a turn works with.
+/// What the collector lends a reader for its turn.
 pub(super) struct ReadContext<'a, C> {
     pub decoder: &'a mut Decoder<C>,
     pub scratch: &'a mut Vec<Slot>,
     /// Where to announce records released on the way. `None` if they are to be held.
     pub releasing: Option<&'a Backpressure>,
-    /// Places for tracks are running out, so an ended one cannot be kept for its drops to be reported.
+    /// The limit on tracks is near, so an ended one cannot be kept for its drops to be reported.
     pub crowded: bool,
     /// What the spans that are still open after the turn may keep. One that begins and ends within a
     /// turn is bounded by its ring, and is never cut.

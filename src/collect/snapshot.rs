@@ -14,7 +14,7 @@ pub struct Snapshot {
     pub refused_tracks: u64,
 }
 
-/// One thread's part of a [`Snapshot`].
+/// One thread's records in a [`Snapshot`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct ThreadTrace {
     /// Its track.

@@ -27,7 +27,7 @@ struct ThreadBuffer {
     dropped: u64,
     /// Whether each open span was admitted, from where the buffer came in.
     open: Vec<bool>,
-    /// The admitted ones among them, whose ends have a place.
+    /// The admitted ones among them, whose ends are reserved.
     reserved_ends: usize,
 }
 
@@ -265,7 +265,7 @@ impl Sink for SnapshotBuffer {
             Kind::Dropped(count) => thread.dropped += count,
             _ if !admitted => thread.dropped += event.weight(),
             _ if self.keeps_events && event.passes(0) => {
-                // A span that was admitted has a place for its end, but not for any amount of arguments.
+                // A span that was admitted has its end reserved, but not any amount of arguments.
                 let cut = over_limit && !event.args.is_empty();
                 let args = if cut { &NO_ARGS_LEFT } else { event.args };
                 let (first, before) = (thread.cost_of_first(), thread.events.size());

@@ -1,4 +1,4 @@
-//! One track as the reading side knows it: its clock, its drops and its stack of open spans.
+//! What the collector remembers of one track: its clock, its drops and its stack of open spans.
 
 use std::sync::Arc;
 
@@ -69,7 +69,7 @@ impl TrackState {
         self.last
     }
 
-    /// Cuts the open spans that have no place in `room` bytes. The outer ones are served first.
+    /// Cuts the open spans that do not fit in `room` bytes. The outer ones are served first.
     pub(super) fn fit(&mut self, room: usize) {
         self.open_bytes = self
             .frames

@@ -10,9 +10,9 @@ use super::limits;
 use super::table::{self, Key, Moment, SpanState};
 use ringtrace_core::clock;
 use ringtrace_core::gate;
+use ringtrace_core::record::cross_thread::Flow;
 use ringtrace_core::record::emit;
 use ringtrace_core::record::entry::{Entry, Text};
-use ringtrace_core::record::handoff::Flow;
 use ringtrace_core::record::slot::head;
 
 const NAME: &str = "follows_from";

@@ -120,7 +120,12 @@ fn finish(span: &mut SpanData) {
         // One async span from its start until now.
         let id = Arg("", Value::Words(part::TICKET, [span.state.async_id(), 0]));
         let parts = [state.start.to_part(), id];
-        if record(Entry::at(head::LIFE, site).with_parts(&parts), &span.fields).is_none() {
+        if record(
+            Entry::at(head::WHOLE_ASYNC, site).with_parts(&parts),
+            &span.fields,
+        )
+        .is_none()
+        {
             // It is two events of the file, and the ring counted one.
             emit::refuse(1);
         }

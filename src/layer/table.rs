@@ -12,8 +12,8 @@ use super::fields::{KEPT_TEXT, gate_of, label};
 use super::spin_lock::{Guard, SpinLock};
 use crate::os::PerProcess;
 use ringtrace_core::gate::Gate;
+use ringtrace_core::record::cross_thread::{AsyncSpan, Flow};
 use ringtrace_core::record::entry::{Arg, PartBuffer, Value};
-use ringtrace_core::record::handoff::{AsyncSpan, Flow};
 use ringtrace_core::record::slot::part;
 use ringtrace_core::site::Site;
 

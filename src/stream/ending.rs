@@ -67,7 +67,7 @@ pub(super) fn uninterrupted<T: Send + 'static>(
     })
 }
 
-/// Looks after a stream that has just become the current one, before it turns the gate on.
+/// Notes the new stream and the state of the gate, for a stop or a fork. Call it before turning the gate on.
 pub(super) fn watch(running: &Arc<Running>) {
     let gate = if gate::is_enabled() { WAS_ON } else { WAS_OFF };
     let _ = GATE_BEFORE.compare_exchange(NO_STREAM, gate, Ordering::SeqCst, Ordering::SeqCst);

@@ -156,7 +156,7 @@ fn a_kill_at_any_moment_may_cut_the_end_but_never_garbles_it() {
             .unwrap();
         ready();
         for n in 0_u64.. {
-            // A tail that is sometimes short, and sometimes longer than a page.
+            // A trailer that is sometimes short, and sometimes longer than a page.
             let _batch = span!("batch", padding = "x".repeat(n as usize % 3 * 3000));
             (0..100).for_each(|k| drop(span!("work", n = n * 100 + k)));
             if case == "light" {

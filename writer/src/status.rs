@@ -99,7 +99,7 @@ impl Status {
 
     /// For when the program has closed our descriptor. If it closed stderr too, that number may now be
     /// one of its own files.
-    pub(crate) fn hush_unless_stderr_is_the_same(&self) {
+    pub(crate) fn mute_if_stderr_changed(&self) {
         if (self.host.stderr)() != self.first_stderr {
             self.said.store(u32::MAX, Ordering::Relaxed);
         }

@@ -1,4 +1,4 @@
-//! Keeps this code in memory when it is subsystem of a shared library that the application unloads.
+//! Keeps this code in memory when it is part of a shared library that the application unloads.
 
 use super::AtLeastOnce;
 

@@ -2,7 +2,7 @@
 //!
 //! | Path | Serves | Runs |
 //! |---|---|---|
-//! | [`inline_path`] | A static name and numbers, with only the trace listening | At the call site |
+//! | [`inline_path`] | A static name and numbers, with the profiler off | At the call site |
 //! | [`fast_path`] | Text to copy, a black box, the profiler | In one call |
 //! | [`slow_path`] | A first event, formatting, a new ring, a full one | In one more |
 //!

@@ -1,12 +1,12 @@
-//! Traced futures: the task's life on an async track, and each poll as a slice on its thread.
+//! Traced futures: the whole task as an async span, and each poll as a slice on its thread.
 
 use std::future::Future;
 use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use super::cross_thread::AsyncSpan;
 use super::entry::{Entry, Text};
-use super::handoff::AsyncSpan;
 use super::slot::head;
 use super::span::Span;
 use crate::gate::{self, Gate};
@@ -15,8 +15,8 @@ use crate::tree::Callee;
 
 /// Adds [`traced`](FutureExt::traced) to every future.
 pub trait FutureExt: Future + Sized {
-    /// Shows the future's life, from its first poll until it completes or is dropped, on an async
-    /// track, and each poll as a slice on the thread that made it. The profile counts one call, and
+    /// Shows the future as an async span, from its first poll until it completes or is dropped,
+    /// and each poll as a slice on the thread that made it. The profile counts one call, and
     /// only the time spent in polls.
     ///
     /// ```
@@ -47,7 +47,7 @@ pin_project_lite::pin_project! {
     #[must_use = "futures do nothing unless they are polled"]
     #[derive(Debug)]
     pub struct Traced<F> {
-        // First, so that on a cancel it is dropped within the task's life.
+        // First, so that on a cancel it is dropped before the async span ends.
         #[pin]
         future: F,
         task: Task,
@@ -58,7 +58,7 @@ pin_project_lite::pin_project! {
 struct Task {
     callee: Callee<'static>,
     /// From the first poll that was traced.
-    life: Option<AsyncSpan>,
+    async_span: Option<AsyncSpan>,
     /// The profile has counted the call.
     counted: bool,
 }
@@ -69,7 +69,7 @@ impl<F> Traced<F> {
             future,
             task: Task {
                 callee,
-                life: None,
+                async_span: None,
                 counted: false,
             },
         }
@@ -98,7 +98,7 @@ impl Task {
             }
         };
         if gate.traces() {
-            self.life
+            self.async_span
                 .get_or_insert_with(|| AsyncSpan::begin(name, cat, None));
         }
         let entry = Entry::new(head::BEGIN, name, cat);
@@ -118,7 +118,7 @@ impl<F: Future> Future for Traced<F> {
         let polled = this.future.poll(context);
         drop(slice);
         if polled.is_ready() {
-            this.task.life = Some(AsyncSpan::none());
+            this.task.async_span = Some(AsyncSpan::none());
         }
         polled
     }

@@ -4,7 +4,8 @@
 ///
 /// The name is any `&str`; one that is not a literal is copied into the ring. `cat` is a constant.
 /// Every other key is an argument: an [`ArgValue`](crate::ArgValue), or `%value` for `Display`, or
-/// `?value` for `Debug`. A key may be a string literal, and `key` alone is `key = key`. With the gate off, nothing is evaluated.
+/// `?value` for `Debug`. A key may be a string literal, and `key` alone is `key = key`. While recording is off (see
+/// [`set_enabled`](crate::set_enabled)), nothing is evaluated.
 ///
 /// ```
 /// # use ringtrace_core as ringtrace;

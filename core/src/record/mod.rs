@@ -1,6 +1,6 @@
 //! From a call site into the thread's ring.
 //!
-//! [`span`], [`point`], [`handoff`] and [`future`] are the calls. Each describes an event and gives it to
+//! [`span`], [`point`], [`cross_thread`] and [`future`] are the calls. Each describes an event and gives it to
 //! [`emit`], which borrows the thread's recorder from [`local`]. The recorder admits or refuses it, and puts
 //! its records ([`slot`]) into the [`ring`]. A reader finds the rings through the [`registry`].
 //! Comments cite the numbered rules of `docs/architecture.md`.
@@ -24,12 +24,13 @@
 pub mod args;
 pub mod backpressure;
 pub mod categories;
+pub mod cross_thread;
 pub mod emit;
 pub mod entry;
 pub mod future;
-pub mod handoff;
 pub mod local;
 mod macros;
+mod part;
 pub mod point;
 mod recorder;
 pub mod registry;

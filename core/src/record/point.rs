@@ -40,7 +40,7 @@ fn point(tag: u8, name: &'static str, value: u64) {
     }
 }
 
-/// Marks a moment on this thread's track. [`instant!`](crate::instant!) adds a category and arguments.
+/// Marks a moment on this thread's *track*, the row that a viewer shows for it. [`instant!`](crate::instant!) adds a category and arguments.
 ///
 /// ```
 /// # use ringtrace_core as ringtrace;

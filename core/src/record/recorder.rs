@@ -34,26 +34,26 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    /// A new track, or `None` if there is no place or memory for it. `identity` gives its number and name.
+    /// A new track, or `None` at the limit of tracks, or when memory has run out. `identity` gives its number and name.
     pub fn new(
         registry: &'static Registry,
         may_wait: bool,
         identity: impl FnOnce() -> (u32, Option<Arc<str>>),
     ) -> Option<Self> {
-        let mut placed = registry.reserve_track();
-        if !placed && may_wait && registry.backpressure.is_on() {
+        let mut reserved = registry.reserve_track();
+        if !reserved && may_wait && registry.backpressure.is_on() {
             // Only a closed track is worth waiting for: a live thread may keep its own for ever.
             let mut settled = || {
                 let hopeless = !registry.has_closed_track();
-                placed = registry.reserve_track();
-                placed || hopeless
+                reserved = registry.reserve_track();
+                reserved || hopeless
             };
             // Tested first without the waiters' lock, which every refused event would take.
             if !settled() {
                 registry.backpressure.wait(u64::MAX, settled);
             }
         }
-        if !placed {
+        if !reserved {
             return None;
         }
         let (id, name) = identity();

@@ -12,15 +12,15 @@ use crate::sync::{AtomicU32, AtomicU64, AtomicUsize, Mutex, Ordering, lock};
 pub struct Registry {
     /// The reading side never allocates or frees under this lock (rule 8).
     state: Mutex<State>,
-    /// Moves when the ring configuration does, so that a thread need not lock to see that it has not.
+    /// Changes with the ring configuration, so that a thread need not lock to see that it has not.
     config_version: AtomicU32,
     max_tracks: usize,
     tracks_reserved: AtomicUsize,
-    /// Tracks that are closed and still hold a place. It changes only under the lock.
+    /// Tracks that are closed and not yet retired. It changes only under the lock.
     closed_tracks: AtomicUsize,
     /// Events of threads that had no track, ever.
     untracked_drops: AtomicU64,
-    /// Threads turned away, ever. One that goes on being turned away counts again after each report.
+    /// Threads that were refused a track, ever. One that goes on being refused counts again after each report.
     refusals: AtomicU64,
     /// How many of `refusals` a snapshot has told of.
     refusals_reported: AtomicU64,
@@ -77,7 +77,7 @@ impl Registry {
         (state.config.clone(), self.config_version())
     }
 
-    /// Takes one of the places for a track, if any is free.
+    /// Counts one more track, unless that would pass the limit.
     pub(crate) fn reserve_track(&self) -> bool {
         let one_more = |taken| (taken < self.max_tracks).then_some(taken + 1);
         self.tracks_reserved
@@ -89,12 +89,12 @@ impl Registry {
         self.tracks_reserved.fetch_sub(1, Ordering::Relaxed);
     }
 
-    /// The share of the places that `tracks` are.
+    /// `tracks` as a share of the limit.
     pub fn share_of_tracks(&self, tracks: usize) -> f64 {
         tracks as f64 / self.max_tracks as f64
     }
 
-    /// Adds a track, for which a place has been taken.
+    /// Adds a track that has been reserved.
     pub(crate) fn add(&self, track: &Arc<Track>) {
         let mut state = lock(&self.state);
         state.tracks.push(Arc::clone(track));
@@ -114,20 +114,20 @@ impl Registry {
         self.closed_tracks.fetch_add(1, Ordering::Release);
     }
 
-    /// Whether a pass would free a place. A thread without one asks at every event.
+    /// Whether a pass would retire a track. A thread without one asks at every event.
     pub fn has_closed_track(&self) -> bool {
         // Acquire: pairs with `close` and `retire`.
         self.closed_tracks.load(Ordering::Acquire) > 0
     }
 
-    /// Removes a closed track, and frees its place. Its drops beyond `reported` become untracked ones.
+    /// Removes a closed track, so that another can be reserved. Its drops beyond `reported` become untracked ones.
     pub fn retire(&self, track: &Arc<Track>, reported: u64) {
         let mut state = lock(&self.state);
         state.tracks.retain(|other| !Arc::ptr_eq(other, track));
         state.retired_drops += reported;
         self.count_untracked_drops(track.dropped().saturating_sub(reported));
         self.unreserve_track();
-        // Release: a thread that sees no closed track sees the places that they freed.
+        // Release: a thread that sees no closed track also sees that it can reserve one.
         self.closed_tracks.fetch_sub(1, Ordering::Release);
     }
 
@@ -139,7 +139,7 @@ impl Registry {
         self.untracked_drops.load(Ordering::Relaxed)
     }
 
-    /// Counts a thread that was turned away, unless its `last` refusal is still to be reported.
+    /// Counts a thread that was refused a track, unless its `last` refusal is still to be reported.
     /// Returns what to pass as `last` next time; 0 the first time.
     pub(crate) fn count_refusal(&self, last: u64) -> u64 {
         if last > self.refusals_reported.load(Ordering::Relaxed) {
@@ -148,7 +148,7 @@ impl Registry {
         self.refusals.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    /// The threads turned away since the last call.
+    /// The threads that were refused a track since the last call.
     pub fn take_refusals(&self) -> u64 {
         let refusals = self.refusals.load(Ordering::Relaxed);
         refusals - self.refusals_reported.swap(refusals, Ordering::Relaxed)

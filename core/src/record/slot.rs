@@ -1,4 +1,4 @@
-//! The fixed-size record, and how an event is laid out in records.
+//! The fixed-size record, which is a [`Slot`] in the code, and how an event is laid out in records.
 //!
 //! An event is one head, then its parts, which enter the ring together (rule 1).
 //!
@@ -36,8 +36,8 @@ pub mod head {
     /// The ticket.
     pub const FLOW_END: u8 = 13;
     /// A whole async span, recorded at its end. Its `TICKET` is only an id.
-    pub const LIFE: u8 = 14;
-    pub const LAST: u8 = LIFE;
+    pub const WHOLE_ASYNC: u8 = 14;
+    pub const LAST: u8 = WHOLE_ASYNC;
 }
 
 /// Tags of parts, which are from 32 to 63, where those of heads are below 32. Those up to `STR` are arguments.
@@ -60,7 +60,7 @@ pub mod part {
     pub const FIELDS: u8 = 42;
     /// The bits of a block's own `ts`.
     pub const STAMP: u8 = 43;
-    /// The ticks and the track where a life or an arrow began, before it was recorded.
+    /// The ticks and the track where an async span or an arrow began, before it was recorded.
     pub const SINCE: u8 = 44;
     pub const LAST: u8 = SINCE;
 }

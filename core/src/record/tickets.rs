@@ -2,16 +2,16 @@
 //!
 //! A begin cannot reserve its end's record in a ring that it does not know. It takes a ticket instead,
 //! which has room for an end that no ring would take. The reader returns the ticket once it has both
-//! halves, so the tickets also bound its memory for pairing them.
+//! the begin and the end, so the tickets also bound its memory for pairing them.
 
 use crate::sync::{AtomicU64, AtomicUsize, Ordering, TICKETS, zeroed_words};
 
-/// A place in the table, and above it a number that no other ticket has.
+/// In the low bits an index into the table, and in the high bits a number that no other ticket has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub u64);
 
 impl Ticket {
-    fn place(self) -> usize {
+    fn index(self) -> usize {
         self.0 as usize % TICKETS
     }
 
@@ -23,7 +23,7 @@ impl Ticket {
 
 /// An end that went into its ticket.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Parked {
+pub enum StoredEnd {
     Ended {
         ticks: u64,
         lost_args: bool,
@@ -33,15 +33,15 @@ pub enum Parked {
 }
 
 pub struct Tickets {
-    /// A bit for each place.
+    /// A bit for each index.
     taken: Box<[AtomicU64]>,
-    /// A word for each place: 0, or a `Parked`.
+    /// A word for each index: 0, or a `StoredEnd`.
     ends: Box<[AtomicU64]>,
     /// The word of `taken` where the last search ended.
     hint: AtomicUsize,
     issued: AtomicU64,
     /// Ends in `ends`.
-    parked: AtomicUsize,
+    stored: AtomicUsize,
 }
 
 impl Tickets {
@@ -51,7 +51,7 @@ impl Tickets {
             ends: zeroed_words(TICKETS),
             hint: AtomicUsize::new(0),
             issued: AtomicU64::new(0),
-            parked: AtomicUsize::new(0),
+            stored: AtomicUsize::new(0),
         }
     }
 
@@ -62,7 +62,7 @@ impl Tickets {
             let mut bits = self.taken[index].load(Ordering::Relaxed);
             while (bits.trailing_ones() as usize) < TICKETS.min(64) {
                 let bit = bits.trailing_ones();
-                // Acquire: after the reader cleared this place's end.
+                // Acquire: after the reader cleared this index's end.
                 bits = self.taken[index].fetch_or(1 << bit, Ordering::Acquire);
                 if bits & 1 << bit == 0 {
                     self.hint.store(index, Ordering::Relaxed);
@@ -76,25 +76,25 @@ impl Tickets {
         None
     }
 
-    pub fn park(&self, ticket: Ticket, end: Parked) {
+    pub fn store_end(&self, ticket: Ticket, end: StoredEnd) {
         let word = match end {
-            Parked::Cancelled => 1,
-            Parked::Ended { ticks, lost_args } => ticks << 2 | 2 | u64::from(lost_args),
+            StoredEnd::Cancelled => 1,
+            StoredEnd::Ended { ticks, lost_args } => ticks << 2 | 2 | u64::from(lost_args),
         };
         // Counted first, so that the count is never below the truth. Release: so is it for the reader.
-        self.parked.fetch_add(1, Ordering::Relaxed);
-        self.ends[ticket.place()].store(word, Ordering::Release);
+        self.stored.fetch_add(1, Ordering::Relaxed);
+        self.ends[ticket.index()].store(word, Ordering::Release);
     }
 
-    pub fn any_parked(&self) -> bool {
-        self.parked.load(Ordering::Relaxed) > 0
+    pub fn any_stored_end(&self) -> bool {
+        self.stored.load(Ordering::Relaxed) > 0
     }
 
-    pub fn parked(&self, ticket: Ticket) -> Option<Parked> {
-        match self.ends[ticket.place()].load(Ordering::Acquire) {
+    pub fn stored_end(&self, ticket: Ticket) -> Option<StoredEnd> {
+        match self.ends[ticket.index()].load(Ordering::Acquire) {
             0 => None,
-            1 => Some(Parked::Cancelled),
-            word => Some(Parked::Ended {
+            1 => Some(StoredEnd::Cancelled),
+            word => Some(StoredEnd::Ended {
                 ticks: word >> 2,
                 lost_args: word & 1 != 0,
             }),
@@ -102,12 +102,12 @@ impl Tickets {
     }
 
     pub fn give_back(&self, ticket: Ticket) {
-        let place = ticket.place();
-        if self.parked(ticket).is_some() {
-            self.ends[place].store(0, Ordering::Relaxed);
-            self.parked.fetch_sub(1, Ordering::Relaxed);
+        let index = ticket.index();
+        if self.stored_end(ticket).is_some() {
+            self.ends[index].store(0, Ordering::Relaxed);
+            self.stored.fetch_sub(1, Ordering::Relaxed);
         }
         // Release: the next holder finds the end cleared.
-        self.taken[place / 64].fetch_and(!(1 << (place % 64)), Ordering::Release);
+        self.taken[index / 64].fetch_and(!(1 << (index % 64)), Ordering::Release);
     }
 }

@@ -4,18 +4,18 @@ use super::books::{Books, Seen, read_during};
 use super::writer::{Stream, WhenFull};
 use super::{join, model, spawn};
 use crate::collect::live::NAME;
-use crate::record::handoff::{async_span, flow};
+use crate::record::cross_thread::{async_span, flow};
 use crate::record::local::{self, registry};
 
 fn assert_ticket_is_back() {
     let tickets = &registry().tickets;
-    assert!(!tickets.any_parked());
-    assert_eq!(tickets.parked(tickets.take().expect("a leak")), None);
+    assert!(!tickets.any_stored_end());
+    assert_eq!(tickets.stored_end(tickets.take().expect("a leak")), None);
 }
 
 #[test]
 fn an_end_that_the_ring_refuses_reaches_the_reader_once() {
-    // A begin takes two records, so its end is parked unless the reader has made room.
+    // A begin takes two records, so its end is stored unless the reader has made room.
     model(2, || {
         let shown = read_during(2, || drop(async_span(NAME)));
         assert_eq!((&*shown.events, shown.dropped), (&[Seen::Async][..], 0));

@@ -2,14 +2,16 @@
 
 #[path = "../../../core/src/record/categories.rs"]
 pub(crate) mod categories;
+#[path = "../../../core/src/record/cross_thread.rs"]
+pub(crate) mod cross_thread;
 #[path = "../../../core/src/record/entry.rs"]
 pub(crate) mod entry;
-#[path = "../../../core/src/record/handoff.rs"]
-pub(crate) mod handoff;
 pub(crate) mod local;
 pub(crate) use local as emit;
 #[path = "../../../core/src/record/backpressure.rs"]
 pub(crate) mod backpressure;
+#[path = "../../../core/src/record/part.rs"]
+mod part;
 #[path = "../../../core/src/record/recorder.rs"]
 pub(crate) mod recorder;
 #[path = "../../../core/src/record/registry.rs"]

@@ -116,7 +116,7 @@ impl Appender {
 
     /// `None` if the file has left its path.
     fn reopen(&mut self) -> io::Result<Option<Metadata>> {
-        self.status.hush_unless_stderr_is_the_same();
+        self.status.mute_if_stderr_changed();
         if !self.locked.file.is_at(self.absolute_path())? {
             return Ok(None);
         }

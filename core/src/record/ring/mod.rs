@@ -80,7 +80,7 @@ impl Producer {
             return true;
         };
         let address = Address::of(text);
-        known.has_at_first_place(address)
+        known.has_at_first_index(address)
             || known.add(text, move || region.append(address.at, text).is_some())
     }
 

@@ -8,35 +8,35 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use crate::record::slot::Address;
 
 /// A region's log fills before the table does: an entry of the log is 6 words or more.
-const PLACES: usize = 1 << 14;
+const SIZE: usize = 1 << 14;
 
-/// The address and length of each text, by open addressing. Length 0 is a free place. Only the producer
-/// stores, and to each place once.
-pub(super) struct Texts([[AtomicU64; 2]; PLACES]);
+/// The address and length of each text, by open addressing. Length 0 is a free entry. Only the producer
+/// stores, and to each entry once.
+pub(super) struct Texts([[AtomicU64; 2]; SIZE]);
 
 impl Texts {
     #[inline(always)]
-    fn first_place(address: Address) -> usize {
-        (address.at.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % PLACES
+    fn first_index(address: Address) -> usize {
+        (address.at.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize % SIZE
     }
 
     #[inline(always)]
-    fn get(&self, place: usize) -> Address {
-        let [at, len] = &self.0[place];
-        // Acquire: pairs with `add`, so a length is never seen with the address of the free place.
+    fn get(&self, index: usize) -> Address {
+        let [at, len] = &self.0[index];
+        // Acquire: pairs with `add`, so a length is never seen with the address of the free entry.
         let len = len.load(Ordering::Acquire) as usize;
         let at = at.load(Ordering::Relaxed);
         Address { at, len }
     }
 
-    /// The free place where `address` belongs, or `None` if the table has it.
+    /// The free entry where `address` belongs, or `None` if the table has it.
     fn vacancy(&self, address: Address) -> Option<usize> {
-        let mut place = Self::first_place(address);
+        let mut index = Self::first_index(address);
         loop {
-            match self.get(place) {
-                Address { len: 0, .. } => return Some(place),
+            match self.get(index) {
+                Address { len: 0, .. } => return Some(index),
                 known if known == address => return None,
-                _ => place = (place + 1) % PLACES,
+                _ => index = (index + 1) % SIZE,
             }
         }
     }
@@ -48,20 +48,20 @@ impl Texts {
 
     /// The fast path of [`Texts::contains`], which may miss a text.
     #[inline(always)]
-    pub fn has_at_first_place(&self, address: Address) -> bool {
-        self.get(Self::first_place(address)) == address
+    pub fn has_at_first_index(&self, address: Address) -> bool {
+        self.get(Self::first_index(address)) == address
     }
 
     /// Adds `text`, if it is new and `log` takes it. False if the table still lacks it.
     #[cold]
     pub fn add(&self, text: &'static str, log: impl FnOnce() -> bool) -> bool {
         let address = Address::of(text);
-        let Some(place) = self.vacancy(address) else {
+        let Some(index) = self.vacancy(address) else {
             return true;
         };
         let logged = log();
         if logged {
-            let [at, len] = &self.0[place];
+            let [at, len] = &self.0[index];
             at.store(address.at, Ordering::Relaxed);
             // Release: the address, and the bytes that it points to.
             len.store(address.len as u64, Ordering::Release);

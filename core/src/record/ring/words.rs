@@ -30,7 +30,7 @@ pub(crate) fn new<M: Memory + Clone>(memory: M) -> (Producer<M>, Consumer<M>) {
         Producer {
             memory: memory.clone(),
             tail: 0,
-            place: 0,
+            index: 0,
         },
         Consumer { memory, head: 0 },
     )
@@ -44,7 +44,7 @@ pub(crate) struct Producer<M> {
     tail: u64,
     memory: M,
     /// Where the next record goes: `tail % capacity`, or `capacity` for 0.
-    place: usize,
+    index: usize,
 }
 
 impl<M: Memory> Producer<M> {
@@ -72,15 +72,15 @@ impl<M: Memory> Producer<M> {
     #[inline(always)]
     pub fn put(&mut self, Slot(words): Slot) {
         let records = self.memory.records();
-        let (place, record) = match records.get(self.place) {
-            Some(record) => (self.place, record),
+        let (index, record) = match records.get(self.index) {
+            Some(record) => (self.index, record),
             None => {
                 wrap_around();
                 let Some(first) = records.first() else { return };
                 (0, first)
             }
         };
-        (self.place, self.tail) = (place + 1, self.tail + 1);
+        (self.index, self.tail) = (index + 1, self.tail + 1);
         M::prefetch(record);
         store(record, words);
     }
@@ -92,11 +92,11 @@ impl<M: Memory> Producer<M> {
         first: impl FnOnce() -> Slot,
         rest: [Slot; REST],
     ) -> bool {
-        let end = self.place.wrapping_add(1 + REST);
-        let Some([head, parts @ ..]) = self.memory.records().get(self.place..end) else {
+        let end = self.index.wrapping_add(1 + REST);
+        let Some([head, parts @ ..]) = self.memory.records().get(self.index..end) else {
             return false;
         };
-        (self.place, self.tail) = (end, self.tail + 1 + REST as u64);
+        (self.index, self.tail) = (end, self.tail + 1 + REST as u64);
         M::prefetch(head);
         store(head, first().0);
         for index in 0..REST {
@@ -117,7 +117,7 @@ impl<M: Memory> Producer<M> {
     /// Takes the page faults of the free records now.
     pub fn touch(&mut self) {
         const RECORDS_IN_A_PAGE: usize = 128;
-        let (before, after) = self.memory.records().split_at(self.place);
+        let (before, after) = self.memory.records().split_at(self.index);
         for record in after
             .iter()
             .chain(before)

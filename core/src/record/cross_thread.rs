@@ -4,7 +4,7 @@ use super::emit;
 use super::entry::{Arg, Entry, PartBuffer, Text, Value};
 use super::local::registry;
 use super::slot::{head, part};
-use super::tickets::{Parked, Ticket};
+use super::tickets::{StoredEnd, Ticket};
 use crate::{clock, gate, os};
 
 /// A begin that is waiting for its end.
@@ -61,7 +61,7 @@ impl Pending {
     }
 
     /// Records the end. If the ring will not have it, `otherwise` goes into the ticket.
-    fn end(self, tag: u8, buffered: Option<&PartBuffer>, otherwise: impl FnOnce() -> Parked) {
+    fn end(self, tag: u8, buffered: Option<&PartBuffer>, otherwise: impl FnOnce() -> StoredEnd) {
         let entry = Entry {
             value: self.ticket.0,
             buffered,
@@ -69,13 +69,13 @@ impl Pending {
         };
         if self.generation == os::fork_generation() && emit::record(gate::load(), &entry).is_none()
         {
-            self.park(otherwise());
+            self.store_end(otherwise());
         }
     }
 
-    fn park(self, end: Parked) {
+    fn store_end(self, end: StoredEnd) {
         if self.generation == os::fork_generation() {
-            registry().tickets.park(self.ticket, end);
+            registry().tickets.store_end(self.ticket, end);
         }
     }
 }
@@ -85,10 +85,10 @@ impl Pending {
 #[derive(Debug)]
 pub struct AsyncSpan(Option<Pending>);
 
-/// Begins a span on an async track of its own. The guard is `Send`, and may be held across an `.await`.
+/// Begins a span on a row of its own, apart from any thread's. The guard is `Send`, and may be held across an `.await`.
 ///
 /// It counts as two events, a `b` and an `e`, which are admitted or refused together: its end is kept
-/// even when the ring is full. While it is open, the file's tail shows it. At most 262,144 async spans
+/// even when the ring is full. While it is open, the end of the file shows it. At most 262,144 async spans
 /// and arrows can be open or unread at once; more are refused and counted.
 ///
 /// ```
@@ -124,7 +124,7 @@ impl AsyncSpan {
     #[doc(hidden)]
     pub fn end(&mut self, args: Option<&PartBuffer>) {
         if let Some(pending) = self.0.take() {
-            pending.end(head::ASYNC_END, args, || Parked::Ended {
+            pending.end(head::ASYNC_END, args, || StoredEnd::Ended {
                 ticks: clock::ticks(),
                 lost_args: args.is_some(),
             });
@@ -200,7 +200,7 @@ impl Flow {
                 FlowState::NotAttempted => {}
                 FlowState::Refused => emit::refuse(1),
                 FlowState::Started(pending) => {
-                    pending.end(head::FLOW_END, None, || Parked::Cancelled)
+                    pending.end(head::FLOW_END, None, || StoredEnd::Cancelled)
                 }
             }
         }
@@ -212,7 +212,7 @@ impl Drop for Flow {
     fn drop(&mut self) {
         if let FlowState::Started(pending) = std::mem::replace(&mut self.0, FlowState::NotAttempted)
         {
-            pending.park(Parked::Cancelled);
+            pending.store_end(StoredEnd::Cancelled);
         }
     }
 }

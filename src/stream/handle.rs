@@ -98,7 +98,7 @@ impl Stream {
     }
 
     /// A stream that writes nothing, and keeps the last `window` of events in at most `max_bytes` of memory
-    /// (about 100 bytes a span) for [`dump`](Self::dump).
+    /// (about 80 bytes a span) for [`dump`](Self::dump).
     ///
     /// An event counts as written when a dump first holds it, and as filtered if it leaves the window first.
     ///

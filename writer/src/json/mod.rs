@@ -18,9 +18,8 @@ pub mod spell;
 use crate::chrome::{self, Keys};
 use crate::{Arg, Buffer, Event, Kind, Object, PlainSpan, Process, Text, Value};
 use plain::PlainSpans;
+pub use spell::SEPARATOR;
 
-/// What goes before each event but the first.
-pub const SEPARATOR: &[u8] = b",\n";
 /// What closes a file.
 pub const FOOTER: &[u8] = b"\n]\n";
 
@@ -89,7 +88,7 @@ struct Lines<'a> {
 impl Keys for Lines<'_> {
     fn open(&mut self, name: &str, cat: &str, ph: &str, tid: u32, ts: u64) {
         self.out.put(SEPARATOR);
-        open_object(self.out, name, cat, ph, self.pid);
+        spell::open_object(self.out, name, cat, ph, self.pid);
         spell::integer(self.out, tid);
         self.out.put(br#","ts":"#);
         spell::micros(self.out, ts);
@@ -121,19 +120,6 @@ impl Keys for Lines<'_> {
         self.out.put(SEPARATOR);
         spell::object(self.out, event);
     }
-}
-
-/// Writes an event's first keys, up to where the value of `tid` goes.
-fn open_object(out: &mut Buffer, name: &str, cat: &str, ph: &str, pid: u32) {
-    out.put(br#"{"name":"#);
-    spell::string(out, name);
-    out.put(br#","cat":"#);
-    spell::string(out, cat);
-    out.put(br#","ph":"#);
-    spell::string(out, ph);
-    out.put(br#","pid":"#);
-    spell::integer(out, pid);
-    out.put(br#","tid":"#);
 }
 
 #[cold]

@@ -1,6 +1,6 @@
 //! The fast way to write a closed span with a static name: nearly all of its line is copied from caches.
 
-use super::{SEPARATOR, open_object, spell};
+use super::spell::{self, SEPARATOR, open_object};
 use crate::Buffer;
 
 /// Cached line starts. Each name may sit in either of two neighbouring places.

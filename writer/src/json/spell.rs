@@ -11,6 +11,9 @@ use std::io::Write;
 
 use crate::{Buffer, Object, Value};
 
+/// What goes before each event but the first.
+pub const SEPARATOR: &[u8] = b",\n";
+
 /// The longest float that is written without an exponent.
 const PLAIN_FLOAT_BYTES: usize = 17;
 
@@ -159,6 +162,19 @@ pub fn member(out: &mut Buffer, key: &str, item: &Value) {
     string(out, key);
     out.put(b":");
     value(out, item);
+}
+
+/// Writes an event's first keys, up to where the value of `tid` goes.
+pub(super) fn open_object(out: &mut Buffer, name: &str, cat: &str, ph: &str, pid: u32) {
+    out.put(br#"{"name":"#);
+    string(out, name);
+    out.put(br#","cat":"#);
+    string(out, cat);
+    out.put(br#","ph":"#);
+    string(out, ph);
+    out.put(br#","pid":"#);
+    integer(out, pid);
+    out.put(br#","tid":"#);
 }
 
 /// A value as JSON text.

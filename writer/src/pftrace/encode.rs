@@ -1,14 +1,13 @@
-//! Events to packets.
+//! The encoder's state, and the one event packet that `typed` and `raw` build everything from.
 
 use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 
 use super::packet::{self, Owner, STATELESS};
-use super::schema::{PACKET, argument, clock, event, legacy, packet as field, private};
+use super::schema::{PACKET, argument, clock, event, packet as field, private};
 use super::sequence::{Sequence, Sort, Tables};
-use super::{Portion, args, wire};
-use crate::chrome::Objects;
-use crate::{Arg, Buffer, Event, Kind, Process, Text, Value};
+use super::{args, wire};
+use crate::{Arg, Buffer, Event, Kind, Text, Value};
 
 /// The most threads, and counters, whose state is kept. Past it they are described anew.
 const MAX_TRACKS: usize = 4096;
@@ -51,7 +50,7 @@ impl<'a> Item<'a> {
 /// The protobuf encoder. Its bytes mean something only after all those that it wrote before.
 #[derive(Debug)]
 pub struct Encoder {
-    pid: u32,
+    pub(super) pid: u32,
     tables: Tables,
     sequences: Vec<Sequence>,
     by_thread: HashMap<(u32, u32), usize>,
@@ -61,7 +60,7 @@ pub struct Encoder {
     /// The tracks of the counters that have been described.
     counters: HashSet<u64>,
     /// Whether the trailer is being written, which must neither use nor change the state above.
-    in_trailer: bool,
+    pub(super) in_trailer: bool,
     /// The interned keys of the present event's arguments.
     keys: Vec<Option<u16>>,
 }
@@ -91,14 +90,6 @@ impl Encoder {
         });
     }
 
-    /// Starts a new file with the process's metadata.
-    pub fn header(&mut self, out: &mut Buffer, process: &Process) {
-        self.start(out);
-        for event in Objects::of_header(process) {
-            self.raw(out, &event, Portion::Whole);
-        }
-    }
-
     /// Lets no later packet depend on an earlier one.
     pub fn forget(&mut self) {
         self.sequences.clear();
@@ -106,24 +97,9 @@ impl Encoder {
         self.counters.clear();
     }
 
-    /// Appends an event in packets that stand alone, and that no later one depends on.
-    pub fn trailer_event(&mut self, out: &mut Buffer, event: &Event<'_>) {
-        self.in_trailer = true;
-        self.any_event(out, *event);
-        self.in_trailer = false;
-    }
-
-    /// Appends an event.
-    #[inline(always)]
-    pub fn event(&mut self, out: &mut Buffer, event: &Event<'_>) {
-        if !self.fast_span(out, event) {
-            self.any_event(out, *event);
-        }
-    }
-
     /// False, with nothing written, for all but the usual spans of the thread that had the last event.
     #[inline(always)]
-    fn fast_span(&mut self, out: &mut Buffer, event: &Event<'_>) -> bool {
+    pub(super) fn fast_span(&mut self, out: &mut Buffer, event: &Event<'_>) -> bool {
         let (Kind::Span { dur, .. }, Text::Static(name), Text::Static(cat)) =
             (event.kind, event.name, event.cat)
         else {
@@ -140,111 +116,6 @@ impl Encoder {
         let window = &mut [0; _];
         let args = sequence.integers(tables, event.args, window);
         args.is_some_and(|args| sequence.plain_span(out, tables, [name, cat], args, ts, ts + dur))
-    }
-
-    #[inline(never)]
-    fn any_event(&mut self, out: &mut Buffer, event: Event<'_>) {
-        let Event {
-            name,
-            cat,
-            tid,
-            ts,
-            args,
-            ..
-        } = event;
-        let pid = self.pid;
-        let on = |tid| Owner::new(pid, tid);
-        let named = |kind, ts| Item {
-            name: Some(name),
-            cat,
-            ..Item::bare(kind, ts)
-        };
-        let of_async = |phase: u8, id| [(legacy::PHASE, phase.into()), (legacy::LOCAL_ID, id)];
-        match event.kind {
-            Kind::Span { .. } | Kind::Open { .. } => {
-                self.item(
-                    out,
-                    &on(tid),
-                    Item {
-                        args,
-                        ..named(event::BEGIN, ts)
-                    },
-                );
-                if let Some(dur) = event.duration() {
-                    self.item(out, &on(tid), Item::bare(event::END, ts + dur));
-                }
-            }
-            Kind::Instant => self.item(
-                out,
-                &on(tid),
-                Item {
-                    args,
-                    ..named(event::INSTANT, ts)
-                },
-            ),
-            Kind::Counter(value) => self.counter(out, &event, &Value::count(value)),
-            Kind::Gauge(value) => self.counter(out, &event, &Value::Float(value)),
-            Kind::Async { id, .. } | Kind::AsyncOpen { id } => {
-                self.item(
-                    out,
-                    &on(tid),
-                    Item {
-                        args,
-                        legacy: &of_async(b'b', id),
-                        ..named(0, ts)
-                    },
-                );
-                if let Kind::Async { dur, end_tid, .. } = event.kind {
-                    let legacy = &of_async(b'e', id);
-                    self.item(
-                        out,
-                        &on(end_tid),
-                        Item {
-                            legacy,
-                            ..named(0, ts + dur)
-                        },
-                    );
-                }
-            }
-            Kind::Arrow { id, to_tid, to_ts } => {
-                for (phase, tid, ts) in [(b's', tid, ts), (b'f', to_tid, to_ts)] {
-                    let legacy = &[
-                        (legacy::PHASE, phase.into()),
-                        (legacy::ID, id),
-                        (legacy::BIND_TO_ENCLOSING, 1),
-                    ];
-                    self.item(
-                        out,
-                        &on(tid),
-                        Item {
-                            legacy,
-                            ..named(0, ts)
-                        },
-                    );
-                }
-            }
-            Kind::Dropped(_) | Kind::ThreadName => {
-                (Objects::of(&event, pid).iter())
-                    .for_each(|raw| self.raw(out, raw, Portion::Whole));
-            }
-            Kind::Raw | Kind::Block { .. } => {
-                (event.raw.iter()).for_each(|raw| self.raw(out, raw, Portion::Whole));
-            }
-        }
-    }
-
-    fn counter(&mut self, out: &mut Buffer, event: &Event<'_>, value: &Value) {
-        let item = Item {
-            cat: event.cat,
-            ..Item::bare(0, event.ts)
-        };
-        self.sample(
-            out,
-            &Owner::new(self.pid, event.tid),
-            [&event.name, "value"],
-            value,
-            item,
-        );
     }
 
     /// Writes a sample of one series of a counter. `item` gives its time and category.

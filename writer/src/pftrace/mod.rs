@@ -18,6 +18,7 @@ mod raw;
 #[allow(missing_docs)]
 pub mod schema;
 mod sequence;
+mod typed;
 pub(crate) mod wire;
 
 pub use args::MAX_DEPTH;

@@ -54,7 +54,7 @@ impl Gate {
 }
 
 /// The gate word. Relaxed: whoever acts on a new epoch reads the settings under their own lock, or
-/// calls [`load_acquire`].
+/// calls `load_acquire`.
 #[inline(always)]
 pub fn load() -> Gate {
     Gate(if AVAILABLE {

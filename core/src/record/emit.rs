@@ -2,9 +2,9 @@
 //!
 //! | Path | Serves | Runs |
 //! |---|---|---|
-//! | [`inline_path`] | A static name and numbers, with the profiler off | At the call site |
-//! | [`fast_path`] | Text to copy, a black box, the profiler | In one call |
-//! | [`slow_path`] | A first event, formatting, a new ring, a full one | In one more |
+//! | `inline_path` | A static name and numbers, with the profiler off | At the call site |
+//! | `fast_path` | Text to copy, a black box, the profiler | In one call |
+//! | `slow_path` | A first event, formatting, a new ring, a full one | In one more |
 //!
 //! The first two do nothing and return `None` where they do not apply. Only the last refuses and counts.
 

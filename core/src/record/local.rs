@@ -2,7 +2,7 @@
 //!
 //! The recorder is on the heap, where a hook at the thread's very end finds it and closes the track. The
 //! thread-local points to it, and has no destructor. If the system resets the thread-local before that hook,
-//! the next event asks [`os::thread_state`] for the pointer.
+//! the next event asks `os::thread_state` for the pointer.
 
 use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;

@@ -10,7 +10,7 @@
 //! - Only this crate has a ring's producer, or adds a track or a ring to the process's registry.
 //! - Every address that it writes is that of a `&'static str`. A caller may choose an event's tags, but
 //!   cannot make a head read as a part, or a part as a head.
-//! - A ring in memory that a caller supplied comes with [`ring::Consumer::text_check`].
+//! - A ring in memory that a caller supplied comes with `Consumer::text_check`.
 //!
 //! ```compile_fail
 //! # use ringtrace_core::record::{local::registry, track::Track};

@@ -20,7 +20,7 @@ pub struct TrackState {
     pub announced: bool,
     /// The open spans, outermost first.
     pub frames: Vec<Frame>,
-    /// Their size, as of the latest [`TrackState::fit`].
+    /// Their size, as of the latest `fit`.
     pub open_bytes: usize,
     /// The time of the latest record.
     pub last: u64,

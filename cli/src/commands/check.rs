@@ -81,8 +81,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Weight::Note => format!("note: {line}"),
         Weight::Warning => format!("warning: {line}"),
     }));
-    if !flaws.is_empty() && findings.encoding.moves_offsets() {
-        lines.push("note: byte offsets count the decoded UTF-8 text".to_owned());
+    if !flaws.is_empty() && (findings.encoding.gzip || findings.encoding.utf16) {
+        let counted = if findings.encoding.protobuf {
+            "decompressed packets"
+        } else {
+            "decoded UTF-8 text"
+        };
+        lines.push(format!("note: byte offsets count the {counted}"));
     }
     lines.extend(by_thread(&index, &open));
     lines.push(match (errors, warnings) {

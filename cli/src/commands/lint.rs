@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 
-use crate::read::{Event, Flaw, Flaws, Id, UNIX_SIZED, Value};
+use crate::read::{Event, Field, Flaw, Flaws, Id, UNIX_SIZED};
 use crate::spans::{Key, Span, Step};
 
 /// The longest decimal without an exponent that Perfetto is known to read right.
@@ -25,7 +25,7 @@ pub struct Lint {
 
 impl Lint {
     pub fn event(&mut self, event: &Event<'_>, thread: u32) {
-        let Some((ts, _)) = event.extent() else {
+        let (Some((ts, _)), Field::Json(json)) = (event.extent(), event.keys) else {
             return;
         };
         let (phase, flaws) = (event.phase, &mut self.flaws);
@@ -50,9 +50,9 @@ impl Lint {
             Flaw::OddThread,
         );
         rule(has_odd_number(event.args), Flaw::OddNumber);
-        let mentions_colour = event.text.0.windows(7).any(|text| text == br#""cname""#);
+        let mentions_colour = json.0.windows(7).any(|text| text == br#""cname""#);
         rule(
-            mentions_colour && event.text.get("cname").is_given(),
+            mentions_colour && event.keys.get("cname").is_given(),
             Flaw::Colour,
         );
         match phase {
@@ -63,16 +63,22 @@ impl Lint {
                     .is_some_and(|marked| marked != thread);
                 rule(phase == b'E' && other, Flaw::Interleaved);
             }
-            b'i' => rule(!event.text.get("s").is_given(), Flaw::NoScope),
+            b'i' => rule(!event.keys.get("s").is_given(), Flaw::NoScope),
             b's' | b't' | b'f' => {
-                let unbound = phase == b'f' && event.text.get("bp").unquoted() != b"e";
+                let unbound = phase == b'f' && event.keys.get("bp").unquoted() != b"e";
                 rule(unbound || event.shared_id().is_none(), Flaw::LooseArrow);
             }
             b'C' => {
                 let hasher = FixedState::default();
-                let counter = hasher.hash_one((Key::from(event.pid), event.name.0, event.id.0));
+                let counter = hasher.hash_one((
+                    Key::from(event.pid),
+                    event.name.unquoted(),
+                    event.id.unquoted(),
+                ));
                 let mut series = hasher.build_hasher();
-                event.args.members(|key, _| key.0.hash(&mut series));
+                event
+                    .args
+                    .members(|key, _| key.unquoted().hash(&mut series));
                 let first = *self.series.entry(counter).or_insert(series.finish());
                 rule(first != series.finish(), Flaw::ChangingSeries);
             }
@@ -96,13 +102,15 @@ impl Lint {
     }
 }
 
-fn has_odd_number(args: Value<'_>) -> bool {
+fn has_odd_number(args: Field<'_>) -> bool {
     let mut found = false;
-    if args.0.len() > PLAIN_DECIMAL_BYTES {
+    if let Field::Json(args) = args
+        && args.0.len() > PLAIN_DECIMAL_BYTES
+    {
         args.tokens(|token| {
             let is_plain = |byte: &u8| byte.is_ascii_digit() || b"-.".contains(byte);
             if token.0.len() > PLAIN_DECIMAL_BYTES && token.0.iter().all(is_plain) {
-                found |= token.0.contains(&b'.') || token.integer().is_none();
+                found |= token.0.contains(&b'.') || Field::Json(token).scaled(0).is_none();
             }
         });
     }

@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 
 use foldhash::quality::FixedState;
+use ringtrace_writer::Value;
 
 use crate::read::Event;
 
@@ -25,7 +26,8 @@ impl Ids {
     pub fn note(&mut self, event: &Event<'_>) {
         let Some(id) = event.shared_id() else { return };
         if matches!(event.phase, b's' | b'b' | b'S')
-            || (event.bind_id.is_given() && event.text.get("flow_out").0 == b"true")
+            || (event.bind_id.is_given()
+                && event.keys.get("flow_out").to_value() == Value::Bool(true))
         {
             self.0.resize(BITS as usize / 64, 0);
             probes(id.id())

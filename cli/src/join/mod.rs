@@ -11,11 +11,11 @@ use anyhow::{Context, Result, bail};
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use ringtrace_writer::chrome::CLOCK;
-use serde_json::json;
+use ringtrace_writer::{Object, Value};
 
 use self::ids::Ids;
 use self::survey::{Anchor, Survey, segment};
-use crate::read::{Event, Id, Input};
+use crate::read::{Event, Field, Id, Input};
 use crate::spans::Key;
 use crate::terminal::say;
 use crate::write::Members;
@@ -76,7 +76,8 @@ impl Joined {
             let run = &self.runs[file.run];
             for (old, new) in &run.new_pids {
                 if let (Key::Label(name), true) = (old, file.pids.contains(old)) {
-                    each(Event::parse(&describe("process_name", *new, "name", name)).as_ref())?;
+                    let pid = Id::Number(*new);
+                    emit_metadata("process_name", (pid, pid), "name", name, &mut each)?;
                 }
             }
             let shift = match (file.anchor, self.origin) {
@@ -107,9 +108,9 @@ impl Joined {
                     file.run,
                     Key::from(pid),
                     Key::from(tid),
-                    event.name.0.to_vec(),
+                    event.name.text().into_owned(),
                 );
-                let args = FixedState::default().hash_one(event.args.0);
+                let args = FixedState::default().hash_one(event.args.text());
                 if metadata
                     .insert(about, (args, index))
                     .is_some_and(|(a, i)| a == args && i != index)
@@ -119,12 +120,7 @@ impl Joined {
                 has_clock |= event.anchor().is_some();
                 match self.origin.filter(|_| event.anchor().is_some()) {
                     Some(origin) => {
-                        let text = describe(CLOCK, 0, "unix_ns", &origin.to_string());
-                        each(
-                            Event::parse(&text)
-                                .map(|clock| Event { pid, tid, ..clock })
-                                .as_ref(),
-                        )
+                        emit_metadata(CLOCK, (pid, tid), "unix_ns", &origin.to_string(), &mut each)
                     }
                     None => each(Some(&event)),
                 }
@@ -132,9 +128,8 @@ impl Joined {
             if let (Some(origin), false) = (self.origin, has_clock || index + 1 < self.inputs.len())
                 && let Some(Key::Number(pid)) = self.survey.files[0].pids.last()
             {
-                each(
-                    Event::parse(&describe(CLOCK, *pid, "unix_ns", &origin.to_string())).as_ref(),
-                )?;
+                let pid = Id::Number(*pid);
+                emit_metadata(CLOCK, (pid, pid), "unix_ns", &origin.to_string(), &mut each)?;
             }
             each(None)?;
         }
@@ -144,11 +139,27 @@ impl Joined {
 
 const TOO_FAR: &str = "the files' wall-clock anchors are too far apart for one timeline";
 
-/// The text of a process's metadata event.
-fn describe(name: &str, pid: i64, key: &str, value: &str) -> Vec<u8> {
-    let (name, args) = (json!(name), json!({ key: value }));
-    format!(r#"{{"name":{name},"cat":"","ph":"M","pid":{pid},"tid":{pid},"ts":0,"args":{args}}}"#)
-        .into_bytes()
+/// Calls `each` with a metadata event that has one argument.
+fn emit_metadata(
+    name: &str,
+    (pid, tid): (Id<'_>, Id<'_>),
+    key: &'static str,
+    value: &str,
+    each: impl FnOnce(Option<&Event<'_>>) -> Result<()>,
+) -> Result<()> {
+    let args = Value::Map(Object(vec![(key.into(), value.into())]));
+    let keys = Value::Map(Object(vec![("args".into(), args)]));
+    each(Some(&Event {
+        keys: Field::Typed(&keys),
+        phase: b'M',
+        ts: Some(0),
+        pid,
+        tid,
+        name: Field::Str(name),
+        cat: Field::Str(""),
+        args: Field::Typed(keys.get("args")),
+        ..Event::default()
+    }))
 }
 
 /// Sorts each run's segments by their numbers, or else by their last times, among the positions

@@ -7,7 +7,7 @@ use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
 use super::ids::Ids;
-use crate::read::{Event, Flaws, Input, Member, UNIX_SIZED, Visitor};
+use crate::read::{Event, Field, Flaws, Input, Json, Member, UNIX_SIZED, Visitor};
 use crate::spans::{Key, Spans, widen};
 use crate::write::Members;
 
@@ -121,7 +121,7 @@ impl Visitor for Scan<'_> {
 
     fn member(&mut self, member: Member<'_>) -> Result<()> {
         // The first is clang's; the second is viztracer's and PyTorch's.
-        let unit = |key: crate::read::Value<'_>| match key.unquoted() {
+        let unit = |key: Json<'_>| match key.unquoted() {
             b"beginningOfTime" => Some(1000),
             b"baseTimeNanoseconds" => Some(1),
             _ => None,
@@ -130,7 +130,9 @@ impl Visitor for Scan<'_> {
             Member::Key(key, _) => self.anchor_unit = unit(key),
             Member::Item(key, value) => {
                 if let Some(unit) = key.map_or(self.anchor_unit, unit) {
-                    self.foreign_anchor = value.integer().and_then(|time| time.checked_mul(unit));
+                    self.foreign_anchor = Field::Json(value)
+                        .scaled(0)
+                        .and_then(|time| time.checked_mul(unit));
                 }
             }
         }

@@ -1,11 +1,9 @@
-//! A file's bytes to UTF-8 JSON, by what they start with: gzip, UTF-16 or Perfetto's protobuf.
+//! Tells from a file's first bytes how it was saved, and unpacks it to UTF-8 JSON or to protobuf.
 
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 
 use flate2::read::MultiGzDecoder;
 
-use super::hole::{self, Hole};
-use super::pftrace;
 use super::window::is_bad_content;
 
 /// How a file was saved.
@@ -14,17 +12,12 @@ pub struct Encoding {
     pub gzip: bool,
     pub utf16: bool,
     pub protobuf: bool,
-    pub hole: Option<Hole>,
+    /// How many NUL bytes it starts with. The first release went on writing at its old offset
+    /// after a truncation, which leaves those and then the rest of a trace.
+    pub leading_nuls: u64,
 }
 
-impl Encoding {
-    /// Whether offsets in the text differ from those in the file.
-    pub fn moves_offsets(&self) -> bool {
-        self.gzip || self.utf16 || self.protobuf
-    }
-}
-
-pub type Bytes<'a> = Box<dyn Read + 'a>;
+type Bytes<'a> = Box<dyn Read + 'a>;
 
 /// Formats that a trace may come in and that are not read, by their first bytes.
 const UNSUPPORTED: [(&[u8], &str); 7] = [
@@ -37,7 +30,7 @@ const UNSUPPORTED: [(&[u8], &str); 7] = [
     (b"\0\0\xfe\xff", "UTF-32; save it as UTF-8"),
 ];
 
-/// The JSON text in `bytes`.
+/// The JSON text or the protobuf packets in `bytes`.
 pub fn decode(bytes: Bytes<'_>) -> io::Result<(Bytes<'_>, Encoding)> {
     let mut encoding = Encoding::default();
     let (mut head, mut bytes) = peek(bytes)?;
@@ -45,15 +38,14 @@ pub fn decode(bytes: Bytes<'_>) -> io::Result<(Bytes<'_>, Encoding)> {
         encoding.gzip = true;
         (head, bytes) = peek(Box::new(MultiGzDecoder::new(bytes)))?;
     }
-    if hole::starts(&head) {
-        let (hole, rest) = Hole::skip(bytes)?;
-        (head, bytes) = peek(rest)?;
+    // No text starts with so many, and every trace's header is longer.
+    if head.starts_with(&[0; 8]) {
+        (encoding.leading_nuls, bytes) = skip_nuls(bytes)?;
+        (head, bytes) = peek(bytes)?;
         encoding.protobuf = is_protobuf(&head);
-        bytes = match encoding.protobuf {
-            true => Box::new(pftrace::Decoder::new(hole.before_packets(bytes))?),
-            false => hole.before_json(&head, bytes)?,
-        };
-        encoding.hole = Some(hole);
+        if !encoding.protobuf {
+            bytes = reopen_json(encoding.leading_nuls, &head, bytes)?;
+        }
         return Ok((bytes, encoding));
     }
     if let Some((_, what)) = UNSUPPORTED
@@ -76,11 +68,45 @@ pub fn decode(bytes: Bytes<'_>) -> io::Result<(Bytes<'_>, Encoding)> {
             held: Vec::new(),
             text,
         });
-    } else if is_protobuf(&head) {
-        encoding.protobuf = true;
-        bytes = Box::new(pftrace::Decoder::new(bytes)?);
+    } else {
+        encoding.protobuf = is_protobuf(&head);
     }
     Ok((bytes, encoding))
+}
+
+/// The number of NUL bytes at the start, and what follows them.
+fn skip_nuls(bytes: Bytes<'_>) -> io::Result<(u64, Bytes<'_>)> {
+    let (mut bytes, mut length) = (BufReader::with_capacity(1 << 16, bytes), 0);
+    loop {
+        let chunk = bytes.fill_buf()?;
+        if chunk.is_empty() {
+            return Err(io::Error::other(format!(
+                "it holds only {length} NUL bytes; if logrotate emptied it, the events are in the copy"
+            )));
+        }
+        let count = chunk.iter().take_while(|byte| **byte == 0).count();
+        if count == 0 {
+            return Ok((length, Box::new(bytes)));
+        }
+        bytes.consume(count);
+        length += count as u64;
+    }
+}
+
+/// Gives `rest`, which starts with `head`, the opening bracket that it lost. Spaces stand for the
+/// `nuls`, so that offsets stay those of the file.
+fn reopen_json<'a>(nuls: u64, head: &[u8], mut rest: Bytes<'a>) -> io::Result<Bytes<'a>> {
+    let opening: &[u8] = match head.trim_ascii_start() {
+        [b'[' | b'{', ..] => b" ",
+        _ if head.starts_with(b",") => {
+            rest.read_exact(&mut [0])?;
+            b" ["
+        }
+        _ => b"[",
+    };
+    Ok(Box::new(
+        io::repeat(b' ').take(nuls - 1).chain(opening).chain(rest),
+    ))
 }
 
 /// A Perfetto trace starts with the tag of a packet, which is also a line feed. Control

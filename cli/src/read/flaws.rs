@@ -1,8 +1,10 @@
 //! Everything that can be wrong with a trace, counted by kind.
 
 use std::collections::BTreeMap;
+use std::io;
 
-use crate::read::json::Quirks;
+use super::event::Event;
+use super::json::Quirks;
 
 /// How much a flaw matters.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -101,6 +103,31 @@ impl Flaws {
     #[cold]
     pub fn at(&mut self, flaw: Flaw, offset: u64) {
         self.add(flaw, || format!("byte {offset}"));
+    }
+
+    /// Counts what is wrong with an event by itself, and the `quirks` of its JSON.
+    #[inline(always)]
+    pub fn check_event(&mut self, event: &Event<'_>, quirks: Quirks) {
+        if quirks.any() {
+            self.add_quirks(quirks, event.offset);
+        }
+        if event.extent().is_none() {
+            match event.phase {
+                b'M' => {}
+                0 => self.at(Flaw::NoPhase, event.offset),
+                _ if event.ts.is_none() => self.at(Flaw::NoTime, event.offset),
+                _ => self.at(Flaw::NoDuration, event.offset),
+            }
+        }
+    }
+
+    /// Counts the `error` that ended the reading at `offset`. In a `live` file it is only a cut.
+    pub fn add_early_end(&mut self, error: &io::Error, offset: u64, live: bool) {
+        if error.kind() != io::ErrorKind::UnexpectedEof && !live {
+            self.add(Flaw::Damage, || format!("all after byte {offset}: {error}"));
+        } else if !self.has(Flaw::Cut) {
+            self.add(Flaw::Cut, || error.to_string());
+        }
     }
 
     /// Counts what the scanner forgave in the value at `offset`.

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::encoding::{self, Encoding};
+use super::event::Visitor;
 use super::flaws::{Flaw, Flaws};
-use super::frame::{self, Visitor};
 use super::live::Settled;
+use super::{json_trace, pftrace};
 use crate::terminal::{Progress, say};
 
 /// What reading a file showed, apart from its content.
@@ -78,11 +79,16 @@ impl Input {
             live,
         } = self.open()?;
         let progress = Progress::bytes(format!("{doing} {}", self.name), length);
-        let (mut text, encoding) = encoding::decode(Box::new(progress.watch(bytes)))
+        let (mut bytes, encoding) = encoding::decode(Box::new(progress.watch(bytes)))
             .with_context(|| format!("cannot read {}", self.name))?;
-        let mut flaws = frame::read(&self.name, &mut text, live, visitor)?;
-        if let Some(hole) = &encoding.hole {
-            hole.add_to(&mut flaws);
+        let nuls = encoding.leading_nuls;
+        let mut flaws = if encoding.protobuf {
+            pftrace::read(&self.name, &mut bytes, nuls, live, visitor)?
+        } else {
+            json_trace::read(&self.name, &mut bytes, live, visitor)?
+        };
+        if nuls > 0 {
+            flaws.add(Flaw::Hole, || format!("{nuls} NUL bytes skipped"));
         }
         if encoding.utf16 {
             flaws.add(Flaw::Utf16, String::new);
@@ -95,10 +101,14 @@ impl Input {
 
     /// Whether the text may be an object, with keys beside the events.
     pub fn is_object(&self) -> Result<bool> {
-        let text = encoding::decode(self.open()?.bytes).map(|(text, _)| BufReader::new(text));
+        let text = match encoding::decode(self.open()?.bytes) {
+            Ok((_, encoding)) if encoding.protobuf => return Ok(false),
+            Ok((text, _)) => BufReader::new(text),
+            // The reading that follows reports the error.
+            Err(_) => return Ok(true),
+        };
         let mut bytes = text
-            .into_iter()
-            .flat_map(Read::bytes)
+            .bytes()
             .map_while(Result::ok)
             .skip_while(u8::is_ascii_whitespace)
             .take(1024);
@@ -145,7 +155,7 @@ impl Input {
             Ok(()) => file.unlock().map(|()| false)?,
             Err(error) => matches!(error, TryLockError::WouldBlock),
         };
-        // Stop at today's length: a writer can be faster than this reader.
+        // Stop at the present length: a writer can be faster than this reader.
         let bytes: Box<dyn Read> = if live {
             Box::new(Settled::new(file))
         } else {

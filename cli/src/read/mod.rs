@@ -1,24 +1,27 @@
-//! The one reader of traces. It streams: memory holds one event at a time.
+//! Reads a trace of either format as a stream of [`Event`]s, without holding it in memory.
 //!
-//! `input` opens a file, `encoding` makes UTF-8 JSON of it, `frame` finds the events, and
-//! [`crate::read::json`] takes each apart. Whatever is forgiven on the way is counted in `flaws`.
+//! `input` opens a file, and `encoding` unpacks it and tells its format. Then `json_trace` or
+//! `pftrace` takes it apart through a sliding `window`, and hands each event to a [`Visitor`].
+//! Whatever they skip or guess on the way is counted in `flaws`.
 
 mod encoding;
+mod event;
+mod field;
 mod flaws;
-mod frame;
-mod hole;
 mod input;
-pub mod json;
+mod json;
+mod json_trace;
 mod live;
 mod pftrace;
 #[cfg(test)]
 mod tests;
 mod window;
 
-pub use crate::read::json::{Event, Id, Value};
+pub use event::{Event, Id, Member, Visitor};
+pub use field::Field;
 pub use flaws::{Flaw, Flaws, Weight};
-pub use frame::{Member, Visitor};
 pub use input::Input;
+pub use json::Json;
 
 /// From here on, in nanoseconds, a `ts` is taken for a Unix time: it is the year 2001, or an
 /// uptime of 31 years.

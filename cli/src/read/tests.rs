@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use ringtrace_writer::Buffer;
 use serde_json::{Value as Json, json};
 
-use super::{Event, Flaw, Flaws, Weight, encoding, frame};
+use super::{Event, Flaw, Flaws, Weight, encoding, json_trace};
 use crate::write::respell;
 
 /// Hands out a few bytes at a time, as a pipe may.
@@ -26,7 +26,7 @@ fn read(bytes: &[u8], live: bool) -> anyhow::Result<(Vec<Json>, Flaws)> {
     let source = Trickle(bytes, Rng::with_seed(bytes.len() as u64));
     let (mut text, _) = encoding::decode(Box::new(source))?;
     let mut events = Vec::new();
-    let flaws = frame::read("test", &mut text, live, &mut |event: &Event<'_>| {
+    let flaws = json_trace::read("test", &mut text, live, &mut |event: &Event<'_>| {
         let mut line = Buffer::default();
         respell::event(&mut line, event);
         assert!(!line.contains(&b'\n'));
@@ -226,7 +226,8 @@ fn what_passes_as_sound_is_json_and_nothing_panics() {
 #[test]
 fn an_endless_event_is_refused_at_the_limit() {
     let mut endless = (&br#"[{"ph":"i","ts":1,"name":""#[..]).chain(io::repeat(b'a'));
-    let error = frame::read("test", &mut endless, false, &mut |_: &Event<'_>| Ok(())).unwrap_err();
+    let error =
+        json_trace::read("test", &mut endless, false, &mut |_: &Event<'_>| Ok(())).unwrap_err();
     assert_eq!(
         error.to_string(),
         "test: the value at byte 1 is longer than the limit of 64 MiB"

@@ -1,4 +1,4 @@
-//! The part of a file's text that is in memory.
+//! The part of a file that is in memory.
 
 use std::io::{self, Read};
 
@@ -15,7 +15,7 @@ pub struct Window<'r> {
     /// The offset of `buffer[0]` in the stream.
     base: u64,
     ended: bool,
-    /// Why the stream ended early, if it was compressed or encoded and did.
+    /// Why the stream ended early, if its compression or encoding was cut or damaged.
     pub broken: Option<io::Error>,
 }
 

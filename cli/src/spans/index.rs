@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use ringtrace_writer::chrome::DROPPED;
 
-use crate::read::{Event, Id, Value};
+use crate::read::{Event, Field, Id};
 
 /// The number of the missing name.
 pub const NO_NAME: u32 = 0;
@@ -21,7 +21,8 @@ const FEW_NAMES: usize = 20_000;
 
 /// Span names, numbered in the order of their first use.
 pub struct Names {
-    /// By every spelling met, and by the decoded text in quotes.
+    by_text: HashMap<Box<str>, u32>,
+    /// By the JSON text that was read, so that a known name is not decoded again.
     by_spelling: HashMap<Box<[u8]>, u32>,
     texts: Vec<Box<str>>,
     /// Whether every name is kept. If not, memory stays flat, and a hash still pairs the later ones.
@@ -30,9 +31,10 @@ pub struct Names {
 
 impl Default for Names {
     fn default() -> Self {
-        // Perfetto's label.
         Self {
+            by_text: HashMap::default(),
             by_spelling: HashMap::default(),
+            // Perfetto's label.
             texts: vec!["[No name]".into()],
             keep_all: false,
         }
@@ -42,34 +44,36 @@ impl Default for Names {
 impl Names {
     #[inline]
     pub fn number(&mut self, event: &Event<'_>) -> u32 {
-        self.by_spelling
-            .get(event.name.0)
+        let known = match event.name {
+            Field::Json(json) => self.by_spelling.get(json.0),
+            Field::Str(text) if !text.is_empty() => self.by_text.get(text),
+            Field::Absent | Field::Str(_) => return NO_NAME,
+            Field::Typed(_) => None,
+        };
+        known
             .copied()
             .unwrap_or_else(|| self.add(event.name, event.phase))
     }
 
     #[cold]
-    fn add(&mut self, name: Value<'_>, phase: u8) -> u32 {
+    fn add(&mut self, name: Field<'_>, phase: u8) -> u32 {
         let text = name.text();
+        let limit = FEW_NAMES * if phase == b'X' { 1 } else { 2 };
         let number = if text.is_empty() || !name.is_given() {
             NO_NAME
+        } else if let Some(number) = self.by_text.get(&*text) {
+            *number
+        } else if !self.keep_all && self.texts.len() >= limit {
+            return FixedState::default().hash_one(text) as u32 | HASHED;
         } else {
-            let plain = serde_json::Value::from(&*text).to_string().into_bytes();
-            let room = if phase == b'X' {
-                FEW_NAMES
-            } else {
-                2 * FEW_NAMES
-            };
-            if !self.keep_all && self.texts.len() >= room && !self.by_spelling.contains_key(&*plain)
-            {
-                return FixedState::default().hash_one(plain) as u32 | HASHED;
-            }
-            *self.by_spelling.entry(plain.into()).or_insert_with(|| {
-                self.texts.push(text.into());
-                self.texts.len() as u32 - 1
-            })
+            let number = self.texts.len() as u32;
+            self.by_text.insert((*text).into(), number);
+            self.texts.push(text.into());
+            number
         };
-        self.by_spelling.insert(name.0.into(), number);
+        if let Field::Json(json) = name {
+            self.by_spelling.insert(json.0.into(), number);
+        }
         number
     }
 
@@ -175,7 +179,7 @@ impl Threads {
                     .filter(|text| name.is_given() && !text.is_empty());
             }
             b'i' | b'I' if event.is_named(DROPPED) => {
-                let count = event.args.get("count").integer().unwrap_or(0);
+                let count = event.args.get("count").scaled(0).unwrap_or(0);
                 thread.dropped = thread.dropped.saturating_add(count.max(0) as u64);
             }
             _ => {}

@@ -1,9 +1,11 @@
 //! Writes events that were read to a new trace, which appears whole or not at all.
+//!
+//! [`Output`] takes the events. For JSON, `respell` writes each at once, and `members` adds the keys
+//! beside them. For protobuf, `ordered` sorts them first.
 
 mod members;
 mod ordered;
 pub mod respell;
-pub mod typed;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
@@ -80,8 +82,8 @@ pub struct Output {
     sink: Sink,
     bytes: Buffer,
     members: Members,
-    /// For the protobuf format: the events so far, and room for one's text.
-    protobuf: Option<(Ordered, Buffer)>,
+    /// For the protobuf format: the events so far.
+    protobuf: Option<Ordered>,
     events: u64,
 }
 
@@ -96,7 +98,7 @@ impl Output {
         };
         let mut bytes = Buffer::default();
         let protobuf = match Format::of(path) {
-            Format::Pftrace => Some((Ordered::new(&mut bytes)?, Buffer::default())),
+            Format::Pftrace => Some(Ordered::new(&mut bytes)?),
             Format::Json => {
                 bytes.put(if members.kept.is_empty() {
                     b"["
@@ -117,10 +119,8 @@ impl Output {
     }
 
     pub fn push(&mut self, event: &Event<'_>) -> Result<()> {
-        if let Some((ordered, line)) = &mut self.protobuf {
-            line.truncate(0);
-            respell::event(line, event);
-            ordered.push(&mut self.bytes, event, line)?;
+        if let Some(ordered) = &mut self.protobuf {
+            ordered.push(&mut self.bytes, event)?;
         } else {
             self.bytes
                 .put(if self.events == 0 { b"\n" } else { SEPARATOR });
@@ -147,7 +147,7 @@ impl Output {
                 list(&members.repeated)
             ));
         }
-        if let Some((ordered, _)) = protobuf {
+        if let Some(ordered) = protobuf {
             if !members.kept.is_empty() {
                 say(&format!(
                     "the protobuf format has no place for {}",

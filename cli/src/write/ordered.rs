@@ -4,18 +4,21 @@
 //! they do in traces with whole microseconds, only the order of the packets says what holds what.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, BufWriter, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
 
 use anyhow::{Context, Result};
-use ringtrace_writer::Buffer;
 use ringtrace_writer::pftrace::{Encoder, Portion};
+use ringtrace_writer::{Buffer, Object};
 
+use super::respell;
 use crate::read::Event;
 use crate::spans::{Spans, Step, scratch_failure};
 
-/// Events that wait in a temporary file, one a line. An event's place is its offset there.
+/// Events that wait in a temporary file, as lines of JSON: unlike a packed `Object`, that keeps
+/// every number's digits. An event's place is its offset there.
 pub struct Ordered {
     lines: BufWriter<File>,
+    line: Buffer,
     length: u64,
     spans: Spans,
     encoder: Encoder,
@@ -28,89 +31,71 @@ impl Ordered {
         encoder.start(out);
         Ok(Self {
             lines,
+            line: Buffer::default(),
             length: 0,
             spans: Spans::default(),
             encoder,
         })
     }
 
-    /// Takes an event and its strict text. One with no place in time goes to `out` at once.
-    pub fn push(&mut self, out: &mut Buffer, event: &Event<'_>, line: &[u8]) -> Result<()> {
+    /// Takes an event. One without a time goes to `out` at once.
+    pub fn push(&mut self, out: &mut Buffer, event: &Event<'_>) -> Result<()> {
         let Some((ts, _)) = event.extent() else {
-            encode(&mut self.encoder, out, line, Portion::Whole);
+            self.encoder.raw(out, &event.to_object(), Portion::Whole);
             return Ok(());
         };
         if !self.spans.add(event, self.length)? {
             self.spans.add_point(event, ts, self.length)?;
         }
-        self.length += line.len() as u64 + 1;
-        let written = self
-            .lines
-            .write_all(line)
-            .and_then(|()| self.lines.write_all(b"\n"));
-        written.with_context(scratch_failure)
+        self.line.truncate(0);
+        respell::event(&mut self.line, event);
+        self.line.put(b"\n");
+        self.length += self.line.len() as u64;
+        self.lines
+            .write_all(&self.line)
+            .with_context(scratch_failure)
     }
 
     /// Encodes the events that wait, and calls `spill` after each.
     pub fn finish(
-        self,
+        mut self,
         out: &mut Buffer,
         mut spill: impl FnMut(&mut Buffer) -> Result<()>,
     ) -> Result<()> {
-        let Self {
-            lines,
-            length,
-            spans,
-            mut encoder,
-        } = self;
-        let file = lines
-            .into_inner()
-            .map_err(io::Error::from)
-            .with_context(scratch_failure)?;
-        let mut lines = Lines {
-            file: BufReader::with_capacity(2048, file),
-            at: length,
+        let file = self.lines.into_inner().map_err(io::Error::from);
+        let mut file = BufReader::with_capacity(2048, file.with_context(scratch_failure)?);
+        let (mut at, mut line) = (self.length, Vec::new());
+        let mut load = |place: u64| -> io::Result<Object> {
+            // Most steps are short, and a relative seek keeps the buffer.
+            file.seek_relative(place.wrapping_sub(at).cast_signed())?;
+            line.clear();
+            at = place + file.read_until(b'\n', &mut line)? as u64;
+            Ok(Event::parse(&line)
+                .ok_or(io::ErrorKind::InvalidData)?
+                .to_object())
         };
-        let mut line = Vec::new();
-        spans.walk(|step, _| {
-            let (place, part) = match step {
-                Step::Enter(span) if span.is_one_event() => (span.first, Portion::Begin),
-                Step::Leave(span, _) if span.is_one_event() => (span.first, Portion::End),
-                Step::Enter(span) | Step::Point(span, _) => (span.first, Portion::Whole),
+        // The `X` events that have begun, kept for their ends.
+        let mut open = Vec::new();
+        self.spans.walk(|step, _| {
+            let (event, portion) = match step {
+                Step::Enter(span) if span.is_one_event() => (load(span.first), Portion::Begin),
+                Step::Leave(span, _) if span.is_one_event() => {
+                    (Ok(open.pop().expect("it was entered")), Portion::End)
+                }
+                Step::Enter(span) | Step::Point(span, _) => (load(span.first), Portion::Whole),
                 Step::Leave(span, _) => match span.closing() {
-                    Some(place) => (place, Portion::Whole),
+                    Some(place) => (load(place), Portion::Whole),
                     None => return Ok(()),
                 },
-                Step::Misfit(place) => (place, Portion::Hidden),
+                Step::Misfit(place) => (load(place), Portion::Hidden),
             };
-            lines.read(place, &mut line).with_context(scratch_failure)?;
-            encode(&mut encoder, out, &line, part);
+            let event = event.with_context(scratch_failure)?;
+            self.encoder.raw(out, &event, portion);
+            if portion == Portion::Begin {
+                open.push(event);
+            }
             spill(out)
         })?;
-        Ok(())
-    }
-}
-
-fn encode(encoder: &mut Encoder, out: &mut Buffer, line: &[u8], portion: Portion) {
-    if let Some(event) = Event::parse(line) {
-        encoder.raw(out, &super::typed::event(&event), portion);
-    }
-}
-
-struct Lines {
-    file: BufReader<File>,
-    at: u64,
-}
-
-impl Lines {
-    fn read(&mut self, place: u64, line: &mut Vec<u8>) -> io::Result<()> {
-        // Most steps are short, and a relative seek keeps the buffer.
-        match place.checked_signed_diff(self.at) {
-            Some(distance) => self.file.seek_relative(distance)?,
-            None => _ = self.file.seek(SeekFrom::Start(place))?,
-        }
-        line.clear();
-        self.at = place + self.file.read_until(b'\n', line)? as u64;
         Ok(())
     }
 }

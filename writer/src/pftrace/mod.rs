@@ -22,6 +22,7 @@ pub(crate) mod wire;
 
 pub use args::MAX_DEPTH;
 pub use encode::Encoder;
+pub use packet::STATELESS;
 pub use raw::{Portion, id_number};
 pub use sequence::Sort;
 pub use wire::take_varint;

@@ -82,7 +82,8 @@ impl Context for DeadProcess {
             return Object::unpack(bytes);
         };
         let (text, mut fields) = ([b"{", members, b"}"].concat(), Object::default());
-        read::Event::parse(&text)?.text.members(|key, value| {
+        read::Event::parse(&text)?;
+        read::Json(&text).members(|key, value| {
             let json = String::from_utf8_lossy(value.0).into_owned();
             fields.push(key.text().into_owned(), Value::Verbatim(json));
         });

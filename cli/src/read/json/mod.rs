@@ -1,10 +1,9 @@
-//! A Chrome event's text, taken apart without copying.
+//! JSON without copying: `scan` checks the syntax and finds where each value ends, and `value`
+//! decodes such a piece of text on demand.
 
-mod decimal;
-mod event;
+pub mod decimal;
 mod scan;
 mod value;
 
-pub use event::{Event, Id};
 pub use scan::{MAX_NESTING, Quirks, Scanner, Stop};
-pub use value::Value;
+pub use value::Json;

@@ -3,8 +3,6 @@
 //! This is the command's hot path. It is not serde_json because it must tell a cut from damage,
 //! keep the digits of a number, and accept what tracers really write: see [`Quirks`].
 
-use super::value::Value;
-
 /// The deepest nesting of arrays and objects within one event.
 pub const MAX_NESTING: u32 = 512;
 
@@ -46,7 +44,7 @@ impl Quirks {
         self.0 != 0
     }
 
-    fn add(&mut self, quirk: Self) {
+    pub fn add(&mut self, quirk: Self) {
         self.0 |= quirk.0;
     }
 }
@@ -74,8 +72,8 @@ impl<'a> Scanner<'a> {
 
     /// The text from `start` up to here.
     #[inline(always)]
-    pub fn since(&self, start: usize) -> Value<'a> {
-        Value(&self.bytes[start..self.at])
+    pub fn since(&self, start: usize) -> &'a [u8] {
+        &self.bytes[start..self.at]
     }
 
     #[inline(always)]
@@ -97,7 +95,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes one value that lies inside `depth` arrays and objects.
     #[inline(always)]
-    pub fn value(&mut self, depth: u32) -> Result<Value<'a>, Stop> {
+    pub fn value(&mut self, depth: u32) -> Result<&'a [u8], Stop> {
         let first = self.peek()?;
         let start = self.at;
         match first {
@@ -119,7 +117,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes `text` if it comes next. It may miss it in the slice's last eight bytes.
     #[inline(always)]
-    pub(super) fn take<const N: usize>(&mut self, text: &[u8; N]) -> bool {
+    pub fn take<const N: usize>(&mut self, text: &[u8; N]) -> bool {
         let mut wanted = [0; 8];
         wanted[..N].copy_from_slice(text);
         let found = self.ahead().is_some_and(|next| {
@@ -134,7 +132,7 @@ impl<'a> Scanner<'a> {
     /// Takes a short number, if one with at most `SCALE` decimals comes next and ends a member.
     /// Returns it times `10^SCALE`.
     #[inline(always)]
-    pub(super) fn take_scaled<const SCALE: usize>(&mut self) -> Option<i64> {
+    pub fn take_scaled<const SCALE: usize>(&mut self) -> Option<i64> {
         let text: &[u8; 20] = self.ahead()?;
         let digit = |at: usize| {
             text[at]
@@ -191,7 +189,7 @@ impl<'a> Scanner<'a> {
     pub fn object(
         &mut self,
         depth: u32,
-        mut each: impl FnMut(Value<'a>, Value<'a>),
+        mut each: impl FnMut(&'a [u8], &'a [u8]),
     ) -> Result<(), Stop> {
         let mut more = self.open(depth, b'}')?;
         while more {
@@ -203,7 +201,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Takes the array that starts here, and shows `each` its elements.
-    pub fn array(&mut self, depth: u32, mut each: impl FnMut(Value<'a>)) -> Result<(), Stop> {
+    pub fn array(&mut self, depth: u32, mut each: impl FnMut(&'a [u8])) -> Result<(), Stop> {
         let mut more = self.open(depth, b']')?;
         while more {
             each(self.value(depth + 1)?);
@@ -214,7 +212,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes a key and its colon.
     #[inline(always)]
-    pub fn key(&mut self) -> Result<Value<'a>, Stop> {
+    pub fn key(&mut self) -> Result<&'a [u8], Stop> {
         if self.peek()? != b'"' {
             return Err(Stop::Expected("a key in double quotes"));
         }
@@ -230,7 +228,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes an opening bracket. Returns whether anything precedes `close`.
     #[inline(always)]
-    pub(super) fn open(&mut self, depth: u32, close: u8) -> Result<bool, Stop> {
+    pub fn open(&mut self, depth: u32, close: u8) -> Result<bool, Stop> {
         if depth >= MAX_NESTING {
             return Err(Stop::TooDeep);
         }
@@ -242,7 +240,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes a comma or `close`. Returns whether another item follows.
     #[inline(always)]
-    pub(super) fn separator(&mut self, close: u8, expected: &'static str) -> Result<bool, Stop> {
+    pub fn separator(&mut self, close: u8, expected: &'static str) -> Result<bool, Stop> {
         let byte = self.peek()?;
         if byte == b',' {
             self.at += 1;

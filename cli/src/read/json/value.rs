@@ -2,30 +2,26 @@
 
 use std::borrow::Cow;
 
-use super::decimal;
+use ringtrace_writer::{Object, Value};
+
 use super::scan::Scanner;
 
-/// Text that the scanner accepted as one value. Empty for a key that is absent.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Value<'a>(pub &'a [u8]);
+/// Text that the scanner accepted as one value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Json<'a>(pub &'a [u8]);
 
-impl<'a> Value<'a> {
-    /// Whether the key is there, and not `null`.
-    #[inline]
-    pub fn is_given(self) -> bool {
-        !matches!(self.0, b"" | b"null")
-    }
-
+impl<'a> Json<'a> {
     /// Whether it is a string.
     #[inline]
     pub fn is_string(self) -> bool {
         self.0.first() == Some(&b'"')
     }
 
-    /// Whether this is a bare `NaN` or infinity.
-    pub fn is_non_finite(self) -> bool {
+    /// The number, if this is a bare `NaN` or infinity.
+    pub fn non_finite(self) -> Option<f64> {
         let unsigned = self.0.strip_prefix(b"-").unwrap_or(self.0);
         matches!(unsigned, b"NaN" | b"Infinity" | b"nan" | b"inf")
+            .then(|| self.text().parse().ok())?
     }
 
     /// A string's bytes between its quotes, still escaped; any other value's own text.
@@ -49,34 +45,16 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// A number of microseconds, quoted or not, as nanoseconds.
-    #[inline]
-    pub fn nanos(self) -> Option<i64> {
-        decimal::scaled(self.unquoted(), 3)
-    }
-
-    /// A number, quoted or not, rounded to a whole one.
-    pub fn integer(self) -> Option<i64> {
-        decimal::scaled(self.unquoted(), 0)
-    }
-
     /// Shows `each` the keys and values of an object. Anything else has none.
-    pub fn members(self, each: impl FnMut(Value<'a>, Value<'a>)) {
+    pub fn members(self, mut each: impl FnMut(Json<'a>, Json<'a>)) {
         if self.0.first() == Some(&b'{') {
             // The scanner has accepted this text before.
-            let _ = Scanner::new(self.0).object(0, each);
-        }
-    }
-
-    /// Shows `each` the elements of an array. Anything else has none.
-    pub fn elements(self, each: impl FnMut(Value<'a>)) {
-        if self.0.first() == Some(&b'[') {
-            let _ = Scanner::new(self.0).array(0, each);
+            let _ = Scanner::new(self.0).object(0, |key, value| each(Json(key), Json(value)));
         }
     }
 
     /// Shows `each` the strings, numbers, words and punctuation that it is made of.
-    pub fn tokens(self, mut each: impl FnMut(Value<'a>)) {
+    pub fn tokens(self, mut each: impl FnMut(Json<'a>)) {
         let mut scanner = Scanner::new(self.0);
         while let Ok(byte) = scanner.peek() {
             let start = scanner.at;
@@ -86,24 +64,33 @@ impl<'a> Value<'a> {
                 // Only a number at the very end, which might go on for all that the scanner knows.
                 scanner.at = self.0.len();
             }
-            each(scanner.since(start));
+            each(Json(scanner.since(start)));
         }
     }
 
-    /// An id as a number. As in Perfetto, a string is hexadecimal. Any other text is hashed.
-    pub fn id(self) -> u64 {
-        ringtrace_writer::pftrace::id_number(&self.text(), self.is_string())
-    }
-
-    /// An object's value for `key`.
-    pub fn get(self, key: &str) -> Value<'a> {
-        let mut found = Value::default();
-        self.members(|name, value| {
-            if name.unquoted() == key.as_bytes() {
-                found = value;
+    /// The same, typed. A number that is not an `i64` keeps its digits.
+    pub fn to_value(self) -> Value {
+        match self.0[0] {
+            b'{' => {
+                let mut object = Object::default();
+                self.members(|key, item| object.push(key.text().into_owned(), item.to_value()));
+                Value::Map(object)
             }
-        });
-        found
+            b'[' => {
+                let mut items = Vec::new();
+                let _ = Scanner::new(self.0).array(0, |item| items.push(Json(item).to_value()));
+                Value::List(items)
+            }
+            b'"' => Value::Str(self.text().into_owned()),
+            b't' | b'f' => Value::Bool(self.0 == b"true"),
+            _ if self.0 == b"null" => Value::Null,
+            _ => {
+                let text = self.text();
+                let exact = text.parse().ok().map(Value::Int);
+                let exact = exact.or_else(|| self.non_finite().map(Value::Float));
+                exact.unwrap_or_else(|| Value::Verbatim(text.into_owned()))
+            }
+        }
     }
 }
 
@@ -152,7 +139,7 @@ fn unescape(mut rest: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::Value;
+    use super::Json;
 
     #[test]
     fn strings_decode_however_they_were_written() {
@@ -166,7 +153,7 @@ mod tests {
             (b"\"caf\xe9\"", "café"),
             (b"12.5", "12.5"),
         ] {
-            assert_eq!(Value(written).text(), text);
+            assert_eq!(Json(written).text(), text);
         }
     }
 }

@@ -1,149 +1,160 @@
-//! What the writer's protobuf encoder wrote, back to Chrome JSON.
+//! Reads the protobuf traces that ringtrace writes.
+//!
+//! This file splits the bytes into packets, and `state` makes events of them. `values` decodes
+//! arguments, and `wire` is protobuf itself. `ringtrace_writer::pftrace` describes the format.
 
-mod args;
 mod state;
 #[cfg(test)]
 mod tests;
+mod values;
 mod wire;
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
+
+use anyhow::{Context, Result, bail};
+use ringtrace_writer::pftrace::schema::{PACKET, private};
 
 use self::state::State;
-use ringtrace_writer::pftrace::schema::{PACKET, private};
-use ringtrace_writer::{Buffer, json};
+use self::wire::Malformed;
+use super::event::{Event, Visitor};
+use super::flaws::{Flaw, Flaws};
+use super::json::{Quirks, Scanner};
+use super::window::Window;
+use crate::terminal::counted;
 
 /// The longest packet that is read.
 const MAX_PACKET_BYTES: u64 = 128 << 20;
 
-/// How much text is made at once.
-const TEXT_BYTES: usize = 64 << 10;
-
 const FOREIGN: &str = "it is a Perfetto protobuf trace that ringtrace did not write (byte 0 starts \
     no ringtrace signature); convert it with Perfetto's `traceconv json` first";
 
-/// Reads a protobuf trace as the text of a JSON one.
+/// Hands `visitor` the trace in `bytes`, which errors call `name`. A cut or damaged file gives
+/// every event before the bad packet.
 ///
-/// A cut or damaged file gives every event before that place, and then an error of the kind
-/// [`ErrorKind::UnexpectedEof`] or [`ErrorKind::InvalidData`].
-pub struct Decoder<R> {
-    source: BufReader<R>,
-    /// Where the last packet that was read starts, and where the next one does.
-    offsets: (u64, u64),
-    packet: Vec<u8>,
-    state: State,
-    text: Buffer,
-    handed_out: usize,
-    /// How the file ended, once it has.
-    ending: Option<io::Result<()>>,
-}
-
-impl<R: Read> Decoder<R> {
-    /// Fails unless `source` starts as our files do.
-    pub fn new(source: R) -> io::Result<Self> {
-        let mut decoder = Self {
-            source: BufReader::with_capacity(TEXT_BYTES, source),
-            offsets: (0, 0),
-            packet: Vec::new(),
-            state: State::default(),
-            text: Buffer::default(),
-            handed_out: 0,
-            ending: None,
-        };
-        decoder.next_packet()?;
-        match wire::pick(&decoder.packet, [private::FORMAT]) {
-            Ok([Some(format)]) if format.bytes == private::SIGNATURE => {}
-            Ok([Some(_)]) => return Err(io::Error::other("a newer version of ringtrace wrote it")),
-            _ => return Err(io::Error::other(FOREIGN)),
-        }
-        decoder.text.put(b"[");
-        Ok(decoder)
-    }
-
-    /// Returns false at the end of the file.
-    fn next_packet(&mut self) -> io::Result<bool> {
-        if self.source.fill_buf()?.is_empty() {
-            return Ok(false);
-        }
-        self.offsets.0 = self.offsets.1;
-        if self.varint()? != u64::from(PACKET << 3 | wire::LENGTH) {
-            return Err(self.error(ErrorKind::InvalidData, "it has another tag"));
-        }
-        let length = self.varint()?;
-        if length > MAX_PACKET_BYTES {
-            return Err(self.error(ErrorKind::InvalidData, "it is past the limit of 128 MiB"));
-        }
-        self.packet.clear();
-        if let Some(whole) = self.source.buffer().get(..length as usize) {
-            self.packet.extend_from_slice(whole);
-            self.source.consume(length as usize);
-        } else if (&mut self.source)
-            .take(length)
-            .read_to_end(&mut self.packet)?
-            < length as usize
-        {
-            return Err(self.error(ErrorKind::UnexpectedEof, "it is cut short"));
-        }
-        self.offsets.1 += length;
-        Ok(true)
-    }
-
-    fn varint(&mut self) -> io::Result<u64> {
-        let mut bytes = [0; 10];
-        for byte in &mut bytes {
-            let Some(&next) = self.source.fill_buf()?.first() else {
-                return Err(self.error(ErrorKind::UnexpectedEof, "it is cut short"));
-            };
-            self.source.consume(1);
-            (*byte, self.offsets.1) = (next, self.offsets.1 + 1);
-            if next < 0x80 {
-                break;
-            }
-        }
-        wire::take_varint(&mut &bytes[..])
-            .map_err(|cause| self.error(ErrorKind::InvalidData, cause))
-    }
-
-    fn error(&self, kind: ErrorKind, cause: &str) -> io::Error {
-        io::Error::new(
-            kind,
-            format!("the protobuf packet at byte {}: {cause}", self.offsets.0),
-        )
-    }
-
-    /// Makes more text. Returns false at the end of the file.
-    fn decode(&mut self) -> io::Result<bool> {
-        while self.text.len() < TEXT_BYTES {
-            if !self.next_packet()? {
-                return Ok(false);
-            }
-            let decoded = self.state.packet(&self.packet, &mut self.text);
-            decoded.map_err(|cause| self.error(ErrorKind::InvalidData, cause))?;
-        }
-        Ok(true)
-    }
-}
-
-impl<R: Read> Read for Decoder<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.handed_out == self.text.len() && self.ending.is_none() {
-            self.text.truncate(0);
-            self.handed_out = 0;
-            let outcome = self.decode();
-            if !matches!(outcome, Ok(true)) {
-                self.state.finish(&mut self.text);
-                if outcome.is_ok() {
-                    self.text.put(json::FOOTER);
+/// If `leading_nuls` came before `bytes`, the signature is lost with the rest of the file's start.
+pub fn read(
+    name: &str,
+    bytes: &mut dyn Read,
+    leading_nuls: u64,
+    live: bool,
+    visitor: &mut impl Visitor,
+) -> Result<Flaws> {
+    let cannot_read = || format!("cannot read {name}");
+    let (mut window, mut state) = (Window::new(bytes), State::new(leading_nuls > 0));
+    let mut out = Receiver {
+        visitor,
+        flaws: Flaws::default(),
+        has_events: false,
+    };
+    let mut needs_signature = leading_nuls == 0;
+    let (offset, failure) = loop {
+        let offset = leading_nuls + window.offset();
+        let error = |kind, cause| io::Error::new(kind, describe(offset, cause));
+        let (packet, length) = match split_packet(window.rest()) {
+            Ok(Some(found)) => found,
+            Ok(None) => {
+                if window.extend().with_context(cannot_read)? {
+                    continue;
                 }
-                self.ending = Some(outcome.map(drop));
+                let is_cut = needs_signature || !window.rest().is_empty();
+                let cut = is_cut.then(|| error(ErrorKind::UnexpectedEof, "it is cut short"));
+                break (offset, window.broken.or(cut));
             }
+            Err(cause) => break (offset, Some(error(ErrorKind::InvalidData, cause))),
+        };
+        if std::mem::take(&mut needs_signature) {
+            check_signature(packet).with_context(cannot_read)?;
         }
-        let count = (&self.text[self.handed_out..]).read(buffer)?;
-        self.handed_out += count;
-        match &mut self.ending {
-            Some(ending) if count == 0 && !buffer.is_empty() => {
-                std::mem::replace(ending, Ok(())).map(|()| 0)
-            }
-            _ => Ok(count),
+        match state.packet(packet, offset) {
+            Ok([]) => out.decoded(&mut state)?,
+            Ok(json) => out.json(json, offset)?,
+            Err(cause) => break (offset, Some(error(ErrorKind::InvalidData, cause))),
         }
+        window.take(length);
+    };
+    state.finish();
+    out.decoded(&mut state)?;
+    match failure {
+        Some(error) if needs_signature => return Err(error).with_context(cannot_read),
+        Some(error) => out.flaws.add_early_end(&error, offset, live),
+        None => {}
+    }
+    if state.skipped > 0 {
+        out.flaws
+            .add(Flaw::Orphans, || counted(state.skipped, "event"));
+    }
+    if !out.has_events {
+        out.flaws.add(Flaw::Empty, String::new);
+    }
+    Ok(out.flaws)
+}
+
+/// The first packet's content, and its length with its header. `None` if more bytes are needed.
+#[inline]
+fn split_packet(bytes: &[u8]) -> Result<Option<(&[u8], usize)>, Malformed> {
+    let mut rest = bytes;
+    let mut varint = || match rest.len() < 10 && rest.iter().all(|byte| *byte >= 0x80) {
+        true => Ok(None),
+        false => wire::take_varint(&mut rest).map(Some),
+    };
+    if varint()?.is_some_and(|tag| tag != u64::from(PACKET << 3 | wire::LENGTH)) {
+        return Err("it has another tag");
+    }
+    let packet = match varint()? {
+        Some(length @ ..=MAX_PACKET_BYTES) => rest.split_off(..length as usize),
+        Some(_) => return Err("it is past the limit of 128 MiB"),
+        None => None,
+    };
+    Ok(packet.map(|packet| (packet, bytes.len() - rest.len())))
+}
+
+fn check_signature(packet: &[u8]) -> Result<()> {
+    match wire::pick(packet, [private::FORMAT]) {
+        Ok([Some(format)]) if format.bytes == private::SIGNATURE => Ok(()),
+        Ok([Some(_)]) => bail!("a newer version of ringtrace wrote it"),
+        _ => bail!(FOREIGN),
+    }
+}
+
+fn describe(offset: u64, cause: &str) -> String {
+    format!("the protobuf packet at byte {offset}: {cause}")
+}
+
+/// Passes events on to a visitor, and counts their flaws.
+struct Receiver<'a, V> {
+    visitor: &'a mut V,
+    flaws: Flaws,
+    has_events: bool,
+}
+
+impl<V: Visitor> Receiver<'_, V> {
+    fn decoded(&mut self, state: &mut State) -> Result<()> {
+        for decoded in &state.ready {
+            self.event(
+                decoded.event().as_ref(),
+                decoded.values.quirks,
+                decoded.offset,
+            )?;
+        }
+        state.ready.clear();
+        Ok(())
+    }
+
+    fn json(&mut self, text: &[u8], offset: u64) -> Result<()> {
+        let mut scanner = Scanner::new(text);
+        let event = Event::take(&mut scanner).ok().filter(|_| text[0] == b'{');
+        let event = event.map(|event| Event { offset, ..event });
+        self.event(event.as_ref(), scanner.quirks, offset)
+    }
+
+    fn event(&mut self, event: Option<&Event<'_>>, quirks: Quirks, offset: u64) -> Result<()> {
+        let Some(event) = event else {
+            self.flaws
+                .add(Flaw::Damage, || describe(offset, "its JSON does not parse"));
+            return Ok(());
+        };
+        self.flaws.check_event(event, quirks);
+        self.has_events |= event.phase != 0;
+        self.visitor.event(event)
     }
 }

@@ -1,12 +1,9 @@
 //! The protobuf encoder and decoder against the JSON encoder.
 
-use std::io::{ErrorKind, Read};
-
 use fastrand::Rng;
 
-use super::Decoder;
-use crate::read::Event as Parsed;
-use crate::write::typed;
+use crate::read::{Event as Parsed, Flaw, Flaws};
+use crate::write::respell;
 use ringtrace_writer::{Arg, Buffer, Encoder, Event, Format, Kind, Process, Text, Value};
 
 /// One file being written.
@@ -30,17 +27,19 @@ impl File {
 }
 
 fn object(line: &str) -> [ringtrace_writer::Object; 1] {
-    [typed::event(&Parsed::parse(line.as_bytes()).unwrap())]
+    [Parsed::parse(line.as_bytes()).unwrap().to_object()]
 }
 
-/// The text, and the kind of the error that ended it.
-fn decode(bytes: &[u8]) -> (String, Option<ErrorKind>) {
-    let mut text = Vec::new();
-    let outcome = Decoder::new(bytes).and_then(|mut decoder| decoder.read_to_end(&mut text));
-    (
-        String::from_utf8_lossy(&text).into_owned(),
-        outcome.err().map(|error| error.kind()),
-    )
+/// The events as a JSON trace, and the flaws unless the file is refused.
+fn decode(mut bytes: &[u8]) -> (String, Option<Flaws>) {
+    let mut lines = Vec::new();
+    let flaws = super::read("test", &mut bytes, 0, false, &mut |event: &Parsed<'_>| {
+        let mut line = Buffer::default();
+        respell::event(&mut line, event);
+        lines.push(String::from_utf8(line.to_vec())?);
+        Ok(())
+    });
+    (format!("[\n{}\n]\n", lines.join(",\n")), flaws.ok())
 }
 
 /// The events, in an order that depends on neither their own nor their keys'.
@@ -294,17 +293,51 @@ fn a_cut_file_gives_every_span_before_the_cut() {
         file.push(&span("a", 1, ts, dur));
         ends.push(file.1.len());
     }
+    let mut between_packets = vec![0];
+    while let Ok(Some((_, length))) = super::split_packet(&file.1[between_packets[0]..]) {
+        between_packets.insert(0, between_packets[0] + length);
+    }
     for cut in header..=file.1.len() {
-        let (text, error) = decode(&file.1[..cut]);
+        let (text, flaws) = decode(&file.1[..cut]);
         assert_eq!(
             text.matches("\"X\"").count(),
             ends.partition_point(|end| *end <= cut)
         );
-        assert_eq!(
-            error,
-            (!text.ends_with("]\n")).then_some(ErrorKind::UnexpectedEof)
-        );
+        let flaws = flaws.unwrap();
+        assert_eq!(flaws.has(Flaw::Cut), !between_packets.contains(&cut));
+        assert!(!flaws.has(Flaw::Damage));
     }
+}
+
+#[test]
+fn damage_in_embedded_json_costs_only_its_event() {
+    let mut file = File::new(Format::Pftrace);
+    for line in [
+        r#"{"name":"whole","ph":"N","ts":1,"k":[]}"#,
+        r#"{"name":"further key","ph":"X","ts":1,"dur":1,"k":[]}"#,
+        r#"{"name":"argument","ph":"X","ts":3,"dur":1,"args":{"k":[]}}"#,
+    ] {
+        let raw = &object(line);
+        file.push(&Event {
+            raw,
+            ..Event::new(Kind::Raw, 0, 0)
+        });
+    }
+    file.push(&span("kept", 1, 9000, 10));
+    while let Some(at) = file.1.windows(2).position(|pair| pair == b"[]") {
+        file.1[at + 1] = b'!';
+    }
+    let (text, flaws) = decode(&file.1);
+    let events: Vec<_> = text.lines().filter(|line| line.len() > 1).skip(2).collect();
+    assert!(
+        matches!(events[..], [only] if only.contains("kept")),
+        "{text}"
+    );
+    let (_, line) = flaws.unwrap().lines().next().unwrap();
+    assert!(
+        line.contains("3 times; first: the protobuf packet at byte"),
+        "{line}"
+    );
 }
 
 #[test]
@@ -317,7 +350,11 @@ fn damage_is_an_error_and_never_a_panic() {
             let at = rng.usize(..file.1.len());
             file.1[at] = rng.u8(..);
         }
-        errors += usize::from(decode(&file.1).1.is_some());
+        errors += usize::from(
+            decode(&file.1)
+                .1
+                .is_none_or(|flaws| flaws.has(Flaw::Damage) || flaws.has(Flaw::Cut)),
+        );
     }
     assert!(errors > 300, "{errors}");
 }

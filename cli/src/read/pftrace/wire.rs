@@ -1,5 +1,7 @@
 //! Protobuf's wire format, as it is read.
 
+use std::borrow::Cow;
+
 const VARINT: u32 = 0;
 const FIXED64: u32 = 1;
 pub const LENGTH: u32 = 2;
@@ -9,10 +11,16 @@ pub type Malformed = &'static str;
 
 /// One field that was read. It has a `value` or `bytes`, as its wire type says.
 #[derive(Clone, Copy)]
-pub struct Field<'a> {
+pub struct WireField<'a> {
     pub number: u32,
     pub value: u64,
     pub bytes: &'a [u8],
+}
+
+impl<'a> WireField<'a> {
+    pub fn text(self) -> Cow<'a, str> {
+        String::from_utf8_lossy(self.bytes)
+    }
 }
 
 /// Takes a varint from the front of `bytes`.
@@ -25,12 +33,12 @@ pub fn take_varint(bytes: &mut &[u8]) -> Result<u64, Malformed> {
 #[inline]
 pub fn fields<'a>(
     mut message: &'a [u8],
-    mut each: impl FnMut(Field<'a>) -> Result<(), Malformed>,
+    mut each: impl FnMut(WireField<'a>) -> Result<(), Malformed>,
 ) -> Result<(), Malformed> {
     const SHORT: Malformed = "a field is longer than its message";
     while !message.is_empty() {
         let tag = u32::try_from(take_varint(&mut message)?).or(Err("a tag is too large"))?;
-        let mut field = Field {
+        let mut field = WireField {
             number: tag >> 3,
             value: 0,
             bytes: &[],
@@ -58,7 +66,7 @@ pub fn fields<'a>(
 pub fn pick<const N: usize>(
     message: &[u8],
     numbers: [u32; N],
-) -> Result<[Option<Field<'_>>; N], Malformed> {
+) -> Result<[Option<WireField<'_>>; N], Malformed> {
     let mut found = [None; N];
     fields(message, |field| {
         if let Some(at) = numbers.iter().position(|number| *number == field.number) {

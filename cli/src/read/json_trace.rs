@@ -1,47 +1,25 @@
-//! Finds the events in a trace's text: in an array, under `traceEvents`, or bare; whole, cut or
+//! Finds the events in a JSON trace: in an array, under `traceEvents`, or bare; whole, cut or
 //! damaged.
-
-mod stops;
-mod wrapper;
+//!
+//! `documents` tells the form, `events` reads a list of events, and `object` the keys around one.
+//! When a scan fails, `extend` fetches more text and `resume` skips damage.
 
 use std::io::{self, Read};
 
-use crate::read::json::{Event, Scanner, Stop, Value};
 use anyhow::anyhow;
 
+use super::event::{Event, Member, Visitor};
 use super::flaws::{Flaw, Flaws};
+use super::json::{Json, MAX_NESTING, Scanner, Stop};
 use super::window::Window;
 
+/// Text that shows no event within this many bytes of the first bad sign is not a trace.
+const PATIENCE: u64 = 1 << 20;
+
 /// The longest event, and the longest item of a key beside `traceEvents`.
-pub const MAX_EVENT_BYTES: usize = 64 << 20;
+const MAX_EVENT_BYTES: usize = 64 << 20;
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
-
-/// A piece of a key beside `traceEvents`. Such a value can be as large as the events, so an array
-/// or an object comes item by item.
-#[derive(Clone, Copy)]
-pub enum Member<'a> {
-    /// The key, and its value's opening bracket if it has one. Items follow.
-    Key(Value<'a>, Option<u8>),
-    /// The value; or an element of it; or, with a key, a member of it.
-    Item(Option<Value<'a>>, Value<'a>),
-}
-
-/// What takes a trace's content, in the file's order.
-pub trait Visitor {
-    fn event(&mut self, event: &Event<'_>) -> anyhow::Result<()>;
-
-    fn member(&mut self, _: Member<'_>) -> anyhow::Result<()> {
-        Ok(())
-    }
-}
-
-impl<F: FnMut(&Event<'_>) -> anyhow::Result<()>> Visitor for F {
-    #[inline]
-    fn event(&mut self, event: &Event<'_>) -> anyhow::Result<()> {
-        self(event)
-    }
-}
 
 /// Why reading ended before the text's structure did.
 enum Halt {
@@ -61,8 +39,8 @@ impl From<io::Error> for Halt {
 
 /// Shows `visitor` the trace in `text`, which errors call `name`.
 ///
-/// If the file is `live`, damage is a seam between what a stream wrote at two times, and ends the
-/// reading as a cut does.
+/// In a `live` file, what looks like damage is where a stream has overwritten its trailer, so it
+/// ends the reading as a cut does.
 pub fn read(
     name: &str,
     text: &mut dyn Read,
@@ -89,11 +67,8 @@ pub fn read(
     match (refusal, reader.window.broken) {
         (Some(cause), Some(error)) => return Err(anyhow!("{name}: {cause} ({error})")),
         (Some(cause), None) => return Err(anyhow!("{name}: {cause}")),
-        (None, Some(error)) if error.kind() != io::ErrorKind::UnexpectedEof && !live => {
-            flaws.add(Flaw::Damage, || format!("all after byte {end}: {error}"));
-        }
-        (None, Some(error)) if !flaws.has(Flaw::Cut) => flaws.add(Flaw::Cut, || error.to_string()),
-        (None, _) => {}
+        (None, Some(error)) => flaws.add_early_end(&error, end, live),
+        (None, None) => {}
     }
     if !reader.has_events {
         flaws.add(Flaw::Empty, String::new);
@@ -187,19 +162,9 @@ impl<V: Visitor> Reader<'_, V> {
             return Err(self.too_long());
         }
         event.offset = offset;
-        if scanner.quirks.any() {
-            self.flaws.add_quirks(scanner.quirks, offset);
-        }
-        if event.extent().is_none() {
-            match event.phase {
-                b'M' => {}
-                0 => self.flaws.at(Flaw::NoPhase, offset),
-                _ if event.ts.is_none() => self.flaws.at(Flaw::NoTime, offset),
-                _ => self.flaws.at(Flaw::NoDuration, offset),
-            }
-        }
+        self.flaws.check_event(&event, scanner.quirks);
         // Some tracers end with `{}` to spare themselves the last comma.
-        let empty = event.phase == 0 && event.text.0[1..length - 1].trim_ascii().is_empty();
+        let empty = event.phase == 0 && rest[1..length - 1].trim_ascii().is_empty();
         if !empty {
             self.visitor.event(&event).map_err(Halt::Visitor)?;
         }
@@ -282,7 +247,7 @@ impl<V: Visitor> Reader<'_, V> {
             let rest = self.window.rest();
             match Event::take(&mut Scanner::new(rest)) {
                 Ok(event) => {
-                    return Ok(event.phase != 0 && !event.text.get("traceEvents").is_given());
+                    return Ok(event.phase != 0 && !event.keys.get("traceEvents").is_given());
                 }
                 Err(Stop::More) if rest.len() < 64 << 10 => {}
                 Err(_) => return Ok(false),
@@ -295,5 +260,186 @@ impl<V: Visitor> Reader<'_, V> {
 
     fn offset(&self) -> u64 {
         self.window.offset()
+    }
+
+    /// Reads the object around `traceEvents`, after its opening brace.
+    fn object(&mut self) -> Result<(), Halt> {
+        let (start, mut first, mut found) = (self.offset() - 1, true, false);
+        while self.next_item(b'}', std::mem::take(&mut first), true)? {
+            let key = self.scan(|scanner, _| Ok(scanner.key()?.to_vec()))?;
+            let key = Json(&key);
+            let bracket = self.peek()?.filter(|byte| matches!(byte, b'[' | b'{'));
+            if key.unquoted() != b"traceEvents" {
+                self.member(key, bracket)?;
+            } else if bracket == Some(b'[') {
+                found = true;
+                self.window.take(1);
+                self.events(true)?;
+            } else if self.window.rest().is_empty() {
+                return Err(self.cut());
+            } else {
+                return Err(Halt::Refused(not_a_trace(
+                    &self.cause(0, "an array of events"),
+                )));
+            }
+        }
+        if !found && !self.has_events {
+            let cause = format!("the object at byte {start} has no `traceEvents`");
+            return Err(Halt::Refused(not_a_trace(&cause)));
+        }
+        Ok(())
+    }
+
+    fn member(&mut self, key: Json<'_>, bracket: Option<u8>) -> Result<(), Halt> {
+        self.visitor
+            .member(Member::Key(key, bracket))
+            .map_err(Halt::Visitor)?;
+        let item = |reader: &mut Self| {
+            let handed = reader.scan(|scanner, visitor| {
+                let key = if bracket == Some(b'{') {
+                    Some(Json(scanner.key()?))
+                } else {
+                    None
+                };
+                Ok(visitor.member(Member::Item(key, Json(scanner.value(1)?))))
+            });
+            handed?.map_err(Halt::Visitor)
+        };
+        let Some(open) = bracket else {
+            return item(self);
+        };
+        self.window.take(1);
+        let (close, mut first) = (if open == b'{' { b'}' } else { b']' }, true);
+        while self.next_item(close, std::mem::take(&mut first), true)? {
+            item(self)?;
+        }
+        Ok(())
+    }
+
+    /// Runs `take` on the text from here, with more of it until that is enough.
+    fn scan<T>(
+        &mut self,
+        mut take: impl FnMut(&mut Scanner<'_>, &mut V) -> Result<T, Stop>,
+    ) -> Result<T, Halt> {
+        loop {
+            let mut scanner = Scanner::new(self.window.rest());
+            let outcome = take(&mut scanner, self.visitor);
+            let (at, quirks) = (scanner.at, scanner.quirks);
+            match outcome {
+                Ok(taken) => {
+                    if quirks.any() {
+                        self.flaws.add_quirks(quirks, self.offset());
+                    }
+                    self.window.take(at);
+                    return Ok(taken);
+                }
+                Err(Stop::Expected(what)) => {
+                    self.resume(at, what)?;
+                    self.events(false)?;
+                    return Err(Halt::End);
+                }
+                Err(stop) => self.extend(stop, at)?,
+            }
+        }
+    }
+
+    /// Reads on after a scan that stopped `at` for want of text, or refuses one past a limit.
+    fn extend(&mut self, stop: Stop, at: usize) -> Result<(), Halt> {
+        if stop == Stop::TooDeep {
+            let offset = self.offset() + at as u64;
+            return Err(Halt::Refused(format!(
+                "the nesting at byte {offset} is deeper than the limit of {MAX_NESTING} levels"
+            )));
+        }
+        if self.window.rest().len() > MAX_EVENT_BYTES {
+            return Err(self.too_long());
+        }
+        if self.window.extend()? {
+            Ok(())
+        } else {
+            Err(self.cut())
+        }
+    }
+
+    /// Skips from the text here, which goes wrong `at` bytes on, to the next whole event.
+    #[cold]
+    fn resume(&mut self, at: usize, expected: &str) -> Result<(), Halt> {
+        if self.live {
+            return Err(self.cut());
+        }
+        let (start, cause) = (self.offset(), self.cause(at, expected));
+        let mut skip = 1;
+        let found = loop {
+            if !self.has_events {
+                self.add_doubt(cause.clone())?;
+            }
+            self.window.take(skip);
+            let rest = self.window.rest();
+            skip = rest
+                .iter()
+                .position(|&byte| byte == b'{')
+                .unwrap_or(rest.len());
+            if skip > 0 {
+                continue;
+            }
+            let mut scanner = Scanner::new(rest);
+            let scanned = if rest.is_empty() {
+                Err(Stop::More)
+            } else {
+                Event::take(&mut scanner)
+            };
+            match scanned {
+                Ok(event) if event.phase == b'M' || event.extent().is_some() => break true,
+                Err(Stop::More) if rest.len() <= MAX_EVENT_BYTES => {
+                    if !self.window.extend()? {
+                        break false;
+                    }
+                }
+                _ => skip = scanner.at.max(1),
+            }
+        };
+        if !found {
+            self.window.take(self.window.rest().len());
+        }
+        let flaw = if found { Flaw::Damage } else { Flaw::Cut };
+        let skipped = self.offset() - start;
+        self.flaws
+            .add(flaw, || format!("{skipped} bytes skipped; {cause}"));
+        if found { Ok(()) } else { Err(Halt::End) }
+    }
+
+    fn add_doubt(&mut self, cause: String) -> Result<(), Halt> {
+        let offset = self.offset();
+        let (since, cause) = self.doubt.get_or_insert((offset, cause));
+        if offset - *since > PATIENCE {
+            Err(Halt::Refused(not_a_trace(cause)))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn cut(&mut self) -> Halt {
+        self.flaws.at(Flaw::Cut, self.offset());
+        Halt::End
+    }
+
+    fn too_long(&self) -> Halt {
+        Halt::Refused(format!(
+            "the value at byte {} is longer than the limit of {} MiB",
+            self.offset(),
+            MAX_EVENT_BYTES >> 20
+        ))
+    }
+
+    fn cause(&self, at: usize, expected: &str) -> String {
+        let offset = self.offset() + at as u64;
+        let found = self.window.rest()[at..]
+            .escape_ascii()
+            .take(16)
+            .map(char::from);
+        format!(
+            "expected {expected} at byte {offset}, found `{}`",
+            found.collect::<String>()
+        )
     }
 }

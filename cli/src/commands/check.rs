@@ -8,7 +8,7 @@ use anyhow::Result;
 use ringtrace::__private::format_nanos;
 
 use super::lint::Lint;
-use crate::read::{Event, Input, Weight};
+use crate::read::{Event, Input, Severity};
 use crate::spans::{Index, Span, Spans, Step, micros};
 use crate::terminal::{self, counted, harmless};
 
@@ -66,9 +66,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut flaws: Vec<_> = findings.flaws.lines().chain(nesting.lines()).collect();
     // The viewers' rules are about JSON.
     flaws.extend(lint.flaws.lines().filter(|_| !findings.encoding.protobuf));
-    flaws.sort_by_key(|(weight, _)| *weight as u8);
-    let count_of = |wanted| flaws.iter().filter(|(weight, _)| *weight == wanted).count() as u64;
-    let (errors, warnings) = (count_of(Weight::Error), count_of(Weight::Warning));
+    flaws.sort_by_key(|(severity, _)| *severity as u8);
+    let count_of = |wanted| {
+        flaws
+            .iter()
+            .filter(|(severity, _)| *severity == wanted)
+            .count() as u64
+    };
+    let (errors, warnings) = (count_of(Severity::Error), count_of(Severity::Warning));
 
     let (events, spans) = (counted(events, "event"), counted(count, "span"));
     let mut lines = vec![format!(
@@ -76,10 +81,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         input.name,
         format_nanos(length)
     )];
-    lines.extend(flaws.iter().map(|(weight, line)| match weight {
-        Weight::Error => format!("error: {line}"),
-        Weight::Note => format!("note: {line}"),
-        Weight::Warning => format!("warning: {line}"),
+    lines.extend(flaws.iter().map(|(severity, line)| match severity {
+        Severity::Error => format!("error: {line}"),
+        Severity::Note => format!("note: {line}"),
+        Severity::Warning => format!("warning: {line}"),
     }));
     if !flaws.is_empty() && (findings.encoding.gzip || findings.encoding.utf16) {
         let counted = if findings.encoding.protobuf {
@@ -123,12 +128,12 @@ fn by_thread(index: &Index, open: &OpenSpans) -> Vec<String> {
             counted(*all, "span")
         ));
         lines.extend(named.iter().map(|span| {
-            let (name, sort) = (
+            let (name, kind) = (
                 index.names.text(span.name),
                 if span.is_async() { " (async)" } else { "" },
             );
             format!(
-                "  {name}{sort}, since ts {}, for {}",
+                "  {name}{kind}, since ts {}, for {}",
                 micros(span.start),
                 format_nanos(span.nanos())
             )

@@ -44,28 +44,28 @@ fn nanos(text: &str) -> Result<u64, String> {
 
 /// A set of events, by their number in the file.
 #[derive(Default)]
-struct Places(Vec<u64>);
+struct EventSet(Vec<u64>);
 
-impl Places {
-    fn insert(&mut self, place: u64) {
-        let word = (place / 64) as usize;
+impl EventSet {
+    fn insert(&mut self, position: u64) {
+        let word = (position / 64) as usize;
         self.0.resize(self.0.len().max(word + 1), 0);
-        self.0[word] |= 1 << (place % 64);
+        self.0[word] |= 1 << (position % 64);
     }
 
-    fn contains(&self, place: u64) -> bool {
+    fn contains(&self, position: u64) -> bool {
         self.0
-            .get((place / 64) as usize)
-            .is_some_and(|word| word >> (place % 64) & 1 == 1)
+            .get((position / 64) as usize)
+            .is_some_and(|word| word >> (position % 64) & 1 == 1)
     }
 }
 
-/// Which events stay. A span's two events share its fate; any other event goes by its own time.
+/// Which events stay. A span's begin and end stay or go together; any other event goes by its own time.
 struct Selection {
     window: (i64, i64),
     min_duration: u64,
-    of_spans: Places,
-    of_kept_spans: Places,
+    of_spans: EventSet,
+    of_kept_spans: EventSet,
 }
 
 impl Selection {
@@ -73,20 +73,20 @@ impl Selection {
         end >= self.window.0 && start <= self.window.1
     }
 
-    fn judge(&mut self, span: &Span, pinned: bool) {
+    fn add_span(&mut self, span: &Span, pinned: bool) {
         let long_enough = pinned || span.is_open() || span.nanos() >= self.min_duration;
         let keep = long_enough && self.in_window((span.start, span.end));
-        for place in [Some(span.first), span.closing()].into_iter().flatten() {
-            self.of_spans.insert(place);
+        for position in [Some(span.first), span.closing()].into_iter().flatten() {
+            self.of_spans.insert(position);
             if keep {
-                self.of_kept_spans.insert(place);
+                self.of_kept_spans.insert(position);
             }
         }
     }
 
-    fn keeps(&self, event: &Event<'_>, place: u64) -> bool {
-        if self.of_spans.contains(place) {
-            return self.of_kept_spans.contains(place);
+    fn keeps(&self, event: &Event<'_>, position: u64) -> bool {
+        if self.of_spans.contains(position) {
+            return self.of_kept_spans.contains(position);
         }
         event.extent().is_none_or(|(start, end)| {
             let too_short = event.phase == b'X' && end.abs_diff(start) < self.min_duration;
@@ -118,12 +118,12 @@ pub fn run(args: &Args) -> Result<()> {
     };
 
     let mut output = Output::create(&args.output, members)?;
-    let (mut place, mut left_out, mut markers) = (0, 0, 0);
+    let (mut position, mut left_out, mut markers) = (0, 0, 0);
     let findings = input.read("converting", &mut |event: &Event<'_>| {
-        place += 1;
+        position += 1;
         if selection
             .as_ref()
-            .is_none_or(|selection| selection.keeps(event, place))
+            .is_none_or(|selection| selection.keeps(event, position))
         {
             return output.push(event);
         }
@@ -144,12 +144,12 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 fn select(args: &Args, input: &Input, members: &mut Members) -> Result<Selection> {
-    let (mut spans, mut place) = (Spans::default(), 0);
+    let (mut spans, mut position) = (Spans::default(), 0);
     let mut gather = members.beside(|event| {
-        place += 1;
-        spans.add(event, place)?;
+        position += 1;
+        spans.add(event, position)?;
         match event.extent() {
-            Some((ts, _)) if event.is_arrow() => spans.add_point(event, ts, place),
+            Some((ts, _)) if event.is_arrow() => spans.add_point(event, ts, position),
             _ => Ok(()),
         }
     });
@@ -168,13 +168,13 @@ fn select(args: &Args, input: &Input, members: &mut Members) -> Result<Selection
     let mut selection = Selection {
         window: (args.from.map_or(i64::MIN, at), args.to.map_or(i64::MAX, at)),
         min_duration: args.min_duration.unwrap_or(0),
-        of_spans: Places::default(),
-        of_kept_spans: Places::default(),
+        of_spans: EventSet::default(),
+        of_kept_spans: EventSet::default(),
     };
     spans.walk(|step, _| {
         match step {
-            Step::Enter(span) => selection.judge(span, false),
-            Step::Point(_, Some(anchor)) => selection.judge(anchor, true),
+            Step::Enter(span) => selection.add_span(span, false),
+            Step::Point(_, Some(anchor)) => selection.add_span(anchor, true),
             _ => {}
         }
         Ok(())

@@ -16,7 +16,7 @@ const PLAIN_DECIMAL_BYTES: usize = 17;
 pub struct Lint {
     pub flaws: Flaws,
     /// The thread of the last `B` or `E`.
-    marked: Option<u32>,
+    last_thread: Option<u32>,
     /// A hash of each counter's series, by a hash of its process, name and id.
     series: HashMap<u64, u64>,
     /// The thread and the time of the last begin or end.
@@ -58,9 +58,9 @@ impl Lint {
         match phase {
             b'B' | b'E' => {
                 let other = self
-                    .marked
+                    .last_thread
                     .replace(thread)
-                    .is_some_and(|marked| marked != thread);
+                    .is_some_and(|last_thread| last_thread != thread);
                 rule(phase == b'E' && other, Flaw::Interleaved);
             }
             b'i' => rule(!event.keys.get("s").is_given(), Flaw::NoScope),
@@ -86,7 +86,7 @@ impl Lint {
         }
     }
 
-    /// A span's place must be its byte offset.
+    /// Messages give a span's position as a byte offset, so the caller must have used those.
     pub fn step(&mut self, step: &Step<'_>) {
         let mut edge = |span: &Span, ts| {
             if !span.is_async() && self.edge.replace((span.thread, ts)) == Some((span.thread, ts)) {

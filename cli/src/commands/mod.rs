@@ -1,4 +1,4 @@
-//! The subcommands that read traces, one a file.
+//! The subcommands that read traces, each in its own file. `lint` has the viewer rules of `check`.
 
 pub mod check;
 pub mod convert;

@@ -222,12 +222,12 @@ fn percentiles(durations: &mut [u64]) -> [u64; 4] {
 
 /// The spans of all files, and a name for those files in messages.
 fn read_spans(files: &[PathBuf]) -> Result<(Spans, String)> {
-    let (mut spans, mut place) = (Spans::default(), 0);
+    let (mut spans, mut position) = (Spans::default(), 0);
     spans.index.names.keep_all = true;
     let mut add = |event: Option<&Event<'_>>| {
-        place += 1;
+        position += 1;
         match event {
-            Some(event) => _ = spans.add(event, place)?,
+            Some(event) => _ = spans.add(event, position)?,
             None => spans.end_file(),
         }
         Ok(())
@@ -255,7 +255,7 @@ fn choose(threads: &Threads, wanted: &[String]) -> Result<Vec<bool>> {
         .iter()
         .find(|it| !threads.all.iter().any(|one| is(one, it)))
     {
-        let busy = threads.all.iter().filter(|thread| thread.is_busy);
+        let busy = threads.all.iter().filter(|thread| thread.has_events);
         let mut known: Vec<_> = busy.take(21).map(Thread::to_string).collect();
         known
             .get_mut(20)
@@ -293,7 +293,11 @@ impl Report<'_> {
         if text.is_empty() {
             text += "No spans.\n";
         }
-        let threads = self.threads.iter().filter(|thread| thread.is_busy).count() as u64;
+        let threads = self
+            .threads
+            .iter()
+            .filter(|thread| thread.has_events)
+            .count() as u64;
         let (threads, length) = (counted(threads, "thread"), format_nanos(self.length));
         text += &format!("{threads}, {length} from the first event to the last\n");
         if let open @ 1.. = self.sum(|row| row.values[NEVER_ENDED]) {
@@ -331,7 +335,7 @@ impl Report<'_> {
         let threads = self
             .threads
             .iter()
-            .filter(|thread| thread.is_busy)
+            .filter(|thread| thread.has_events)
             .map(|thread| {
                 let (pid, tid) = (thread.pid.to_json(), thread.tid.to_json());
                 json!({ "pid": pid, "tid": tid, "name": thread.name, "dropped": thread.dropped })

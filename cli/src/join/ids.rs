@@ -1,4 +1,4 @@
-//! Tells which flow and async ids two runs both use, in a fixed amount of memory.
+//! Tells which flow and async ids two recordings both use, in a fixed amount of memory.
 
 use std::hash::BuildHasher;
 
@@ -9,11 +9,11 @@ use crate::read::Event;
 
 const BITS: u64 = 1 << 20;
 
-/// A Bloom filter of the ids that a run starts something with.
+/// A Bloom filter of the ids that a recording starts something with.
 ///
 /// An id that one process starts and another ends is an arrow between them, and must stay. Only
 /// one that both start collides. A false hit gives an id a new value that it did not need, which
-/// loses nothing within a run.
+/// loses nothing within a recording.
 #[derive(Clone, Default)]
 pub struct Ids(Vec<u64>);
 
@@ -54,12 +54,12 @@ impl Ids {
         )
     }
 
-    /// If the event's id is among these, the one that it gets in `run`. It fits a double.
-    pub fn replacement(&self, event: &Event<'_>, run: usize) -> Option<u64> {
+    /// If the event's id is among these, the one that it gets in `recording`. It fits a double.
+    pub fn replacement(&self, event: &Event<'_>, recording: usize) -> Option<u64> {
         let id = event.shared_id().filter(|_| !self.0.is_empty())?.id();
         let collides = probes(id)
             .into_iter()
             .all(|(word, bit)| self.0[word] & bit != 0);
-        collides.then(|| FixedState::default().hash_one((run, id)) >> 12)
+        collides.then(|| FixedState::default().hash_one((recording, id)) >> 12)
     }
 }

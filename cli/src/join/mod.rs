@@ -1,7 +1,11 @@
-//! Several files as one trace: on one clock, with segments joined and separate runs kept apart.
+//! Reads several files as one trace, on one clock.
+//!
+//! A first reading (`overview`) groups the files into recordings: a recording is one file, or all
+//! the segments of a rotation. [`Joined::replay`] reads them again, shifts their times, and
+//! replaces the pids and the `ids` that two recordings both use.
 
 mod ids;
-mod survey;
+mod overview;
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
@@ -14,7 +18,7 @@ use ringtrace_writer::chrome::CLOCK;
 use ringtrace_writer::{Object, Value};
 
 use self::ids::Ids;
-use self::survey::{Anchor, Survey, segment};
+use self::overview::{Anchor, Overview, segment};
 use crate::read::{Event, Field, Id, Input};
 use crate::spans::Key;
 use crate::terminal::say;
@@ -23,14 +27,14 @@ use crate::write::Members;
 /// The files, and how each one's events change.
 pub struct Joined {
     inputs: Vec<Input>,
-    survey: Survey,
+    overview: Overview,
     /// The Unix time of the common `ts` 0, if any file has an anchor.
     origin: Option<i64>,
-    runs: Vec<Run>,
+    recordings: Vec<Collisions>,
 }
 
-/// What of a run collides with earlier ones.
-struct Run {
+/// The pids and ids of a recording that collide with those of earlier ones.
+struct Collisions {
     new_pids: HashMap<Key, i64>,
     ids: Ids,
 }
@@ -45,36 +49,36 @@ impl Joined {
             .iter()
             .map(|path| Input::repeatable(path))
             .collect::<Result<_>>()?;
-        let mut survey = Survey::of(&inputs)?;
-        if put_segments_in_order(&mut inputs, &survey) {
-            survey = Survey::of(&inputs)?;
+        let mut overview = Overview::of(&inputs)?;
+        if put_segments_in_order(&mut inputs, &overview) {
+            overview = Overview::of(&inputs)?;
         }
-        for (input, file) in inputs.iter().zip(&survey.files) {
+        for (input, file) in inputs.iter().zip(&overview.files) {
             file.flaws.say(&input.name);
         }
-        survey.notes.iter().for_each(|note| say(note));
-        let (origin, runs) = (origin(&inputs, &survey), keep_apart(&inputs, &survey));
+        overview.notes.iter().for_each(|note| say(note));
+        let (origin, recordings) = (origin(&inputs, &overview), keep_apart(&inputs, &overview));
         Ok(Self {
             inputs,
-            survey,
+            overview,
             origin,
-            runs,
+            recordings,
         })
     }
 
     /// The keys beside the files' events.
     pub fn take_members(&mut self) -> Members {
-        std::mem::take(&mut self.survey.members)
+        std::mem::take(&mut self.overview.members)
     }
 
     /// Shows `each` the events of one file after another, and `None` at the end of each file.
     pub fn replay(&self, mut each: impl FnMut(Option<&Event<'_>>) -> Result<()>) -> Result<()> {
-        // Each segment repeats its metadata: the hash of the last `args`, by run, thread and name.
+        // Each segment repeats its metadata: the hash of the last `args`, by recording, thread and name.
         let mut metadata = HashMap::default();
         let mut has_clock = false;
-        for (index, (input, file)) in self.inputs.iter().zip(&self.survey.files).enumerate() {
-            let run = &self.runs[file.run];
-            for (old, new) in &run.new_pids {
+        for (index, (input, file)) in self.inputs.iter().zip(&self.overview.files).enumerate() {
+            let recording = &self.recordings[file.recording];
+            for (old, new) in &recording.new_pids {
                 if let (Key::Label(name), true) = (old, file.pids.contains(old)) {
                     let pid = Id::Number(*new);
                     emit_metadata("process_name", (pid, pid), "name", name, &mut each)?;
@@ -85,27 +89,27 @@ impl Joined {
                 (Anchor::Epoch, Some(origin)) => origin.saturating_neg(),
                 _ => 0,
             };
-            let mut place = 0;
+            let mut position = 0;
             input.read("reading", &mut |event: &Event<'_>| {
-                place += 1;
-                if file.repeated.contains(&place) {
+                position += 1;
+                if file.repeated.contains(&position) {
                     return Ok(());
                 }
                 let mut event = *event;
-                if !run.new_pids.is_empty()
-                    && let Some(pid) = run.new_pids.get(&event.thread().0.into())
+                if !recording.new_pids.is_empty()
+                    && let Some(pid) = recording.new_pids.get(&event.thread().0.into())
                 {
                     event.pid = Id::Number(*pid);
                 }
                 if event.phase != b'M' {
                     let shifted = event.ts.map(|ts| ts.checked_add(shift).context(TOO_FAR));
                     event.ts = shifted.transpose()?;
-                    event.new_id = run.ids.replacement(&event, file.run);
+                    event.new_id = recording.ids.replacement(&event, file.recording);
                     return each(Some(&event));
                 }
                 let (pid, tid) = event.thread();
                 let about = (
-                    file.run,
+                    file.recording,
                     Key::from(pid),
                     Key::from(tid),
                     event.name.text().into_owned(),
@@ -126,7 +130,7 @@ impl Joined {
                 }
             })?;
             if let (Some(origin), false) = (self.origin, has_clock || index + 1 < self.inputs.len())
-                && let Some(Key::Number(pid)) = self.survey.files[0].pids.last()
+                && let Some(Key::Number(pid)) = self.overview.files[0].pids.last()
             {
                 let pid = Id::Number(*pid);
                 emit_metadata(CLOCK, (pid, pid), "unix_ns", &origin.to_string(), &mut each)?;
@@ -162,20 +166,20 @@ fn emit_metadata(
     }))
 }
 
-/// Sorts each run's segments by their numbers, or else by their last times, among the positions
+/// Sorts each recording's segments by their numbers, or else by their last times, among the positions
 /// that they have. Returns whether any moved.
-fn put_segments_in_order(inputs: &mut [Input], survey: &Survey) -> bool {
+fn put_segments_in_order(inputs: &mut [Input], overview: &Overview) -> bool {
     let mut moved = false;
-    for run in 0..survey.ids.len() {
+    for recording in 0..overview.ids.len() {
         let positions: Vec<_> = (0..inputs.len())
-            .filter(|&at| survey.files[at].run == run)
+            .filter(|&at| overview.files[at].recording == recording)
             .collect();
         let number = |at: usize| segment(&inputs[at].path).map(|(_, number)| number);
         let mut order = positions.clone();
         if order.iter().all(|&at| number(at).is_some()) {
             order.sort_by_key(|&at| number(at));
-        } else if matches!(survey.files[positions[0]].anchor, Anchor::Given(_)) {
-            order.sort_by_key(|&at| survey.files[at].range.map(|(_, last)| last));
+        } else if matches!(overview.files[positions[0]].anchor, Anchor::Given(_)) {
+            order.sort_by_key(|&at| overview.files[at].range.map(|(_, last)| last));
         }
         moved |= order != positions;
         let blank = || Input::once("".as_ref());
@@ -192,48 +196,50 @@ fn put_segments_in_order(inputs: &mut [Input], survey: &Survey) -> bool {
 }
 
 /// The earliest anchor, so that no time turns negative. Names the files that cannot be aligned.
-fn origin(inputs: &[Input], survey: &Survey) -> Option<i64> {
-    for (input, file) in inputs.iter().zip(&survey.files) {
-        if file.anchor == Anchor::Unknown && survey.ids.len() > 1 {
+fn origin(inputs: &[Input], overview: &Overview) -> Option<i64> {
+    for (input, file) in inputs.iter().zip(&overview.files) {
+        if file.anchor == Anchor::Unknown && overview.ids.len() > 1 {
             say(&format!(
                 "{}: no wall-clock anchor, so its times are left as they are",
                 input.name
             ));
         }
     }
-    let starts = survey.files.iter().filter_map(|file| match file.anchor {
+    let starts = overview.files.iter().filter_map(|file| match file.anchor {
         Anchor::Given(time) => Some(time),
         Anchor::Epoch => file.range.map(|(first, _)| first),
         Anchor::Unknown => None,
     });
     starts.min().filter(|_| {
-        survey
+        overview
             .files
             .iter()
             .any(|file| matches!(file.anchor, Anchor::Given(_)))
     })
 }
 
-/// Gives a pid that an earlier run has the next free number, and finds the ids that need the like.
-fn keep_apart(inputs: &[Input], survey: &Survey) -> Vec<Run> {
-    let mut in_use: BTreeSet<Key> = survey
+/// Gives the next free number to each pid that an earlier recording has, and finds the ids that collide.
+fn keep_apart(inputs: &[Input], overview: &Overview) -> Vec<Collisions> {
+    let mut in_use: BTreeSet<Key> = overview
         .files
         .iter()
         .flat_map(|file| file.pids.clone())
         .collect();
     let mut owners = HashMap::default();
-    let (mut runs, mut earlier) = (Vec::new(), Ids::default());
-    for ids in &survey.ids {
-        runs.push(Run {
+    let (mut recordings, mut earlier) = (Vec::new(), Ids::default());
+    for ids in &overview.ids {
+        recordings.push(Collisions {
             new_pids: HashMap::default(),
             ids: ids.shared_with(&earlier),
         });
         earlier.add_all(ids);
     }
-    for (input, file) in inputs.iter().zip(&survey.files) {
+    for (input, file) in inputs.iter().zip(&overview.files) {
         for pid in &file.pids {
-            let new_pids = &mut runs[file.run].new_pids;
-            if *owners.entry(pid).or_insert(file.run) != file.run && !new_pids.contains_key(pid) {
+            let new_pids = &mut recordings[file.recording].new_pids;
+            if *owners.entry(pid).or_insert(file.recording) != file.recording
+                && !new_pids.contains_key(pid)
+            {
                 let mut new = if let Key::Number(old @ 1..0x7fff_0000) = pid {
                     *old
                 } else {
@@ -250,5 +256,5 @@ fn keep_apart(inputs: &[Input], survey: &Survey) -> Vec<Run> {
             }
         }
     }
-    runs
+    recordings
 }

@@ -4,7 +4,7 @@ use ringtrace_writer::chrome::CLOCK;
 use ringtrace_writer::{Object, Value};
 
 use super::field::Field;
-use super::json::{Json, Scanner, Stop};
+use super::json::{Json, ScanError, Scanner};
 
 /// A piece of a key beside `traceEvents`. Such a value can be as large as the events, so an array
 /// or an object comes item by item.
@@ -43,7 +43,7 @@ pub enum Id<'a> {
 
 impl<'a> Id<'a> {
     #[inline(always)]
-    fn scan(scanner: &mut Scanner<'a>) -> Result<Self, Stop> {
+    fn scan(scanner: &mut Scanner<'a>) -> Result<Self, ScanError> {
         match scanner.take_scaled::<0>() {
             Some(number) => Ok(Self::Number(number)),
             None => field(scanner).map(Self::new),
@@ -79,12 +79,12 @@ impl<'a> Id<'a> {
 }
 
 #[inline(always)]
-fn field<'a>(scanner: &mut Scanner<'a>) -> Result<Field<'a>, Stop> {
+fn field<'a>(scanner: &mut Scanner<'a>) -> Result<Field<'a>, ScanError> {
     Ok(Field::Json(Json(scanner.value(1)?)))
 }
 
 #[inline(always)]
-fn time(scanner: &mut Scanner<'_>) -> Result<Option<i64>, Stop> {
+fn time(scanner: &mut Scanner<'_>) -> Result<Option<i64>, ScanError> {
     match scanner.take_scaled::<3>() {
         Some(nanos) => Ok(Some(nanos)),
         None => Ok(field(scanner)?.scaled(3)),
@@ -136,7 +136,7 @@ pub struct Event<'a> {
 impl<'a> Event<'a> {
     /// Fills in an empty event from the object at which `scanner` stands.
     #[inline(always)]
-    pub fn scan(&mut self, scanner: &mut Scanner<'a>) -> Result<(), Stop> {
+    pub fn scan(&mut self, scanner: &mut Scanner<'a>) -> Result<(), ScanError> {
         let start = scanner.at;
         let mut more = scanner.open(0, b'}')?;
         while more {
@@ -184,7 +184,7 @@ impl<'a> Event<'a> {
     }
 
     /// The event at which `scanner` stands. Slower than [`Self::scan`], and not inlined.
-    pub fn take(scanner: &mut Scanner<'a>) -> Result<Self, Stop> {
+    pub fn take(scanner: &mut Scanner<'a>) -> Result<Self, ScanError> {
         let mut event = Self::default();
         event.scan(scanner).map(|()| event)
     }

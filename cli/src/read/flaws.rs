@@ -8,7 +8,7 @@ use super::json::Quirks;
 
 /// How much a flaw matters.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Weight {
+pub enum Severity {
     /// The file is malformed. Every command says so, and `check` fails.
     Error,
     /// The file is sound, but something was skipped or guessed. Every command says so.
@@ -18,14 +18,14 @@ pub enum Weight {
 }
 
 macro_rules! flaws {
-    ($($flaw:ident, $weight:ident, $text:literal;)*) => {
+    ($($flaw:ident, $severity:ident, $text:literal;)*) => {
         /// A kind of flaw.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Flaw { $(#[doc = $text] $flaw,)* }
 
         impl Flaw {
-            pub fn weight(self) -> Weight {
-                match self { $(Self::$flaw => Weight::$weight,)* }
+            pub fn severity(self) -> Severity {
+                match self { $(Self::$flaw => Severity::$severity,)* }
             }
 
             fn text(self) -> &'static str {
@@ -36,8 +36,8 @@ macro_rules! flaws {
 }
 
 flaws! {
-    Hole, Error, "the file was emptied while it was written, as by logrotate's `copytruncate`; earlier events, thread names and the clock anchor are lost";
-    Orphans, Error, "events of threads older than the NUL bytes were skipped, because their names and times depend on the lost part";
+    LeadingNuls, Error, "the file was emptied while it was written, as by logrotate's `copytruncate`; earlier events, thread names and the clock anchor are lost";
+    LostContext, Error, "events of threads older than the NUL bytes were skipped, because their names and times depend on the lost part";
     Cut, Error, "the file is cut short; every whole event was read";
     Unclosed, Error, "the file has no closing bracket, so it may be cut short";
     Damage, Error, "damaged text was skipped";
@@ -78,23 +78,23 @@ flaws! {
 }
 
 #[derive(Clone, Debug)]
-struct Tally {
+struct Occurrences {
     count: u64,
     first: String,
 }
 
 /// The flaws of one file: how many of each kind, and where the first one is.
 #[derive(Clone, Debug, Default)]
-pub struct Flaws(BTreeMap<Flaw, Tally>);
+pub struct Flaws(BTreeMap<Flaw, Occurrences>);
 
 impl Flaws {
-    /// Counts a flaw. `place` describes it, and is called for the first of its kind only.
-    pub fn add(&mut self, flaw: Flaw, place: impl FnOnce() -> String) {
+    /// Counts a flaw. `describe` says where it is, and is called for the first of its kind only.
+    pub fn add(&mut self, flaw: Flaw, describe: impl FnOnce() -> String) {
         self.0
             .entry(flaw)
-            .or_insert_with(|| Tally {
+            .or_insert_with(|| Occurrences {
                 count: 0,
-                first: place(),
+                first: describe(),
             })
             .count += 1;
     }
@@ -154,22 +154,22 @@ impl Flaws {
     pub fn say(&self, name: &str) {
         for (_, line) in self
             .lines()
-            .filter(|(weight, _)| *weight != Weight::Warning)
+            .filter(|(severity, _)| *severity != Severity::Warning)
         {
             crate::terminal::say(&format!("{name}: {line}"));
         }
     }
 
-    /// A sentence for each kind, the gravest first.
-    pub fn lines(&self) -> impl Iterator<Item = (Weight, String)> {
-        self.0.iter().map(|(flaw, Tally { count, first })| {
+    /// A sentence for each kind, the most severe first.
+    pub fn lines(&self) -> impl Iterator<Item = (Severity, String)> {
+        self.0.iter().map(|(flaw, Occurrences { count, first })| {
             let text = flaw.text();
             let line = match count {
                 _ if first.is_empty() => text.to_owned(),
                 1 => format!("{text} ({first})"),
                 _ => format!("{text} ({count} times; first: {first})"),
             };
-            (flaw.weight(), line)
+            (flaw.severity(), line)
         })
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use super::encoding::{self, Encoding};
 use super::event::Visitor;
 use super::flaws::{Flaw, Flaws};
-use super::live::Settled;
+use super::live::StableReader;
 use super::{json_trace, pftrace};
 use crate::terminal::{Progress, say};
 
@@ -88,7 +88,7 @@ impl Input {
             json_trace::read(&self.name, &mut bytes, live, visitor)?
         };
         if nuls > 0 {
-            flaws.add(Flaw::Hole, || format!("{nuls} NUL bytes skipped"));
+            flaws.add(Flaw::LeadingNuls, || format!("{nuls} NUL bytes skipped"));
         }
         if encoding.utf16 {
             flaws.add(Flaw::Utf16, String::new);
@@ -157,7 +157,7 @@ impl Input {
         };
         // Stop at the present length: a writer can be faster than this reader.
         let bytes: Box<dyn Read> = if live {
-            Box::new(Settled::new(file))
+            Box::new(StableReader::new(file))
         } else {
             Box::new(file)
         };

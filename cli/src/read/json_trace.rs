@@ -10,11 +10,11 @@ use anyhow::anyhow;
 
 use super::event::{Event, Member, Visitor};
 use super::flaws::{Flaw, Flaws};
-use super::json::{Json, MAX_NESTING, Scanner, Stop};
+use super::json::{Json, MAX_NESTING, ScanError, Scanner};
 use super::window::Window;
 
 /// Text that shows no event within this many bytes of the first bad sign is not a trace.
-const PATIENCE: u64 = 1 << 20;
+const MAX_BYTES_WITHOUT_EVENT: u64 = 1 << 20;
 
 /// The longest event, and the longest item of a key beside `traceEvents`.
 const MAX_EVENT_BYTES: usize = 64 << 20;
@@ -22,7 +22,7 @@ const MAX_EVENT_BYTES: usize = 64 << 20;
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Why reading ended before the text's structure did.
-enum Halt {
+enum EarlyEnd {
     /// Nothing more can be read; the flaws say why.
     End,
     /// The text is refused.
@@ -31,7 +31,7 @@ enum Halt {
     Visitor(anyhow::Error),
 }
 
-impl From<io::Error> for Halt {
+impl From<io::Error> for EarlyEnd {
     fn from(error: io::Error) -> Self {
         Self::Read(error)
     }
@@ -53,16 +53,16 @@ pub fn read(
         flaws: Flaws::default(),
         live,
         has_events: false,
-        doubt: None,
+        first_bad_sign: None,
     };
     let outcome = reader.documents();
     let (end, mut flaws) = (reader.window.offset(), reader.flaws);
     let refusal = match outcome {
-        Ok(()) | Err(Halt::End) if reader.has_events => None,
-        Ok(()) | Err(Halt::End) => reader.doubt.map(|(_, cause)| not_a_trace(&cause)),
-        Err(Halt::Refused(cause)) => Some(cause),
-        Err(Halt::Read(error)) => return Err(anyhow!("cannot read {name}: {error}")),
-        Err(Halt::Visitor(error)) => return Err(error),
+        Ok(()) | Err(EarlyEnd::End) if reader.has_events => None,
+        Ok(()) | Err(EarlyEnd::End) => reader.first_bad_sign.map(|(_, cause)| not_a_trace(&cause)),
+        Err(EarlyEnd::Refused(cause)) => Some(cause),
+        Err(EarlyEnd::Read(error)) => return Err(anyhow!("cannot read {name}: {error}")),
+        Err(EarlyEnd::Visitor(error)) => return Err(error),
     };
     match (refusal, reader.window.broken) {
         (Some(cause), Some(error)) => return Err(anyhow!("{name}: {cause} ({error})")),
@@ -87,17 +87,17 @@ struct Reader<'r, V> {
     live: bool,
     has_events: bool,
     /// The first sign, before any event, that this is not a trace: its offset and the cause.
-    doubt: Option<(u64, String)>,
+    first_bad_sign: Option<(u64, String)>,
 }
 
 impl<V: Visitor> Reader<'_, V> {
-    fn documents(&mut self) -> Result<(), Halt> {
+    fn documents(&mut self) -> Result<(), EarlyEnd> {
         let mut first = true;
         loop {
             let Some(byte) = self.peek()? else {
                 if first && !self.live {
                     let cause = format!("it is empty: no `[` or `{{` by byte {}", self.offset());
-                    return Err(Halt::Refused(not_a_trace(&cause)));
+                    return Err(EarlyEnd::Refused(not_a_trace(&cause)));
                 }
                 return Ok(());
             };
@@ -106,7 +106,7 @@ impl<V: Visitor> Reader<'_, V> {
             }
             if !matches!(byte, b'[' | b'{') {
                 if first {
-                    return Err(Halt::Refused(not_a_trace(&self.cause(0, "`[` or `{`"))));
+                    return Err(EarlyEnd::Refused(not_a_trace(&self.cause(0, "`[` or `{`"))));
                 }
                 self.resume(0, "nothing after the trace's end")?;
                 self.events(false)?;
@@ -129,7 +129,7 @@ impl<V: Visitor> Reader<'_, V> {
     }
 
     /// Reads events up to and with the closing bracket, which an `opened` list must have.
-    fn events(&mut self, opened: bool) -> Result<(), Halt> {
+    fn events(&mut self, opened: bool) -> Result<(), EarlyEnd> {
         let mut first = true;
         loop {
             if !self.next_item(b']', first, opened)? {
@@ -138,7 +138,7 @@ impl<V: Visitor> Reader<'_, V> {
             first = false;
             while let Err((stop, at)) = self.event()? {
                 match stop {
-                    Stop::Expected(what) => self.resume(at, what)?,
+                    ScanError::Expected(what) => self.resume(at, what)?,
                     _ => self.extend(stop, at)?,
                 }
             }
@@ -147,10 +147,10 @@ impl<V: Visitor> Reader<'_, V> {
 
     /// Hands over the event that starts here, or says what stopped the scan and where.
     #[inline(always)]
-    fn event(&mut self) -> Result<Result<(), (Stop, usize)>, Halt> {
+    fn event(&mut self) -> Result<Result<(), (ScanError, usize)>, EarlyEnd> {
         let (offset, rest) = (self.window.offset(), self.window.rest());
         if rest[0] != b'{' {
-            return Ok(Err((Stop::Expected("an event's `{`"), 0)));
+            return Ok(Err((ScanError::Expected("an event's `{`"), 0)));
         }
         let mut scanner = Scanner::new(rest);
         let mut event = Event::default();
@@ -166,11 +166,11 @@ impl<V: Visitor> Reader<'_, V> {
         // Some tracers end with `{}` to spare themselves the last comma.
         let empty = event.phase == 0 && rest[1..length - 1].trim_ascii().is_empty();
         if !empty {
-            self.visitor.event(&event).map_err(Halt::Visitor)?;
+            self.visitor.event(&event).map_err(EarlyEnd::Visitor)?;
         }
         self.has_events |= event.phase != 0;
         if !self.has_events && !empty {
-            self.add_doubt(format!("the object at byte {offset} has no `ph`"))?;
+            self.add_bad_sign(format!("the object at byte {offset} has no `ph`"))?;
         }
         self.window.take(length);
         Ok(Ok(()))
@@ -179,7 +179,7 @@ impl<V: Visitor> Reader<'_, V> {
     /// Moves to the next item of a list, or past `close` and returns false. Only a `strict` list
     /// needs its commas and its `close`.
     #[inline(always)]
-    fn next_item(&mut self, close: u8, first: bool, strict: bool) -> Result<bool, Halt> {
+    fn next_item(&mut self, close: u8, first: bool, strict: bool) -> Result<bool, EarlyEnd> {
         if !first && self.window.rest().starts_with(b",\n{") {
             self.window.take(2);
             return Ok(true);
@@ -205,7 +205,7 @@ impl<V: Visitor> Reader<'_, V> {
                     if strict && self.window.broken.is_none() {
                         self.flaws.at(Flaw::Unclosed, self.offset());
                     }
-                    return Err(Halt::End);
+                    return Err(EarlyEnd::End);
                 }
             }
             self.window.take(1);
@@ -249,7 +249,7 @@ impl<V: Visitor> Reader<'_, V> {
                 Ok(event) => {
                     return Ok(event.phase != 0 && !event.keys.get("traceEvents").is_given());
                 }
-                Err(Stop::More) if rest.len() < 64 << 10 => {}
+                Err(ScanError::Incomplete) if rest.len() < 64 << 10 => {}
                 Err(_) => return Ok(false),
             }
             if !self.window.extend()? {
@@ -263,7 +263,7 @@ impl<V: Visitor> Reader<'_, V> {
     }
 
     /// Reads the object around `traceEvents`, after its opening brace.
-    fn object(&mut self) -> Result<(), Halt> {
+    fn object(&mut self) -> Result<(), EarlyEnd> {
         let (start, mut first, mut found) = (self.offset() - 1, true, false);
         while self.next_item(b'}', std::mem::take(&mut first), true)? {
             let key = self.scan(|scanner, _| Ok(scanner.key()?.to_vec()))?;
@@ -278,22 +278,22 @@ impl<V: Visitor> Reader<'_, V> {
             } else if self.window.rest().is_empty() {
                 return Err(self.cut());
             } else {
-                return Err(Halt::Refused(not_a_trace(
+                return Err(EarlyEnd::Refused(not_a_trace(
                     &self.cause(0, "an array of events"),
                 )));
             }
         }
         if !found && !self.has_events {
             let cause = format!("the object at byte {start} has no `traceEvents`");
-            return Err(Halt::Refused(not_a_trace(&cause)));
+            return Err(EarlyEnd::Refused(not_a_trace(&cause)));
         }
         Ok(())
     }
 
-    fn member(&mut self, key: Json<'_>, bracket: Option<u8>) -> Result<(), Halt> {
+    fn member(&mut self, key: Json<'_>, bracket: Option<u8>) -> Result<(), EarlyEnd> {
         self.visitor
             .member(Member::Key(key, bracket))
-            .map_err(Halt::Visitor)?;
+            .map_err(EarlyEnd::Visitor)?;
         let item = |reader: &mut Self| {
             let handed = reader.scan(|scanner, visitor| {
                 let key = if bracket == Some(b'{') {
@@ -303,7 +303,7 @@ impl<V: Visitor> Reader<'_, V> {
                 };
                 Ok(visitor.member(Member::Item(key, Json(scanner.value(1)?))))
             });
-            handed?.map_err(Halt::Visitor)
+            handed?.map_err(EarlyEnd::Visitor)
         };
         let Some(open) = bracket else {
             return item(self);
@@ -316,11 +316,11 @@ impl<V: Visitor> Reader<'_, V> {
         Ok(())
     }
 
-    /// Runs `take` on the text from here, with more of it until that is enough.
+    /// Runs `take` on the text from here, and again with more text for as long as it runs out.
     fn scan<T>(
         &mut self,
-        mut take: impl FnMut(&mut Scanner<'_>, &mut V) -> Result<T, Stop>,
-    ) -> Result<T, Halt> {
+        mut take: impl FnMut(&mut Scanner<'_>, &mut V) -> Result<T, ScanError>,
+    ) -> Result<T, EarlyEnd> {
         loop {
             let mut scanner = Scanner::new(self.window.rest());
             let outcome = take(&mut scanner, self.visitor);
@@ -333,21 +333,21 @@ impl<V: Visitor> Reader<'_, V> {
                     self.window.take(at);
                     return Ok(taken);
                 }
-                Err(Stop::Expected(what)) => {
+                Err(ScanError::Expected(what)) => {
                     self.resume(at, what)?;
                     self.events(false)?;
-                    return Err(Halt::End);
+                    return Err(EarlyEnd::End);
                 }
                 Err(stop) => self.extend(stop, at)?,
             }
         }
     }
 
-    /// Reads on after a scan that stopped `at` for want of text, or refuses one past a limit.
-    fn extend(&mut self, stop: Stop, at: usize) -> Result<(), Halt> {
-        if stop == Stop::TooDeep {
+    /// Fetches more text for a scan that ran out `at` bytes from here, unless it is past a limit.
+    fn extend(&mut self, stop: ScanError, at: usize) -> Result<(), EarlyEnd> {
+        if stop == ScanError::TooDeep {
             let offset = self.offset() + at as u64;
-            return Err(Halt::Refused(format!(
+            return Err(EarlyEnd::Refused(format!(
                 "the nesting at byte {offset} is deeper than the limit of {MAX_NESTING} levels"
             )));
         }
@@ -363,7 +363,7 @@ impl<V: Visitor> Reader<'_, V> {
 
     /// Skips from the text here, which goes wrong `at` bytes on, to the next whole event.
     #[cold]
-    fn resume(&mut self, at: usize, expected: &str) -> Result<(), Halt> {
+    fn resume(&mut self, at: usize, expected: &str) -> Result<(), EarlyEnd> {
         if self.live {
             return Err(self.cut());
         }
@@ -371,7 +371,7 @@ impl<V: Visitor> Reader<'_, V> {
         let mut skip = 1;
         let found = loop {
             if !self.has_events {
-                self.add_doubt(cause.clone())?;
+                self.add_bad_sign(cause.clone())?;
             }
             self.window.take(skip);
             let rest = self.window.rest();
@@ -384,13 +384,13 @@ impl<V: Visitor> Reader<'_, V> {
             }
             let mut scanner = Scanner::new(rest);
             let scanned = if rest.is_empty() {
-                Err(Stop::More)
+                Err(ScanError::Incomplete)
             } else {
                 Event::take(&mut scanner)
             };
             match scanned {
                 Ok(event) if event.phase == b'M' || event.extent().is_some() => break true,
-                Err(Stop::More) if rest.len() <= MAX_EVENT_BYTES => {
+                Err(ScanError::Incomplete) if rest.len() <= MAX_EVENT_BYTES => {
                     if !self.window.extend()? {
                         break false;
                     }
@@ -405,32 +405,34 @@ impl<V: Visitor> Reader<'_, V> {
         let skipped = self.offset() - start;
         self.flaws
             .add(flaw, || format!("{skipped} bytes skipped; {cause}"));
-        if found { Ok(()) } else { Err(Halt::End) }
+        if found { Ok(()) } else { Err(EarlyEnd::End) }
     }
 
-    fn add_doubt(&mut self, cause: String) -> Result<(), Halt> {
+    /// Records a sign that this is not a trace, and refuses it once the first sign is far behind.
+    fn add_bad_sign(&mut self, cause: String) -> Result<(), EarlyEnd> {
         let offset = self.offset();
-        let (since, cause) = self.doubt.get_or_insert((offset, cause));
-        if offset - *since > PATIENCE {
-            Err(Halt::Refused(not_a_trace(cause)))
+        let (since, cause) = self.first_bad_sign.get_or_insert((offset, cause));
+        if offset - *since > MAX_BYTES_WITHOUT_EVENT {
+            Err(EarlyEnd::Refused(not_a_trace(cause)))
         } else {
             Ok(())
         }
     }
 
-    fn cut(&mut self) -> Halt {
+    fn cut(&mut self) -> EarlyEnd {
         self.flaws.at(Flaw::Cut, self.offset());
-        Halt::End
+        EarlyEnd::End
     }
 
-    fn too_long(&self) -> Halt {
-        Halt::Refused(format!(
+    fn too_long(&self) -> EarlyEnd {
+        EarlyEnd::Refused(format!(
             "the value at byte {} is longer than the limit of {} MiB",
             self.offset(),
             MAX_EVENT_BYTES >> 20
         ))
     }
 
+    /// Says what was `expected` and what was found, `at` bytes from here.
     fn cause(&self, at: usize, expected: &str) -> String {
         let offset = self.offset() + at as u64;
         let found = self.window.rest()[at..]

@@ -1,4 +1,5 @@
-//! Reads a file whose tail a stream keeps rewriting.
+//! Reads a file that a stream is still writing. After each pass, the stream overwrites the file's
+//! trailer (the open spans and the closing bracket) with new events and a new trailer.
 
 use std::io::{self, Read, Seek, SeekFrom};
 
@@ -7,9 +8,9 @@ const OVERLAP: usize = 4096;
 
 /// Hands out only bytes that read the same twice, and ends where earlier ones have changed.
 ///
-/// Half of an old tail followed by half of a new event can be valid JSON, so syntax alone would
-/// not show the seam.
-pub struct Settled<F> {
+/// Half of an old trailer followed by half of a new event can be valid JSON, so syntax alone would
+/// not show that the file changed.
+pub struct StableReader<F> {
     file: F,
     position: u64,
     /// The last bytes handed out.
@@ -18,7 +19,7 @@ pub struct Settled<F> {
     ended: bool,
 }
 
-impl<F: Read + Seek> Settled<F> {
+impl<F: Read + Seek> StableReader<F> {
     pub fn new(file: F) -> Self {
         Self {
             file,
@@ -30,7 +31,7 @@ impl<F: Read + Seek> Settled<F> {
     }
 }
 
-impl<F: Read + Seek> Read for Settled<F> {
+impl<F: Read + Seek> Read for StableReader<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.ended || buffer.is_empty() {
             return Ok(0);
@@ -65,13 +66,13 @@ impl<F: Read + Seek> Read for Settled<F> {
 mod tests {
     use std::io::{Cursor, Read};
 
-    use super::Settled;
+    use super::StableReader;
 
     #[test]
-    fn a_tail_rewritten_between_two_reads_ends_the_file() {
+    fn a_trailer_rewritten_between_two_reads_ends_the_file() {
         let old = br#"[{"ph":"B","name":"outer","ts":1000}]"#;
         let new = br#"[{"ph":"X","name":"inner","ts":2345,"dur":1}]"#;
-        let mut reader = Settled::new(Cursor::new(old.to_vec()));
+        let mut reader = StableReader::new(Cursor::new(old.to_vec()));
         let mut text = vec![0; 32];
         reader.read_exact(&mut text).unwrap();
         *reader.file.get_mut() = new.to_vec();
@@ -83,7 +84,7 @@ mod tests {
     fn an_unchanged_file_is_read_whole() {
         let bytes: Vec<u8> = (0..50_000u32).map(|n| (n % 251) as u8).collect();
         let mut text = Vec::new();
-        Settled::new(Cursor::new(&bytes))
+        StableReader::new(Cursor::new(&bytes))
             .read_to_end(&mut text)
             .unwrap();
         assert_eq!(text, bytes);

@@ -19,7 +19,7 @@ mod window;
 
 pub use event::{Event, Id, Member, Visitor};
 pub use field::Field;
-pub use flaws::{Flaw, Flaws, Weight};
+pub use flaws::{Flaw, Flaws, Severity};
 pub use input::Input;
 pub use json::Json;
 

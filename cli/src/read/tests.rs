@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use ringtrace_writer::Buffer;
 use serde_json::{Value as Json, json};
 
-use super::{Event, Flaw, Flaws, Weight, encoding, json_trace};
+use super::{Event, Flaw, Flaws, Severity, encoding, json_trace};
 use crate::write::respell;
 
 /// Hands out a few bytes at a time, as a pipe may.
@@ -43,7 +43,9 @@ fn read(bytes: &[u8], live: bool) -> anyhow::Result<(Vec<Json>, Flaws)> {
 }
 
 fn is_malformed(flaws: &Flaws) -> bool {
-    flaws.lines().any(|(weight, _)| weight == Weight::Error)
+    flaws
+        .lines()
+        .any(|(severity, _)| severity == Severity::Error)
 }
 
 fn text(rng: &mut Rng) -> String {

@@ -15,9 +15,9 @@ pub const NO_NAME: u32 = 0;
 /// Set in the number of a name whose text was not kept.
 const HASHED: u32 = 1 << 31;
 
-/// How many names are kept unless all are asked for. Begins get as many again, since those that
-/// never end are listed.
-const FEW_NAMES: usize = 20_000;
+/// How many names are kept unless all are asked for. The names of begin events have twice this
+/// limit, because `check` prints those that never end.
+const MAX_NAMES: usize = 20_000;
 
 /// Span names, numbered in the order of their first use.
 pub struct Names {
@@ -25,7 +25,8 @@ pub struct Names {
     /// By the JSON text that was read, so that a known name is not decoded again.
     by_spelling: HashMap<Box<[u8]>, u32>,
     texts: Vec<Box<str>>,
-    /// Whether every name is kept. If not, memory stays flat, and a hash still pairs the later ones.
+    /// Whether every name is kept. If not, a name past the limit is numbered by its hash, which is
+    /// enough to pair a begin with its end.
     pub keep_all: bool,
 }
 
@@ -58,7 +59,7 @@ impl Names {
     #[cold]
     fn add(&mut self, name: Field<'_>, phase: u8) -> u32 {
         let text = name.text();
-        let limit = FEW_NAMES * if phase == b'X' { 1 } else { 2 };
+        let limit = MAX_NAMES * if phase == b'X' { 1 } else { 2 };
         let number = if text.is_empty() || !name.is_given() {
             NO_NAME
         } else if let Some(number) = self.by_text.get(&*text) {
@@ -84,7 +85,7 @@ impl Names {
     }
 }
 
-/// A `pid` or `tid` that outlives its event.
+/// An owned `pid` or `tid`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Key {
     Number(i64),
@@ -126,11 +127,11 @@ pub struct Thread {
     pub tid: Key,
     pub name: Option<String>,
     /// Whether it has more than metadata.
-    pub is_busy: bool,
+    pub has_events: bool,
     /// The events that its drop markers count.
     pub dropped: u64,
     /// The last time in the files that it appears in.
-    pub horizon: i64,
+    pub last_time: i64,
 }
 
 impl fmt::Display for Thread {
@@ -166,12 +167,12 @@ impl Threads {
         }
     }
 
-    /// Like [`Self::number`], once for each event: notes the name or the drops that it tells of.
+    /// Like [`Self::number`], once for each event: also records a thread name or a count of drops.
     #[inline]
     pub fn note(&mut self, event: &Event<'_>) -> u32 {
         let number = self.number(event);
         let thread = &mut self.all[number as usize];
-        thread.is_busy |= event.phase != b'M';
+        thread.has_events |= event.phase != b'M';
         match event.phase {
             b'M' if event.is_named("thread_name") => {
                 let name = event.args.get("name");
@@ -195,9 +196,9 @@ impl Threads {
                 pid,
                 tid,
                 name: None,
-                is_busy: false,
+                has_events: false,
                 dropped: 0,
-                horizon: i64::MIN,
+                last_time: i64::MIN,
             });
             (self.all.len() as u32 - 1, u32::MAX)
         });
@@ -213,8 +214,8 @@ impl Threads {
     /// Ends a file whose last time is `last`.
     pub fn end_file(&mut self, last: i64) {
         for number in self.in_file.drain(..) {
-            let horizon = &mut self.all[number as usize].horizon;
-            *horizon = last.max(*horizon);
+            let last_time = &mut self.all[number as usize].last_time;
+            *last_time = last.max(*last_time);
         }
         self.file += 1;
         self.recent = None;

@@ -51,7 +51,7 @@ impl<T: Record> Sorter<T> {
     #[inline]
     pub fn push(&mut self, record: T) -> Result<()> {
         if self.records.len() == RUN {
-            self.spill().with_context(scratch_failure)?;
+            self.spill().with_context(temp_file_failure)?;
         }
         self.records.push(record);
         Ok(())
@@ -92,7 +92,8 @@ impl<T: Record> Sorter<T> {
                 next: 0,
                 unread: start..start + RUN,
             };
-            run.refill(&mut file, block).with_context(scratch_failure)?;
+            run.refill(&mut file, block)
+                .with_context(temp_file_failure)?;
             runs.push(run);
         }
         let mut heads: BinaryHeap<_> = runs
@@ -109,7 +110,8 @@ impl<T: Record> Sorter<T> {
                     PeekMut::pop(head);
                     continue;
                 }
-                run.refill(&mut file, block).with_context(scratch_failure)?;
+                run.refill(&mut file, block)
+                    .with_context(temp_file_failure)?;
             }
             head.0.0 = run.block[run.next].key();
         }
@@ -131,7 +133,7 @@ impl<T: Pod> Run<T> {
 }
 
 /// What to say when a temporary file fails.
-pub fn scratch_failure() -> String {
+pub fn temp_file_failure() -> String {
     let variable = if cfg!(windows) { "TMP" } else { "TMPDIR" };
     let folder = std::env::temp_dir();
     format!(

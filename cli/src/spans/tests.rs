@@ -45,9 +45,9 @@ fn shuffled_events_give_the_calls_and_self_times_of_their_tree() {
         let (mut lines, expected) = trace;
         rng.shuffle(&mut lines);
         let (mut spans, mut sums) = (Spans::default(), Sums::new());
-        for (place, line) in (0..).zip(&lines) {
+        for (position, line) in (0..).zip(&lines) {
             spans
-                .add(&Event::parse(line.as_bytes()).unwrap(), place)
+                .add(&Event::parse(line.as_bytes()).unwrap(), position)
                 .unwrap();
         }
         let walked = spans.walk(|step, index| {
@@ -67,11 +67,11 @@ fn shuffled_events_give_the_calls_and_self_times_of_their_tree() {
 #[test]
 fn names_past_those_that_are_kept_still_pair() {
     let mut spans = Spans::default();
-    for place in 0..90_000 {
-        let (phase, name) = (["B", "E"][place as usize % 2], place / 2);
-        let line = format!(r#"{{"ph":"{phase}","name":"{name}","ts":{place}}}"#);
+    for position in 0..90_000 {
+        let (phase, name) = (["B", "E"][position as usize % 2], position / 2);
+        let line = format!(r#"{{"ph":"{phase}","name":"{name}","ts":{position}}}"#);
         spans
-            .add(&Event::parse(line.as_bytes()).unwrap(), place)
+            .add(&Event::parse(line.as_bytes()).unwrap(), position)
             .unwrap();
     }
     let (open, index) = spans.into_open().unwrap();

@@ -9,13 +9,13 @@ use tempfile::SpooledTempFile;
 
 use super::respell;
 use crate::read::{Event, Member, Visitor};
-use crate::spans::scratch_failure;
+use crate::spans::temp_file_failure;
 
 /// Keys as strict JSON, each after a comma. Of two with one name, the first stays.
 pub struct Members {
     spool: SpooledTempFile,
     text: Buffer,
-    /// The key being read, until its value shows: a cut may come first.
+    /// The key being read, held back until its value starts, since the file may be cut before that.
     pending: Option<String>,
     /// The bracket that ends the value being read.
     close: Option<u8>,
@@ -74,7 +74,7 @@ impl Members {
         if self.text.len() > 64 << 10 {
             self.spool
                 .write_all(&self.text)
-                .with_context(scratch_failure)?;
+                .with_context(temp_file_failure)?;
             self.text.truncate(0);
         }
         Ok(())

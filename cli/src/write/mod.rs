@@ -20,7 +20,7 @@ use self::ordered::Ordered;
 use crate::read::Event;
 use crate::terminal::{self, counted, say};
 
-/// How much a write carries.
+/// How many bytes are gathered before a write.
 const WRITE_BYTES: usize = 256 << 10;
 
 /// Refuses an output that cannot be written or is one of the inputs, before any work is done.
@@ -50,13 +50,13 @@ pub fn check_path(output: &Path, inputs: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
-enum Sink {
+enum Target {
     File(WholeFile),
     /// Standard output, and whether that is a terminal.
     Stdout(bool),
 }
 
-impl Write for Sink {
+impl Write for Target {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         terminal::check_interrupt()?;
         match self {
@@ -76,10 +76,10 @@ impl Write for Sink {
     }
 }
 
-/// A trace on its way to a path, in the format that its extension names. `-` is JSON on stdout.
+/// A trace being written to a path, in the format that its extension names. `-` is JSON on stdout.
 pub struct Output {
     path: PathBuf,
-    sink: Sink,
+    target: Target,
     bytes: Buffer,
     members: Members,
     /// For the protobuf format: the events so far.
@@ -90,11 +90,11 @@ pub struct Output {
 impl Output {
     /// With any `members`, JSON takes the object form.
     pub fn create(path: &Path, members: Members) -> Result<Self> {
-        let sink = if path == "-" {
-            Sink::Stdout(io::stdout().is_terminal())
+        let target = if path == "-" {
+            Target::Stdout(io::stdout().is_terminal())
         } else {
             terminal::catch_interrupt();
-            Sink::File(WholeFile::create(path)?)
+            Target::File(WholeFile::create(path)?)
         };
         let mut bytes = Buffer::default();
         let protobuf = match Format::of(path) {
@@ -110,7 +110,7 @@ impl Output {
         };
         Ok(Self {
             path: path.to_owned(),
-            sink,
+            target,
             bytes,
             members,
             protobuf,
@@ -127,14 +127,14 @@ impl Output {
             respell::event(&mut self.bytes, event);
         }
         self.events += 1;
-        spill(&mut self.bytes, &mut self.sink)
+        write_if_full(&mut self.bytes, &mut self.target)
     }
 
     /// Puts the file in place, and says so.
     pub fn finish(self) -> Result<()> {
         let Self {
             path,
-            mut sink,
+            mut target,
             mut bytes,
             members,
             protobuf,
@@ -154,19 +154,19 @@ impl Output {
                     list(&members.kept)
                 ));
             }
-            ordered.finish(&mut bytes, |bytes| spill(bytes, &mut sink))?;
-            sink.write_all(&bytes)?;
+            ordered.finish(&mut bytes, |bytes| write_if_full(bytes, &mut target))?;
+            target.write_all(&bytes)?;
         } else {
             bytes.put(FOOTER);
-            sink.write_all(&bytes)?;
+            target.write_all(&bytes)?;
             if !members.kept.is_empty() {
-                members.copy_to(&mut sink)?;
-                sink.write_all(b"}\n")?;
+                members.copy_to(&mut target)?;
+                target.write_all(b"}\n")?;
             }
         }
-        match sink {
-            Sink::Stdout(_) => sink.flush()?,
-            Sink::File(file) => {
+        match target {
+            Target::Stdout(_) => target.flush()?,
+            Target::File(file) => {
                 file.commit()?;
                 let size = path.metadata().map_or(0, |about| about.len());
                 let (events, size) = (counted(events, "event"), indicatif::HumanBytes(size));
@@ -177,9 +177,9 @@ impl Output {
     }
 }
 
-fn spill(bytes: &mut Buffer, sink: &mut Sink) -> Result<()> {
+fn write_if_full(bytes: &mut Buffer, target: &mut Target) -> Result<()> {
     if bytes.len() >= WRITE_BYTES {
-        sink.write_all(bytes)?;
+        target.write_all(bytes)?;
         bytes.truncate(0);
     }
     Ok(())

@@ -12,10 +12,10 @@ use ringtrace_writer::{Buffer, Object};
 
 use super::respell;
 use crate::read::Event;
-use crate::spans::{Spans, Step, scratch_failure};
+use crate::spans::{Spans, Step, temp_file_failure};
 
 /// Events that wait in a temporary file, as lines of JSON: unlike a packed `Object`, that keeps
-/// every number's digits. An event's place is its offset there.
+/// every number's digits. An event's position is its offset there.
 pub struct Ordered {
     lines: BufWriter<File>,
     line: Buffer,
@@ -26,7 +26,7 @@ pub struct Ordered {
 
 impl Ordered {
     pub fn new(out: &mut Buffer) -> Result<Self> {
-        let lines = BufWriter::new(tempfile::tempfile().with_context(scratch_failure)?);
+        let lines = BufWriter::new(tempfile::tempfile().with_context(temp_file_failure)?);
         let mut encoder = Encoder::new(0);
         encoder.start(out);
         Ok(Self {
@@ -53,23 +53,23 @@ impl Ordered {
         self.length += self.line.len() as u64;
         self.lines
             .write_all(&self.line)
-            .with_context(scratch_failure)
+            .with_context(temp_file_failure)
     }
 
-    /// Encodes the events that wait, and calls `spill` after each.
+    /// Encodes the events that wait, and calls `write_if_full` after each.
     pub fn finish(
         mut self,
         out: &mut Buffer,
-        mut spill: impl FnMut(&mut Buffer) -> Result<()>,
+        mut write_if_full: impl FnMut(&mut Buffer) -> Result<()>,
     ) -> Result<()> {
         let file = self.lines.into_inner().map_err(io::Error::from);
-        let mut file = BufReader::with_capacity(2048, file.with_context(scratch_failure)?);
+        let mut file = BufReader::with_capacity(2048, file.with_context(temp_file_failure)?);
         let (mut at, mut line) = (self.length, Vec::new());
-        let mut load = |place: u64| -> io::Result<Object> {
+        let mut load = |position: u64| -> io::Result<Object> {
             // Most steps are short, and a relative seek keeps the buffer.
-            file.seek_relative(place.wrapping_sub(at).cast_signed())?;
+            file.seek_relative(position.wrapping_sub(at).cast_signed())?;
             line.clear();
-            at = place + file.read_until(b'\n', &mut line)? as u64;
+            at = position + file.read_until(b'\n', &mut line)? as u64;
             Ok(Event::parse(&line)
                 .ok_or(io::ErrorKind::InvalidData)?
                 .to_object())
@@ -78,23 +78,23 @@ impl Ordered {
         let mut open = Vec::new();
         self.spans.walk(|step, _| {
             let (event, portion) = match step {
-                Step::Enter(span) if span.is_one_event() => (load(span.first), Portion::Begin),
-                Step::Leave(span, _) if span.is_one_event() => {
+                Step::Enter(span) if span.is_complete_event() => (load(span.first), Portion::Begin),
+                Step::Leave(span, _) if span.is_complete_event() => {
                     (Ok(open.pop().expect("it was entered")), Portion::End)
                 }
                 Step::Enter(span) | Step::Point(span, _) => (load(span.first), Portion::Whole),
                 Step::Leave(span, _) => match span.closing() {
-                    Some(place) => (load(place), Portion::Whole),
+                    Some(position) => (load(position), Portion::Whole),
                     None => return Ok(()),
                 },
-                Step::Misfit(place) => (load(place), Portion::Hidden),
+                Step::Rejected(position) => (load(position), Portion::Hidden),
             };
-            let event = event.with_context(scratch_failure)?;
+            let event = event.with_context(temp_file_failure)?;
             self.encoder.raw(out, &event, portion);
             if portion == Portion::Begin {
                 open.push(event);
             }
-            spill(out)
+            write_if_full(out)
         })?;
         Ok(())
     }

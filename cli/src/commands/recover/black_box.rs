@@ -52,7 +52,7 @@ impl Context for DeadProcess {
         found.unwrap_or("")
     }
 
-    /// The last known piece, carried on in both directions.
+    /// The clock's last known rate, extended in both directions.
     fn segment_at(&self, ticks: u64) -> Segment {
         let start = ticks.min(self.clock.start);
         let back = Segment {
@@ -110,14 +110,14 @@ pub fn recover(path: &Path) -> io::Result<Option<Recovered>> {
         opened => opened.map_err(about_side)?,
     };
     let (mut checkpoint, regions) = read_side_file(&mut side).map_err(about_side)?;
-    bridge_moves(&mut checkpoint, &regions).map_err(about_side)?;
+    reconcile_stacks(&mut checkpoint, &regions).map_err(about_side)?;
     let Checkpoint {
         pid, mark, origin, ..
     } = checkpoint;
     let mut collector = resume(checkpoint, regions).map_err(about_side)?;
 
     let mut out = WholeFile::replace(file)?;
-    copy_good_part(path, mark.len, origin, &mut out)?;
+    copy_up_to_checkpoint(path, mark.len, origin, &mut out)?;
     let mut trace = TraceFile::continuing(out, Format::Json, pid);
     if mark.unexplained > 0 {
         trace.event(&Event::new(
@@ -143,7 +143,12 @@ pub fn recover(path: &Path) -> io::Result<Option<Recovered>> {
     Ok(Some(Recovered { events, open_spans }))
 }
 
-fn copy_good_part(path: &Path, len: u64, origin: u64, out: &mut WholeFile) -> io::Result<()> {
+fn copy_up_to_checkpoint(
+    path: &Path,
+    len: u64,
+    origin: u64,
+    out: &mut WholeFile,
+) -> io::Result<()> {
     let unreadable = |error| path_error("read", path, &error);
     let mut trace = File::open(path).map_err(unreadable)?.take(len);
     let mut start = Vec::new();
@@ -205,9 +210,9 @@ fn read_side_file(side: &mut File) -> io::Result<(Checkpoint, Vec<Region>)> {
     else {
         return Err(damaged("its header makes no sense"));
     };
-    let place = &header[word::CHECKPOINTS + 3 * current as usize..];
-    let bytes = read(place[0], place[1])?;
-    let checkpoint = (hash(&bytes) == place[2])
+    let entry = &header[word::CHECKPOINTS + 3 * current as usize..];
+    let bytes = read(entry[0], entry[1])?;
+    let checkpoint = (hash(&bytes) == entry[2])
         .then(|| checkpoint::decode(&bytes))
         .flatten();
     let checkpoint = checkpoint.ok_or_else(|| damaged("its checkpoint does not match its hash"))?;
@@ -227,7 +232,7 @@ fn read_side_file(side: &mut File) -> io::Result<(Checkpoint, Vec<Region>)> {
 /// A thread that was in mid-event when the stream started puts that event in its old ring, outside the file.
 /// If no pass followed, its stack in the checkpoint is not the one that its new ring begins with. The spans
 /// that make the difference count as lost.
-fn bridge_moves(checkpoint: &mut Checkpoint, regions: &[Region]) -> io::Result<()> {
+fn reconcile_stacks(checkpoint: &mut Checkpoint, regions: &[Region]) -> io::Result<()> {
     for region in regions.iter().filter(|region| region.serial() != 0) {
         let read = checkpoint.rings.get(&region.serial()).copied();
         let [head, tail] = region.head_and_tail();
@@ -249,7 +254,7 @@ fn bridge_moves(checkpoint: &mut Checkpoint, regions: &[Region]) -> io::Result<(
     Ok(())
 }
 
-/// A collector at the start of a pass, which stands where the dead process's stood at its checkpoint.
+/// A collector at the start of a pass, in the state that the dead process's had at its checkpoint.
 fn resume(checkpoint: Checkpoint, mut regions: Vec<Region>) -> io::Result<Collector<DeadProcess>> {
     let mut texts = HashMap::new();
     let mut rings = Vec::new();
@@ -291,8 +296,8 @@ fn resume(checkpoint: Checkpoint, mut regions: Vec<Region>) -> io::Result<Collec
         .states
         .into_iter()
         .for_each(|state| collector.resume(state));
-    for (ticket, half) in checkpoint.halves {
-        collector.decoder.pairs.add(ticket, half, &mut ());
+    for (ticket, event) in checkpoint.unpaired {
+        collector.decoder.pairs.add(ticket, event, &mut ());
     }
     Ok(collector)
 }

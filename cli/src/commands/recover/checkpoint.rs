@@ -18,7 +18,7 @@ type StoredFrame = (
     Option<Block>,
 );
 type StoredTrack = (u32, Option<String>, u64, u64, Vec<StoredFrame>);
-type StoredHalf = (u64, u8, u32, bool, StoredFrame);
+type StoredUnpaired = (u64, u8, u32, bool, StoredFrame);
 
 pub(super) struct Checkpoint {
     pub pid: u32,
@@ -27,7 +27,7 @@ pub(super) struct Checkpoint {
     pub clock: Segment,
     pub rings: HashMap<u64, u64>,
     pub states: Vec<TrackState>,
-    pub halves: Vec<(Ticket, UnpairedEvent)>,
+    pub unpaired: Vec<(Ticket, UnpairedEvent)>,
 }
 
 /// `None` if the bytes are not a checkpoint.
@@ -41,7 +41,7 @@ pub(super) fn decode(bytes: &[u8]) -> Option<Checkpoint> {
         state.frames = frames.into_iter().map(load).collect::<Option<_>>()?;
         Some(state)
     };
-    let half = |(ticket, tag, tid, anchored, frame): StoredHalf| {
+    let unpaired = |(ticket, tag, tid, anchored, frame): StoredUnpaired| {
         Some((
             Ticket(ticket),
             UnpairedEvent {
@@ -74,10 +74,10 @@ pub(super) fn decode(bytes: &[u8]) -> Option<Checkpoint> {
             .into_iter()
             .map(state)
             .collect::<Option<_>>()?,
-        halves: from_value::<Vec<_>>(take("halves")?)
+        unpaired: from_value::<Vec<_>>(take("halves")?)
             .ok()?
             .into_iter()
-            .map(half)
+            .map(unpaired)
             .collect::<Option<_>>()?,
     })
 }

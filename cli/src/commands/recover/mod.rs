@@ -1,4 +1,7 @@
 //! `ringtrace recover`: completes a trace from its black box.
+//!
+//! `black_box` restores the dead process's rings and collects them once more, starting from the
+//! collector's state that `checkpoint` decodes.
 
 mod black_box;
 mod checkpoint;

@@ -5,5 +5,5 @@ pub mod decimal;
 mod scan;
 mod value;
 
-pub use scan::{MAX_NESTING, Quirks, Scanner, Stop};
+pub use scan::{MAX_NESTING, Quirks, ScanError, Scanner};
 pub use value::Json;

@@ -8,9 +8,9 @@ pub const MAX_NESTING: u32 = 512;
 
 /// Why a scan ended early. The scanner stays at the byte in question.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stop {
+pub enum ScanError {
     /// The slice ended first.
-    More,
+    Incomplete,
     /// Not JSON; holds what was expected.
     Expected(&'static str),
     /// Nested past [`MAX_NESTING`].
@@ -77,13 +77,16 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn byte(&self) -> Result<u8, Stop> {
-        self.bytes.get(self.at).copied().ok_or(Stop::More)
+    fn byte(&self) -> Result<u8, ScanError> {
+        self.bytes
+            .get(self.at)
+            .copied()
+            .ok_or(ScanError::Incomplete)
     }
 
     /// Skips white space and returns the next byte without taking it.
     #[inline(always)]
-    pub fn peek(&mut self) -> Result<u8, Stop> {
+    pub fn peek(&mut self) -> Result<u8, ScanError> {
         loop {
             let byte = self.byte()?;
             if byte > b' ' || !matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
@@ -95,7 +98,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes one value that lies inside `depth` arrays and objects.
     #[inline(always)]
-    pub fn value(&mut self, depth: u32) -> Result<&'a [u8], Stop> {
+    pub fn value(&mut self, depth: u32) -> Result<&'a [u8], ScanError> {
         let first = self.peek()?;
         let start = self.at;
         match first {
@@ -108,7 +111,10 @@ impl<'a> Scanner<'a> {
 
     /// Runs a call that is not inlined on a copy, so that the scanner itself can stay in registers.
     #[inline(always)]
-    fn on_copy(&mut self, call: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
+    fn on_copy(
+        &mut self,
+        call: impl FnOnce(&mut Self) -> Result<(), ScanError>,
+    ) -> Result<(), ScanError> {
         let mut copy = self.clone();
         let outcome = call(&mut copy);
         (self.at, self.quirks) = (copy.at, copy.quirks);
@@ -167,7 +173,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(never)]
-    fn other_value(&mut self, first: u8, depth: u32) -> Result<(), Stop> {
+    fn other_value(&mut self, first: u8, depth: u32) -> Result<(), ScanError> {
         match first {
             b'{' => self.object(depth, |_, _| {}),
             b'[' => self.array(depth, |_| {}),
@@ -190,7 +196,7 @@ impl<'a> Scanner<'a> {
         &mut self,
         depth: u32,
         mut each: impl FnMut(&'a [u8], &'a [u8]),
-    ) -> Result<(), Stop> {
+    ) -> Result<(), ScanError> {
         let mut more = self.open(depth, b'}')?;
         while more {
             let key = self.key()?;
@@ -201,7 +207,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Takes the array that starts here, and shows `each` its elements.
-    pub fn array(&mut self, depth: u32, mut each: impl FnMut(&'a [u8])) -> Result<(), Stop> {
+    pub fn array(&mut self, depth: u32, mut each: impl FnMut(&'a [u8])) -> Result<(), ScanError> {
         let mut more = self.open(depth, b']')?;
         while more {
             each(self.value(depth + 1)?);
@@ -212,15 +218,15 @@ impl<'a> Scanner<'a> {
 
     /// Takes a key and its colon.
     #[inline(always)]
-    pub fn key(&mut self) -> Result<&'a [u8], Stop> {
+    pub fn key(&mut self) -> Result<&'a [u8], ScanError> {
         if self.peek()? != b'"' {
-            return Err(Stop::Expected("a key in double quotes"));
+            return Err(ScanError::Expected("a key in double quotes"));
         }
         let start = self.at;
         self.string()?;
         let key = self.since(start);
         if self.peek()? != b':' {
-            return Err(Stop::Expected("`:`"));
+            return Err(ScanError::Expected("`:`"));
         }
         self.at += 1;
         Ok(key)
@@ -228,9 +234,9 @@ impl<'a> Scanner<'a> {
 
     /// Takes an opening bracket. Returns whether anything precedes `close`.
     #[inline(always)]
-    pub fn open(&mut self, depth: u32, close: u8) -> Result<bool, Stop> {
+    pub fn open(&mut self, depth: u32, close: u8) -> Result<bool, ScanError> {
         if depth >= MAX_NESTING {
-            return Err(Stop::TooDeep);
+            return Err(ScanError::TooDeep);
         }
         self.at += 1;
         let empty = self.peek()? == close;
@@ -240,7 +246,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes a comma or `close`. Returns whether another item follows.
     #[inline(always)]
-    pub fn separator(&mut self, close: u8, expected: &'static str) -> Result<bool, Stop> {
+    pub fn separator(&mut self, close: u8, expected: &'static str) -> Result<bool, ScanError> {
         let byte = self.peek()?;
         if byte == b',' {
             self.at += 1;
@@ -249,7 +255,7 @@ impl<'a> Scanner<'a> {
             }
             self.quirks.add(Quirks::TRAILING_COMMA);
         } else if byte != close {
-            return Err(Stop::Expected(expected));
+            return Err(ScanError::Expected(expected));
         }
         self.at += 1;
         Ok(false)
@@ -257,7 +263,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes plain ASCII eight bytes at a time, and leaves the rest to `unusual_string`.
     #[inline(always)]
-    fn string(&mut self) -> Result<(), Stop> {
+    fn string(&mut self) -> Result<(), ScanError> {
         const ONES: u64 = u64::from_ne_bytes([1; 8]);
         self.at += 1;
         while let Some(chunk) = self.ahead() {
@@ -284,13 +290,13 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(never)]
-    fn unusual_string(&mut self) -> Result<(), Stop> {
+    fn unusual_string(&mut self) -> Result<(), ScanError> {
         let start = self.at;
         loop {
             match self.byte()? {
                 b'"' => break,
                 // Where a write was torn. Stopping here keeps the next line's event.
-                b'\n' | 0 => return Err(Stop::Expected("the string's closing `\"`")),
+                b'\n' | 0 => return Err(ScanError::Expected("the string's closing `\"`")),
                 b'\\' => {
                     self.at += 1;
                     let rest = &self.bytes[self.at..];
@@ -319,7 +325,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn number(&mut self) -> Result<(), Stop> {
+    fn number(&mut self) -> Result<(), ScanError> {
         if self.byte()? == b'0' {
             self.at += 1;
         } else {
@@ -338,36 +344,36 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn digits(&mut self) -> Result<(), Stop> {
+    fn digits(&mut self) -> Result<(), ScanError> {
         let start = self.at;
         while self.byte()?.is_ascii_digit() {
             self.at += 1;
         }
         if self.at == start {
-            Err(Stop::Expected("a digit"))
+            Err(ScanError::Expected("a digit"))
         } else {
             Ok(())
         }
     }
 
     /// Python's and JavaScript's spellings, then C's and Rust's.
-    fn non_finite(&mut self) -> Result<(), Stop> {
+    fn non_finite(&mut self) -> Result<(), ScanError> {
         for word in [b"NaN".as_slice(), b"Infinity", b"nan", b"inf"] {
             if self.word(word)? {
                 self.quirks.add(Quirks::NON_FINITE);
                 return Ok(());
             }
         }
-        Err(Stop::Expected("a value"))
+        Err(ScanError::Expected("a value"))
     }
 
-    fn word(&mut self, word: &[u8]) -> Result<bool, Stop> {
+    fn word(&mut self, word: &[u8]) -> Result<bool, ScanError> {
         let rest = &self.bytes[self.at..];
         if rest.starts_with(word) {
             self.at += word.len();
             Ok(true)
         } else if word.starts_with(rest) {
-            Err(Stop::More)
+            Err(ScanError::Incomplete)
         } else {
             Ok(false)
         }

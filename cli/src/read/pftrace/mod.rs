@@ -81,7 +81,7 @@ pub fn read(
     }
     if state.skipped > 0 {
         out.flaws
-            .add(Flaw::Orphans, || counted(state.skipped, "event"));
+            .add(Flaw::LostContext, || counted(state.skipped, "event"));
     }
     if !out.has_events {
         out.flaws.add(Flaw::Empty, String::new);

@@ -1,4 +1,4 @@
-//! The first reading of several files: what each holds, and which are segments of one run.
+//! The first reading of several files: what each holds, and which are segments of one recording.
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -26,27 +26,27 @@ pub struct File {
     pub anchor: Anchor,
     pub range: Option<(i64, i64)>,
     pub pids: BTreeSet<Key>,
-    /// Its run's index. A run is one recording: a file, or all the segments of a rotation.
-    pub run: usize,
-    /// The places of its open spans that a later segment repeats.
+    /// Its recording's index.
+    pub recording: usize,
+    /// The positions of its open spans that a later segment repeats.
     pub repeated: HashSet<u64>,
 }
 
 /// What several files hold.
 #[derive(Default)]
-pub struct Survey {
+pub struct Overview {
     pub files: Vec<File>,
-    /// The ids that each run starts.
+    /// The ids that each recording starts.
     pub ids: Vec<Ids>,
     pub members: Members,
     /// What was guessed.
     pub notes: Vec<String>,
     /// By `ts`.
-    landmarks: HashMap<i64, Vec<Landmark>>,
+    fingerprints: HashMap<i64, Vec<Fingerprint>>,
 }
 
 /// An event that tells how a later file relates to this one, if it shows up there too.
-struct Landmark {
+struct Fingerprint {
     file: usize,
     thread: (Key, Key),
     /// An open span's name.
@@ -56,24 +56,24 @@ struct Landmark {
 
 #[derive(Clone, Copy)]
 enum Kind {
-    /// A span that never ended, at this place. The next segment repeats it.
-    Open { place: u64, is_async: bool },
+    /// A span that never ended, at this position. The next segment repeats it.
+    Open { position: u64, is_async: bool },
     /// The last `X`, with this `dur`. A copy or an overlapping dump repeats it; no segment does.
     Last(Option<i64>),
 }
 
-/// A landmark of an earlier file that showed up.
-struct Hit {
+/// A fingerprint of an earlier file that the present one has too.
+struct Match {
     file: usize,
     kind: Kind,
     same_name: bool,
 }
 
-/// The reading of one file.
-struct Scan<'a> {
-    survey: &'a mut Survey,
+/// What is gathered while one file is read.
+struct FileScan<'a> {
+    overview: &'a mut Overview,
     spans: Spans,
-    place: u64,
+    position: u64,
     range: Option<(i64, i64)>,
     anchor: Option<i64>,
     /// The anchor that a key beside the events gives, and the nanoseconds in the present key's unit.
@@ -81,12 +81,12 @@ struct Scan<'a> {
     anchor_unit: Option<i64>,
     ids: Ids,
     last: Option<(u32, i64, Option<i64>)>,
-    hits: Vec<Hit>,
+    hits: Vec<Match>,
 }
 
-impl Visitor for Scan<'_> {
+impl Visitor for FileScan<'_> {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
-        self.place += 1;
+        self.position += 1;
         self.anchor = self.anchor.or_else(|| event.anchor());
         self.ids.note(event);
         let thread = self.spans.index.threads.number(event);
@@ -97,21 +97,23 @@ impl Visitor for Scan<'_> {
         if event.phase == b'X' {
             self.last = Some((thread, ts, event.dur));
         } else {
-            self.spans.add(event, self.place)?;
+            self.spans.add(event, self.position)?;
         }
         let thread = self.spans.index.threads.get(thread);
-        for landmark in self.survey.landmarks.get(&ts).into_iter().flatten() {
-            let same_kind = match (landmark.kind, event.phase) {
+        for fingerprint in self.overview.fingerprints.get(&ts).into_iter().flatten() {
+            let same_kind = match (fingerprint.kind, event.phase) {
                 (Kind::Open { is_async, .. }, b'X' | b'B') => !is_async,
                 (Kind::Open { is_async, .. }, b'b') => is_async,
                 (Kind::Last(dur), b'X') => dur == event.dur,
                 _ => false,
             };
-            if same_kind && (&landmark.thread.0, &landmark.thread.1) == (&thread.pid, &thread.tid) {
-                let same_name = event.name.text() == landmark.name;
-                self.hits.push(Hit {
-                    file: landmark.file,
-                    kind: landmark.kind,
+            if same_kind
+                && (&fingerprint.thread.0, &fingerprint.thread.1) == (&thread.pid, &thread.tid)
+            {
+                let same_name = event.name.text() == fingerprint.name;
+                self.hits.push(Match {
+                    file: fingerprint.file,
+                    kind: fingerprint.kind,
                     same_name,
                 });
             }
@@ -140,26 +142,26 @@ impl Visitor for Scan<'_> {
         if self.anchor_unit.is_some() {
             Ok(())
         } else {
-            self.survey.members.add(member)
+            self.overview.members.add(member)
         }
     }
 }
 
-impl Survey {
+impl Overview {
     pub fn of(inputs: &[Input]) -> Result<Self> {
-        let mut survey = Self::default();
+        let mut overview = Self::default();
         for _ in inputs {
-            survey.add_next(inputs)?;
+            overview.add_next(inputs)?;
         }
-        Ok(survey)
+        Ok(overview)
     }
 
     fn add_next(&mut self, inputs: &[Input]) -> Result<()> {
         let index = self.files.len();
-        let mut scan = Scan {
-            survey: self,
+        let mut scan = FileScan {
+            overview: self,
             spans: Spans::default(),
-            place: 0,
+            position: 0,
             range: None,
             anchor: None,
             foreign_anchor: None,
@@ -169,7 +171,7 @@ impl Survey {
             hits: Vec::new(),
         };
         let flaws = inputs[index].read("surveying", &mut scan)?.flaws;
-        let Scan {
+        let FileScan {
             spans,
             range,
             anchor,
@@ -189,17 +191,17 @@ impl Survey {
         let mut add = |thread, ts, name: &str, kind| {
             let thread = known.threads.get(thread);
             let (thread, name) = ((thread.pid.clone(), thread.tid.clone()), name.to_owned());
-            let landmark = Landmark {
+            let fingerprint = Fingerprint {
                 file: index,
                 thread,
                 name,
                 kind,
             };
-            self.landmarks.entry(ts).or_default().push(landmark);
+            self.fingerprints.entry(ts).or_default().push(fingerprint);
         };
         for span in open {
             let kind = Kind::Open {
-                place: span.first,
+                position: span.first,
                 is_async: span.is_async(),
             };
             add(span.thread, span.start, known.names.text(span.name), kind);
@@ -219,30 +221,32 @@ impl Survey {
             anchor,
             range,
             pids,
-            run: 0,
+            recording: 0,
             repeated: HashSet::default(),
         };
-        file.run = self.run_of(&file, inputs, &hits).unwrap_or_else(|| {
+        file.recording = self.recording_of(&file, inputs, &hits).unwrap_or_else(|| {
             self.ids.push(Ids::default());
             self.ids.len() - 1
         });
-        self.ids[file.run].add_all(&ids);
-        for Hit {
+        self.ids[file.recording].add_all(&ids);
+        for Match {
             file: earlier,
             kind,
             ..
         } in hits
         {
-            if let (Kind::Open { place, .. }, true) = (kind, self.files[earlier].run == file.run) {
-                self.files[earlier].repeated.insert(place);
+            if let (Kind::Open { position, .. }, true) =
+                (kind, self.files[earlier].recording == file.recording)
+            {
+                self.files[earlier].repeated.insert(position);
             }
         }
         self.files.push(file);
         Ok(())
     }
 
-    /// The run that the next file goes on with, if any.
-    fn run_of(&mut self, file: &File, inputs: &[Input], hits: &[Hit]) -> Option<usize> {
+    /// The earlier recording of which `file` is a further segment, if any.
+    fn recording_of(&mut self, file: &File, inputs: &[Input], hits: &[Match]) -> Option<usize> {
         let input = &inputs[self.files.len()];
         let series = |input: &Input| segment(&input.path).map(|(stem, _)| stem.to_owned());
         let (index, earlier) = self.files.iter().enumerate().rfind(|(index, earlier)| {
@@ -253,10 +257,10 @@ impl Survey {
                     || series(input).is_some_and(|stem| series(&inputs[*index]) == Some(stem)))
         })?;
         let pair = format!("{} and {}", inputs[index].name, input.name);
-        let in_run = |hit: usize| self.files[hit].run == earlier.run;
+        let in_recording = |hit: usize| self.files[hit].recording == earlier.recording;
         if hits
             .iter()
-            .any(|hit| in_run(hit.file) && matches!(hit.kind, Kind::Last(_)))
+            .any(|hit| in_recording(hit.file) && matches!(hit.kind, Kind::Last(_)))
         {
             self.notes.push(format!(
                 "{pair} hold some of the same spans; they are kept apart"
@@ -267,7 +271,7 @@ impl Survey {
             self.notes
                 .push(format!("{pair} are taken for segments of one recording"));
         }
-        Some(earlier.run)
+        Some(earlier.recording)
     }
 }
 

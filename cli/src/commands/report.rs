@@ -257,10 +257,9 @@ fn choose(threads: &Threads, wanted: &[String]) -> Result<Vec<bool>> {
     {
         let busy = threads.all.iter().filter(|thread| thread.has_events);
         let mut known: Vec<_> = busy.take(21).map(Thread::to_string).collect();
-        known
-            .get_mut(20)
-            .into_iter()
-            .for_each(|last| *last = "...".to_owned());
+        if let Some(last) = known.get_mut(20) {
+            *last = "...".to_owned();
+        }
         bail!(
             "no thread is called `{missing}`; there are: {}",
             known.join(", ")
@@ -337,7 +336,7 @@ impl Report<'_> {
             .iter()
             .filter(|thread| thread.has_events)
             .map(|thread| {
-                let (pid, tid) = (thread.pid.to_json(), thread.tid.to_json());
+                let (pid, tid) = (&thread.pid, &thread.tid);
                 json!({ "pid": pid, "tid": tid, "name": thread.name, "dropped": thread.dropped })
             });
         let report = json!({

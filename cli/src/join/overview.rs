@@ -70,8 +70,10 @@ struct Match {
 }
 
 /// What is gathered while one file is read.
-struct FileScan<'a> {
-    overview: &'a mut Overview,
+#[derive(Default)]
+struct FileScan {
+    /// Of the earlier files.
+    overview: Overview,
     spans: Spans,
     position: u64,
     range: Option<(i64, i64)>,
@@ -81,10 +83,10 @@ struct FileScan<'a> {
     anchor_unit: Option<i64>,
     ids: Ids,
     last: Option<(u32, i64, Option<i64>)>,
-    hits: Vec<Match>,
+    matches: Vec<Match>,
 }
 
-impl Visitor for FileScan<'_> {
+impl Visitor for FileScan {
     fn event(&mut self, event: &Event<'_>) -> Result<()> {
         self.position += 1;
         self.anchor = self.anchor.or_else(|| event.anchor());
@@ -111,7 +113,7 @@ impl Visitor for FileScan<'_> {
                 && (&fingerprint.thread.0, &fingerprint.thread.1) == (&thread.pid, &thread.tid)
             {
                 let same_name = event.name.text() == fingerprint.name;
-                self.hits.push(Match {
+                self.matches.push(Match {
                     file: fingerprint.file,
                     kind: fingerprint.kind,
                     same_name,
@@ -149,45 +151,26 @@ impl Visitor for FileScan<'_> {
 
 impl Overview {
     pub fn of(inputs: &[Input]) -> Result<Self> {
-        let mut overview = Self::default();
-        for _ in inputs {
-            overview.add_next(inputs)?;
-        }
-        Ok(overview)
+        (inputs.iter()).try_fold(Self::default(), |overview, input| {
+            let mut scan = FileScan {
+                overview,
+                ..FileScan::default()
+            };
+            let flaws = input.read("surveying", &mut scan)?.flaws;
+            let mut overview = std::mem::take(&mut scan.overview);
+            overview.add(scan, flaws, inputs).map(|()| overview)
+        })
     }
 
-    fn add_next(&mut self, inputs: &[Input]) -> Result<()> {
-        let index = self.files.len();
-        let mut scan = FileScan {
-            overview: self,
-            spans: Spans::default(),
-            position: 0,
-            range: None,
-            anchor: None,
-            foreign_anchor: None,
-            anchor_unit: None,
-            ids: Ids::default(),
-            last: None,
-            hits: Vec::new(),
-        };
-        let flaws = inputs[index].read("surveying", &mut scan)?.flaws;
-        let FileScan {
-            spans,
-            range,
-            anchor,
-            foreign_anchor,
-            ids,
-            last,
-            hits,
-            ..
-        } = scan;
-        let anchor = match (anchor, foreign_anchor) {
+    fn add(&mut self, scan: FileScan, flaws: Flaws, inputs: &[Input]) -> Result<()> {
+        let (index, range, matches) = (self.files.len(), scan.range, scan.matches);
+        let anchor = match (scan.anchor, scan.foreign_anchor) {
             (None, _) if range.is_some_and(|(first, _)| first >= UNIX_SIZED) => Anchor::Epoch,
             (Some(time), _) | (None, Some(time)) => Anchor::Given(time),
             (None, None) => Anchor::Unknown,
         };
 
-        let (open, known) = spans.into_open()?;
+        let (open, known) = scan.spans.into_open()?;
         let mut add = |thread, ts, name: &str, kind| {
             let thread = known.threads.get(thread);
             let (thread, name) = ((thread.pid.clone(), thread.tid.clone()), name.to_owned());
@@ -206,7 +189,7 @@ impl Overview {
             };
             add(span.thread, span.start, known.names.text(span.name), kind);
         }
-        if let Some((thread, ts, dur)) = last {
+        if let Some((thread, ts, dur)) = scan.last {
             add(thread, ts, "", Kind::Last(dur));
         }
 
@@ -224,21 +207,19 @@ impl Overview {
             recording: 0,
             repeated: HashSet::default(),
         };
-        file.recording = self.recording_of(&file, inputs, &hits).unwrap_or_else(|| {
-            self.ids.push(Ids::default());
-            self.ids.len() - 1
-        });
-        self.ids[file.recording].add_all(&ids);
-        for Match {
-            file: earlier,
-            kind,
-            ..
-        } in hits
-        {
+        file.recording = self
+            .recording_of(&file, inputs, &matches)
+            .unwrap_or_else(|| {
+                self.ids.push(Ids::default());
+                self.ids.len() - 1
+            });
+        self.ids[file.recording].add_all(&scan.ids);
+        for found in matches {
+            let earlier = &mut self.files[found.file];
             if let (Kind::Open { position, .. }, true) =
-                (kind, self.files[earlier].recording == file.recording)
+                (found.kind, earlier.recording == file.recording)
             {
-                self.files[earlier].repeated.insert(position);
+                earlier.repeated.insert(position);
             }
         }
         self.files.push(file);
@@ -246,21 +227,23 @@ impl Overview {
     }
 
     /// The earlier recording of which `file` is a further segment, if any.
-    fn recording_of(&mut self, file: &File, inputs: &[Input], hits: &[Match]) -> Option<usize> {
+    fn recording_of(&mut self, file: &File, inputs: &[Input], matches: &[Match]) -> Option<usize> {
         let input = &inputs[self.files.len()];
         let series = |input: &Input| segment(&input.path).map(|(stem, _)| stem.to_owned());
         let (index, earlier) = self.files.iter().enumerate().rfind(|(index, earlier)| {
             earlier.anchor == file.anchor
                 && !earlier.pids.is_disjoint(&file.pids)
                 && (matches!(file.anchor, Anchor::Given(_))
-                    || hits.iter().any(|hit| hit.file == *index && hit.same_name)
+                    || matches
+                        .iter()
+                        .any(|found| found.file == *index && found.same_name)
                     || series(input).is_some_and(|stem| series(&inputs[*index]) == Some(stem)))
         })?;
         let pair = format!("{} and {}", inputs[index].name, input.name);
-        let in_recording = |hit: usize| self.files[hit].recording == earlier.recording;
-        if hits
+        let in_recording = |found: usize| self.files[found].recording == earlier.recording;
+        if matches
             .iter()
-            .any(|hit| in_recording(hit.file) && matches!(hit.kind, Kind::Last(_)))
+            .any(|found| in_recording(found.file) && matches!(found.kind, Kind::Last(_)))
         {
             self.notes.push(format!(
                 "{pair} hold some of the same spans; they are kept apart"

@@ -155,6 +155,8 @@ impl<'a> Event<'a> {
                 self.ts = time(scanner)?;
             } else if scanner.take(br#""dur":"#) {
                 self.dur = time(scanner)?;
+            } else if scanner.take(br#""args":"#) {
+                self.args = field(scanner)?;
             } else {
                 let key = scanner.key()?;
                 self.set(Json(key).unquoted(), field(scanner)?);
@@ -197,56 +199,59 @@ impl<'a> Event<'a> {
 
     /// Calls `each` with all its keys and values, in the file's order. Times and ids come from the
     /// fields, which a merge may have changed.
-    #[inline]
+    #[inline(always)]
     pub fn members(&self, mut each: impl FnMut(Field<'_>, Field<'_>)) {
-        let (is_json, mut has_pid) = (matches!(self.keys, Field::Json(_)), false);
-        let mut member = |key: Field<'_>, as_read: Field<'_>| {
-            has_pid |= key.unquoted() == b"pid";
-            match self.current(key.unquoted(), as_read) {
-                Some(value) => each(key, Field::Typed(&value)),
-                None if matches!(as_read, Field::Absent) => {}
-                None => each(key, as_read),
-            }
+        let Field::Json(json) = self.keys else {
+            return self.typed_members(&mut each);
         };
-        if !is_json {
-            // A name or category that is not a string is among the further keys.
-            let string = |field| {
-                if let Field::Str(_) = field {
-                    field
-                } else {
-                    Field::Absent
-                }
-            };
-            let label = |id| {
-                if let Id::Label(label) = id {
-                    label
-                } else {
-                    Field::Absent
-                }
-            };
-            let phase = &mut [0; 4];
-            for (key, value) in [
-                ("name", string(self.name)),
-                ("cat", string(self.cat)),
-                ("ph", Field::Str(char::from(self.phase).encode_utf8(phase))),
-                ("pid", label(self.pid)),
-                ("tid", label(self.tid)),
-                ("ts", Field::Absent),
-            ] {
-                member(Field::Str(key), value);
-            }
-        }
-        self.keys.members(&mut member);
-        if !is_json && self.phase == b'X' {
-            member(Field::Str("dur"), Field::Absent);
-        }
+        let mut has_pid = false;
+        json.members(
+            #[inline(always)]
+            |key, item| {
+                has_pid |= key.unquoted() == b"pid";
+                let current = self.current(key.unquoted(), Field::Json(item));
+                each(
+                    Field::Json(key),
+                    current.as_ref().map_or(Field::Json(item), Field::Typed),
+                );
+            },
+        );
         if let (Id::Number(pid), false) = (self.pid, has_pid) {
             each(Field::Str("pid"), Field::Typed(&Value::Int(pid)));
         }
     }
 
+    /// In the order of the writer's JSON encoder.
+    fn typed_members(&self, each: &mut dyn FnMut(Field<'_>, Field<'_>)) {
+        let mut member =
+            |key: Field<'_>, as_read: Field<'_>| match self.current(key.unquoted(), as_read) {
+                Some(value) => each(key, Field::Typed(&value)),
+                None if matches!(as_read, Field::Absent) => {}
+                None => each(key, as_read),
+            };
+        let phase = &mut [0; 4];
+        let phase = Field::Str(char::from(self.phase).encode_utf8(phase));
+        for (key, text) in [("name", self.name), ("cat", self.cat), ("ph", phase)] {
+            // A name or category that is not a string is among the further keys.
+            if let Field::Str(_) = text {
+                member(Field::Str(key), text);
+            }
+        }
+        for (key, id) in [("pid", self.pid), ("tid", self.tid)] {
+            match id {
+                Id::Label(label) => member(Field::Str(key), label),
+                _ => member(Field::Str(key), Field::Absent),
+            }
+        }
+        member(Field::Str("ts"), Field::Absent);
+        self.keys.members(&mut member);
+        if self.phase == b'X' {
+            member(Field::Str("dur"), Field::Absent);
+        }
+    }
+
     /// The value that a field holds for `key`, where that replaces the one `as_read`.
-    #[inline]
+    #[inline(always)]
     fn current(&self, key: &[u8], as_read: Field<'_>) -> Option<Value> {
         let hex = |id| Value::Str(format!("{id:#x}"));
         match (key, self.new_id) {

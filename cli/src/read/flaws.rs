@@ -77,26 +77,14 @@ flaws! {
     LooseArrow, Warning, "a flow event has no id or lies in no span, or an `f` lacks `\"bp\":\"e\"`, so its arrow is lost or moves";
 }
 
-#[derive(Clone, Debug)]
-struct Occurrences {
-    count: u64,
-    first: String,
-}
-
 /// The flaws of one file: how many of each kind, and where the first one is.
 #[derive(Clone, Debug, Default)]
-pub struct Flaws(BTreeMap<Flaw, Occurrences>);
+pub struct Flaws(BTreeMap<Flaw, (u64, String)>);
 
 impl Flaws {
     /// Counts a flaw. `describe` says where it is, and is called for the first of its kind only.
     pub fn add(&mut self, flaw: Flaw, describe: impl FnOnce() -> String) {
-        self.0
-            .entry(flaw)
-            .or_insert_with(|| Occurrences {
-                count: 0,
-                first: describe(),
-            })
-            .count += 1;
+        self.0.entry(flaw).or_insert_with(|| (0, describe())).0 += 1;
     }
 
     /// Counts a flaw at a byte offset.
@@ -162,7 +150,7 @@ impl Flaws {
 
     /// A sentence for each kind, the most severe first.
     pub fn lines(&self) -> impl Iterator<Item = (Severity, String)> {
-        self.0.iter().map(|(flaw, Occurrences { count, first })| {
+        self.0.iter().map(|(flaw, (count, first))| {
             let text = flaw.text();
             let line = match count {
                 _ if first.is_empty() => text.to_owned(),

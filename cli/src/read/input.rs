@@ -35,6 +35,17 @@ struct Opened {
     live: bool,
 }
 
+impl Opened {
+    fn new(bytes: impl Read + 'static, length: Option<u64>, live: bool) -> Self {
+        let bytes = Box::new(bytes);
+        Self {
+            bytes,
+            length,
+            live,
+        }
+    }
+}
+
 impl Input {
     /// An input that will be read once.
     pub fn once(path: &Path) -> Self {
@@ -73,13 +84,10 @@ impl Input {
 
     /// Shows `visitor` the whole trace. `doing` labels the progress bar.
     pub fn read(&self, doing: &str, visitor: &mut impl Visitor) -> Result<Findings> {
-        let Opened {
-            bytes,
-            length,
-            live,
-        } = self.open()?;
-        let progress = Progress::bytes(format!("{doing} {}", self.name), length);
-        let (mut bytes, encoding) = encoding::decode(Box::new(progress.watch(bytes)))
+        let opened = self.open()?;
+        let live = opened.live;
+        let progress = Progress::bytes(format!("{doing} {}", self.name), opened.length);
+        let (mut bytes, encoding) = encoding::decode(Box::new(progress.watch(opened.bytes)))
             .with_context(|| format!("cannot read {}", self.name))?;
         let nuls = encoding.leading_nuls;
         let mut flaws = if encoding.protobuf {
@@ -128,27 +136,15 @@ impl Input {
             let mut file = copy.try_clone()?;
             file.rewind()?;
             let length = Some(file.metadata()?.len());
-            return Ok(Opened {
-                bytes: Box::new(file),
-                length,
-                live: *live,
-            });
+            return Ok(Opened::new(file, length, *live));
         }
         if self.path == Path::new("-") {
-            return Ok(Opened {
-                bytes: Box::new(io::stdin().lock()),
-                length: None,
-                live: false,
-            });
+            return Ok(Opened::new(io::stdin().lock(), None, false));
         }
         let file = File::open(&self.path)?;
         let metadata = file.metadata()?;
         if !metadata.is_file() {
-            return Ok(Opened {
-                bytes: Box::new(file),
-                length: None,
-                live: false,
-            });
+            return Ok(Opened::new(file, None, false));
         }
         // A stream holds the file's lock for as long as it writes.
         let live = match file.try_lock_shared() {
@@ -162,10 +158,6 @@ impl Input {
             Box::new(file)
         };
         let length = metadata.len();
-        Ok(Opened {
-            bytes: Box::new(bytes.take(length)),
-            length: Some(length),
-            live,
-        })
+        Ok(Opened::new(bytes.take(length), Some(length), live))
     }
 }

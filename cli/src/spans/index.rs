@@ -19,7 +19,8 @@ const HASHED: u32 = 1 << 31;
 /// limit, because `check` prints those that never end.
 const MAX_NAMES: usize = 20_000;
 
-/// Span names, numbered in the order of their first use.
+/// Span names, numbered from 1 in the order of their first use.
+#[derive(Default)]
 pub struct Names {
     by_text: HashMap<Box<str>, u32>,
     /// By the JSON text that was read, so that a known name is not decoded again.
@@ -28,18 +29,6 @@ pub struct Names {
     /// Whether every name is kept. If not, a name past the limit is numbered by its hash, which is
     /// enough to pair a begin with its end.
     pub keep_all: bool,
-}
-
-impl Default for Names {
-    fn default() -> Self {
-        Self {
-            by_text: HashMap::default(),
-            by_spelling: HashMap::default(),
-            // Perfetto's label.
-            texts: vec!["[No name]".into()],
-            keep_all: false,
-        }
-    }
 }
 
 impl Names {
@@ -64,10 +53,10 @@ impl Names {
             NO_NAME
         } else if let Some(number) = self.by_text.get(&*text) {
             *number
-        } else if !self.keep_all && self.texts.len() >= limit {
+        } else if !self.keep_all && self.texts.len() + 1 >= limit {
             return FixedState::default().hash_one(text) as u32 | HASHED;
         } else {
-            let number = self.texts.len() as u32;
+            let number = self.texts.len() as u32 + 1;
             self.by_text.insert((*text).into(), number);
             self.texts.push(text.into());
             number
@@ -79,14 +68,20 @@ impl Names {
     }
 
     pub fn text(&self, number: u32) -> &str {
-        self.texts
-            .get(number as usize)
-            .map_or("[One of too many names]", |text| text)
+        match (number as usize).checked_sub(1) {
+            Some(at) => self
+                .texts
+                .get(at)
+                .map_or("[One of too many names]", |text| text),
+            // Perfetto's label.
+            None => "[No name]",
+        }
     }
 }
 
 /// An owned `pid` or `tid`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
+#[serde(untagged)]
 pub enum Key {
     Number(i64),
     Label(String),
@@ -99,15 +94,6 @@ impl From<Id<'_>> for Key {
             Id::Absent => Self::Number(0),
             Id::Number(number) => Self::Number(number),
             Id::Label(label) => Self::Label(label.text().into_owned()),
-        }
-    }
-}
-
-impl Key {
-    pub fn to_json(&self) -> serde_json::Value {
-        match self {
-            Self::Number(number) => (*number).into(),
-            Self::Label(label) => label.as_str().into(),
         }
     }
 }

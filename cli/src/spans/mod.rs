@@ -67,7 +67,7 @@ pub fn widen(range: Option<(i64, i64)>, (start, end): (i64, i64)) -> Option<(i64
 
 impl Spans {
     /// Takes an event, whose `position` must grow through the file. Returns whether it is a span or an end of one.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, event: &Event<'_>, position: u64) -> Result<bool> {
         let thread = self.index.threads.note(event);
         let Some((start, end)) = event.extent() else {
@@ -158,19 +158,13 @@ impl Spans {
         mut each: impl FnMut(Step<'_>, &Index) -> Result<()>,
     ) -> Result<(Index, Flaws)> {
         self.end_file();
-        let Self {
-            index,
-            endpoints,
-            mut spans,
-            mut flaws,
-            ..
-        } = self;
+        let (index, mut spans, mut flaws) = (self.index, self.spans, self.flaws);
         let describe = |name, thread, ts| {
             let (name, thread) = (index.names.text(name), index.threads.get(thread));
             format!("\"{name}\" on thread {thread} at ts {}", micros(ts))
         };
-        let mut progress = Progress::steps("pairing events", endpoints.len() / 2);
-        pair::pair(endpoints, |paired| {
+        let mut progress = Progress::steps("pairing events", self.endpoints.len() / 2);
+        pair::pair(self.endpoints, |paired| {
             progress.step();
             match paired {
                 Paired::Span(span) => spans.push(span),

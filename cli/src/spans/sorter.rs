@@ -81,17 +81,14 @@ impl<T: Record> Sorter<T> {
             return self.records.iter().try_for_each(each);
         };
         let block = (RUN / self.runs).max(MIN_BLOCK);
-        let mut runs = vec![Run {
-            block: self.records,
+        let run = |block, unread| Run {
+            block,
             next: 0,
-            unread: 0..0,
-        }];
+            unread,
+        };
+        let mut runs = vec![run(self.records, 0..0)];
         for start in (0..self.runs).map(|run| run * RUN) {
-            let mut run = Run {
-                block: Vec::new(),
-                next: 0,
-                unread: start..start + RUN,
-            };
+            let mut run = run(Vec::new(), start..start + RUN);
             run.refill(&mut file, block)
                 .with_context(temp_file_failure)?;
             runs.push(run);

@@ -132,14 +132,7 @@ impl Output {
 
     /// Puts the file in place, and says so.
     pub fn finish(self) -> Result<()> {
-        let Self {
-            path,
-            mut target,
-            mut bytes,
-            members,
-            protobuf,
-            events,
-        } = self;
+        let (mut target, mut bytes, members) = (self.target, self.bytes, self.members);
         let list = |keys: &std::collections::BTreeSet<_>| Vec::from_iter(keys.clone()).join(", ");
         if !members.repeated.is_empty() {
             say(&format!(
@@ -147,7 +140,7 @@ impl Output {
                 list(&members.repeated)
             ));
         }
-        if let Some(ordered) = protobuf {
+        if let Some(ordered) = self.protobuf {
             if !members.kept.is_empty() {
                 say(&format!(
                     "the protobuf format has no place for {}",
@@ -168,9 +161,12 @@ impl Output {
             Target::Stdout(_) => target.flush()?,
             Target::File(file) => {
                 file.commit()?;
-                let size = path.metadata().map_or(0, |about| about.len());
-                let (events, size) = (counted(events, "event"), indicatif::HumanBytes(size));
-                say(&format!("wrote {events} to {} ({size})", path.display()));
+                let size = self.path.metadata().map_or(0, |about| about.len());
+                let (events, size) = (counted(self.events, "event"), indicatif::HumanBytes(size));
+                say(&format!(
+                    "wrote {events} to {} ({size})",
+                    self.path.display()
+                ));
             }
         }
         Ok(())

@@ -6,43 +6,48 @@ use ringtrace_writer::json::spell;
 use crate::read::{Event, Field, Json};
 
 /// Writes a value. Numbers keep their digits.
+#[inline(always)]
 pub fn value(out: &mut Buffer, value: Json<'_>) {
-    if !matches!(value.0.first(), Some(b'{' | b'[')) {
-        return scalar(out, value);
-    }
-    value.tokens(|token| {
-        if matches!(token.0, b"}" | b"]") && out.ends_with(b",") {
-            out.truncate(out.len() - 1);
+    // Most strings, numbers and punctuation need no change.
+    match value.0 {
+        [b'"', text @ .., _]
+            if text
+                .iter()
+                .all(|byte| matches!(byte, b' '..0x80) && *byte != b'\\') =>
+        {
+            out.put(value.0)
         }
-        scalar(out, token);
-    });
+        [b'0'..=b'9' | b':' | b',', ..] => out.put(value.0),
+        _ => unusual_value(out, value),
+    }
 }
 
-fn scalar(out: &mut Buffer, token: Json<'_>) {
-    let is_plain = || {
-        token
-            .0
-            .iter()
-            .all(|byte| matches!(byte, b' '..0x80) && *byte != b'\\')
-    };
-    if let Some(number) = token.non_finite() {
-        spell::float(out, number);
-    } else if token.is_string() && !is_plain() {
-        spell::string(out, &token.text());
-    } else {
-        out.put(token.0);
+fn unusual_value(out: &mut Buffer, json: Json<'_>) {
+    match (json.0, json.non_finite()) {
+        (_, Some(number)) => spell::float(out, number),
+        ([b'"', ..], _) => spell::string(out, &json.text()),
+        ([b'{' | b'[', _, ..], _) => json.tokens(|token| value(out, token)),
+        (token, _) => {
+            if matches!(token, b"}" | b"]") && out.ends_with(b",") {
+                out.truncate(out.len() - 1);
+            }
+            out.put(token);
+        }
     }
 }
 
 /// Writes an event with all its keys in their order.
 pub fn event(out: &mut Buffer, event: &Event<'_>) {
     let mut separator = b'{';
-    event.members(|key, item| {
-        out.put(&[std::mem::replace(&mut separator, b',')]);
-        field(out, key);
-        out.put(b":");
-        field(out, item);
-    });
+    event.members(
+        #[inline(always)]
+        |key, item| {
+            out.put(&[std::mem::replace(&mut separator, b',')]);
+            field(out, key);
+            out.put(b":");
+            field(out, item);
+        },
+    );
     out.put(b"}");
 }
 

@@ -111,9 +111,7 @@ pub fn recover(path: &Path) -> io::Result<Option<Recovered>> {
     };
     let (mut checkpoint, regions) = read_side_file(&mut side).map_err(about_side)?;
     reconcile_stacks(&mut checkpoint, &regions).map_err(about_side)?;
-    let Checkpoint {
-        pid, mark, origin, ..
-    } = checkpoint;
+    let (pid, mark, origin) = (checkpoint.pid, checkpoint.mark, checkpoint.origin);
     let mut collector = resume(checkpoint, regions).map_err(about_side)?;
 
     let mut out = WholeFile::replace(file)?;

@@ -46,10 +46,15 @@ impl<'a> Json<'a> {
     }
 
     /// Shows `each` the keys and values of an object. Anything else has none.
+    #[inline(always)]
     pub fn members(self, mut each: impl FnMut(Json<'a>, Json<'a>)) {
         if self.0.first() == Some(&b'{') {
             // The scanner has accepted this text before.
-            let _ = Scanner::new(self.0).object(0, |key, value| each(Json(key), Json(value)));
+            let _ = Scanner::new(self.0).object(
+                0,
+                #[inline(always)]
+                |key, value| each(Json(key), Json(value)),
+            );
         }
     }
 

@@ -46,9 +46,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             _ => Ok(()),
         }
     })?;
-    let length = spans
-        .range()
-        .map_or(0, |(first, last)| last.abs_diff(first));
+    let length = spans.length();
     let (mut count, mut open) = (0, OpenSpans::new());
     let (index, nesting) = spans.walk(|step, _| {
         lint.step(&step);

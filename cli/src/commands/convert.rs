@@ -156,10 +156,10 @@ fn select(args: &Args, input: &Input, members: &mut Members) -> Result<Selection
     input.read("surveying", &mut gather)?;
     drop(gather);
 
-    let (first, last) = spans.range().unwrap_or_default();
+    let (first, last) = spans.range.unwrap_or_default();
     let at = |offset| first.saturating_add_unsigned(offset);
     if let Some(from) = args.from.filter(|from| at(*from) > last) {
-        let (from, length) = (format_nanos(from), format_nanos(last.abs_diff(first)));
+        let (from, length) = (format_nanos(from), format_nanos(spans.length()));
         bail!(
             "--from {from} is past the end: {} is {length} long",
             input.name

@@ -67,9 +67,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let (spans, name) = read_spans(&args.files)?;
     let chosen = choose(&spans.index.threads, &args.thread)?;
-    let length = spans
-        .range()
-        .map_or(0, |(first, last)| last.abs_diff(first));
+    let length = spans.length();
     let (mut on_threads, mut of_async) = (SpanProfiler::default(), SpanProfiler::default());
     on_threads.wants_paths = args.flame.is_some();
     let (index, flaws) = spans.walk(|step, index| {

@@ -1,6 +1,7 @@
 //! Tells which flow and async ids two recordings both use, in a fixed amount of memory.
 
 use std::hash::BuildHasher;
+use std::iter::zip;
 
 use foldhash::quality::FixedState;
 use ringtrace_writer::Value;
@@ -38,20 +39,11 @@ impl Ids {
 
     pub fn add_all(&mut self, other: &Self) {
         self.0.resize(self.0.len().max(other.0.len()), 0);
-        self.0
-            .iter_mut()
-            .zip(&other.0)
-            .for_each(|(word, other)| *word |= other);
+        zip(&mut self.0, &other.0).for_each(|(word, other)| *word |= other);
     }
 
     pub fn shared_with(&self, other: &Self) -> Self {
-        Self(
-            self.0
-                .iter()
-                .zip(&other.0)
-                .map(|(word, other)| word & other)
-                .collect(),
-        )
+        Self(zip(&self.0, &other.0).map(|(a, b)| a & b).collect())
     }
 
     /// If the event's id is among these, the one that it gets in `recording`. It fits a double.

@@ -9,6 +9,7 @@ mod overview;
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
+use std::iter::zip;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
@@ -187,10 +188,7 @@ fn put_segments_in_order(inputs: &mut [Input], overview: &Overview) -> bool {
             .iter()
             .map(|&at| std::mem::replace(&mut inputs[at], blank()))
             .collect();
-        positions
-            .into_iter()
-            .zip(sorted)
-            .for_each(|(at, input)| inputs[at] = input);
+        zip(positions, sorted).for_each(|(at, input)| inputs[at] = input);
     }
     moved
 }

@@ -67,15 +67,6 @@ impl<'a> Id<'a> {
             _ => None,
         }
     }
-
-    #[inline]
-    fn or(self, other: Self) -> Self {
-        if matches!(self, Self::Absent) {
-            other
-        } else {
-            self
-        }
-    }
 }
 
 #[inline(always)]
@@ -145,6 +136,8 @@ impl<'a> Event<'a> {
                 self.name = field(scanner)?;
             } else if scanner.take(br#""cat":"#) {
                 self.cat = field(scanner)?;
+            } else if scanner.take(br#""ph":"X""#) {
+                self.phase = b'X';
             } else if scanner.take(br#""ph":"#) {
                 self.phase = phase(field(scanner)?);
             } else if scanner.take(br#""pid":"#) {
@@ -283,8 +276,9 @@ impl<'a> Event<'a> {
     /// `pid` and `tid` with Perfetto's defaults: process 0, and the process's main thread.
     #[inline]
     pub fn thread(&self) -> (Id<'a>, Id<'a>) {
-        let pid = self.pid.or(Id::Number(0));
-        (pid, self.tid.or(pid))
+        let or = |id, default| if let Id::Absent = id { default } else { id };
+        let pid = or(self.pid, Id::Number(0));
+        (pid, or(self.tid, pid))
     }
 
     /// Whether its name is `name`, spelled without escapes.

@@ -78,7 +78,7 @@ flaws! {
 }
 
 /// The flaws of one file: how many of each kind, and where the first one is.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Flaws(BTreeMap<Flaw, (u64, String)>);
 
 impl Flaws {

@@ -43,16 +43,9 @@ impl<F: Read + Seek> Read for StableReader<F> {
         (&mut self.file)
             .take((self.last.len() + count) as u64)
             .read_to_end(&mut self.again)?;
-        let same = self
-            .again
-            .strip_prefix(self.last.as_slice())
-            .map_or(0, |again| {
-                again
-                    .iter()
-                    .zip(&buffer[..count])
-                    .take_while(|(new, old)| new == old)
-                    .count()
-            });
+        let again = self.again.strip_prefix(self.last.as_slice());
+        let pairs = again.unwrap_or_default().iter().zip(&buffer[..count]);
+        let same = pairs.take_while(|(new, old)| new == old).count();
         self.ended = same < count || count == 0;
         self.position += same as u64;
         self.last.clear();

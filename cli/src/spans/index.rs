@@ -32,7 +32,7 @@ pub struct Names {
 }
 
 impl Names {
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self, event: &Event<'_>) -> u32 {
         let known = match event.name {
             Field::Json(json) => self.by_spelling.get(json.0),
@@ -143,18 +143,18 @@ pub struct Threads {
 
 impl Threads {
     /// The number of the event's thread.
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self, event: &Event<'_>) -> u32 {
-        match (event.thread(), self.recent) {
-            ((Id::Number(pid), Id::Number(tid)), Some((p, t, number))) if (pid, tid) == (p, t) => {
-                number
+        match (&event.pid, &event.tid, &self.recent) {
+            (Id::Number(pid), Id::Number(tid), Some((p, t, number))) if (pid, tid) == (p, t) => {
+                *number
             }
-            ((pid, tid), _) => self.find(pid, tid),
+            _ => self.find(event),
         }
     }
 
     /// Like [`Self::number`], once for each event: also records a thread name or a count of drops.
-    #[inline]
+    #[inline(always)]
     pub fn note(&mut self, event: &Event<'_>) -> u32 {
         let number = self.number(event);
         let thread = &mut self.all[number as usize];
@@ -174,7 +174,14 @@ impl Threads {
         number
     }
 
-    fn find(&mut self, pid: Id<'_>, tid: Id<'_>) -> u32 {
+    fn find(&mut self, event: &Event<'_>) -> u32 {
+        let (pid, tid) = event.thread();
+        // An event without a `pid` or `tid` finds the recent thread only here, by their defaults.
+        if let Some((p, t, number)) = self.recent
+            && (pid, tid) == (Id::Number(p), Id::Number(t))
+        {
+            return number;
+        }
         let key = (pid.into(), tid.into());
         let (number, file) = self.by_key.entry(key).or_insert_with_key(|key| {
             let (pid, tid) = key.clone();

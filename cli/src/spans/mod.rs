@@ -52,9 +52,10 @@ pub struct Spans {
     endpoints: Sorter<Endpoint>,
     spans: Sorter<Span>,
     flaws: Flaws,
-    /// The first and the last time in the present file, and in those before it.
-    in_file: Option<(i64, i64)>,
-    before: Option<(i64, i64)>,
+    /// The first and the last time of all events.
+    pub range: Option<(i64, i64)>,
+    /// The last time in the present file, or `None` before its first event.
+    last_in_file: Option<i64>,
 }
 
 /// The smallest range that holds both.
@@ -73,7 +74,8 @@ impl Spans {
         let Some((start, end)) = event.extent() else {
             return Ok(false);
         };
-        self.in_file = widen(self.in_file, (start, end));
+        self.range = widen(self.range, (start, end));
+        self.last_in_file = self.last_in_file.max(Some(end));
         let track = match event.phase {
             b'X' | b'B' | b'E' => thread.into(),
             b'b' | b'e' => match async_track(event) {
@@ -126,16 +128,14 @@ impl Spans {
 
     /// Ends a file, so that its open spans last to its own last time.
     pub fn end_file(&mut self) {
-        if let Some(range) = self.in_file.take() {
-            self.index.threads.end_file(range.1);
-            self.before = widen(self.before, range);
+        if let Some(last) = self.last_in_file.take() {
+            self.index.threads.end_file(last);
         }
     }
 
-    /// The first and the last time of all events.
-    pub fn range(&self) -> Option<(i64, i64)> {
-        self.in_file
-            .map_or(self.before, |range| widen(self.before, range))
+    /// From the first event to the last, in nanoseconds.
+    pub fn length(&self) -> u64 {
+        self.range.map_or(0, |(first, last)| last.abs_diff(first))
     }
 
     /// The spans that never ended, without the work of nesting.
@@ -207,14 +207,10 @@ impl Spans {
                         flaws.add(Flaw::Overlap, describe);
                         return each(Step::Rejected(span.first), &index);
                     }
-                    flaws.add(
-                        if span.is_async() {
-                            Flaw::AsyncCrossing
-                        } else {
-                            Flaw::Crossing
-                        },
-                        describe,
-                    );
+                    match span.is_async() {
+                        true => flaws.add(Flaw::AsyncCrossing, describe),
+                        false => flaws.add(Flaw::Crossing, describe),
+                    }
                 }
                 if !outer.is_open() {
                     span.end = span.end.min(outer.end);

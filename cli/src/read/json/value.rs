@@ -11,12 +11,6 @@ use super::scan::Scanner;
 pub struct Json<'a>(pub &'a [u8]);
 
 impl<'a> Json<'a> {
-    /// Whether it is a string.
-    #[inline]
-    pub fn is_string(self) -> bool {
-        self.0.first() == Some(&b'"')
-    }
-
     /// The number, if this is a bare `NaN` or infinity.
     pub fn non_finite(self) -> Option<f64> {
         let unsigned = self.0.strip_prefix(b"-").unwrap_or(self.0);
@@ -36,7 +30,7 @@ impl<'a> Json<'a> {
     /// A string's content; any other value's own text. Bytes that are not UTF-8 count as Latin-1.
     pub fn text(self) -> Cow<'a, str> {
         let bytes = self.unquoted();
-        let escaped = self.is_string() && bytes.contains(&b'\\');
+        let escaped = self.0[0] == b'"' && bytes.contains(&b'\\');
         let text = str::from_utf8(bytes).map_or_else(|_| latin1(bytes).into(), Cow::Borrowed);
         if escaped {
             unescape(&text).into()

@@ -40,7 +40,8 @@ pub fn read(
     visitor: &mut impl Visitor,
 ) -> Result<Flaws> {
     let cannot_read = || format!("cannot read {name}");
-    let (mut window, mut state) = (Window::new(bytes), State::new(leading_nuls > 0));
+    let (mut window, mut state) = (Window::new(bytes), State::default());
+    state.start_is_lost = leading_nuls > 0;
     let mut out = Receiver {
         visitor,
         flaws: Flaws::default(),

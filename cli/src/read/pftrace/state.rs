@@ -22,7 +22,7 @@ pub struct State {
     tracks: BTreeMap<u64, Track>,
     /// Whether the start of the file is lost. An event whose sequence or track began there is then
     /// `skipped`, and no error.
-    start_is_lost: bool,
+    pub start_is_lost: bool,
     pub skipped: u64,
     /// Finished events, for the caller to take.
     pub ready: Vec<Decoded>,
@@ -100,13 +100,6 @@ fn map_of(key: &'static str, value: Value) -> Value {
 }
 
 impl State {
-    pub fn new(start_is_lost: bool) -> Self {
-        Self {
-            start_is_lost,
-            ..Self::default()
-        }
-    }
-
     /// Takes the packet at `offset`. Returns the event that it holds as JSON text, or no bytes.
     pub fn packet<'a>(&mut self, message: &'a [u8], offset: u64) -> Result<&'a [u8], Malformed> {
         let (mut id, mut stamp, mut clock) = (0, 0, None);

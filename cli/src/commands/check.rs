@@ -8,7 +8,7 @@ use anyhow::Result;
 use ringtrace::__private::format_nanos;
 
 use super::lint::Lint;
-use crate::read::{Event, Input, Weight};
+use crate::read::{Event, Input, Severity};
 use crate::spans::{Index, Span, Spans, Step, micros};
 use crate::terminal::{self, counted, harmless};
 
@@ -46,9 +46,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             _ => Ok(()),
         }
     })?;
-    let length = spans
-        .range()
-        .map_or(0, |(first, last)| last.abs_diff(first));
+    let length = spans.length();
     let (mut count, mut open) = (0, OpenSpans::new());
     let (index, nesting) = spans.walk(|step, _| {
         lint.step(&step);
@@ -66,9 +64,14 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut flaws: Vec<_> = findings.flaws.lines().chain(nesting.lines()).collect();
     // The viewers' rules are about JSON.
     flaws.extend(lint.flaws.lines().filter(|_| !findings.encoding.protobuf));
-    flaws.sort_by_key(|(weight, _)| *weight as u8);
-    let count_of = |wanted| flaws.iter().filter(|(weight, _)| *weight == wanted).count() as u64;
-    let (errors, warnings) = (count_of(Weight::Error), count_of(Weight::Warning));
+    flaws.sort_by_key(|(severity, _)| *severity as u8);
+    let count_of = |wanted| {
+        flaws
+            .iter()
+            .filter(|(severity, _)| *severity == wanted)
+            .count() as u64
+    };
+    let (errors, warnings) = (count_of(Severity::Error), count_of(Severity::Warning));
 
     let (events, spans) = (counted(events, "event"), counted(count, "span"));
     let mut lines = vec![format!(
@@ -76,13 +79,18 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         input.name,
         format_nanos(length)
     )];
-    lines.extend(flaws.iter().map(|(weight, line)| match weight {
-        Weight::Error => format!("error: {line}"),
-        Weight::Note => format!("note: {line}"),
-        Weight::Warning => format!("warning: {line}"),
+    lines.extend(flaws.iter().map(|(severity, line)| match severity {
+        Severity::Error => format!("error: {line}"),
+        Severity::Note => format!("note: {line}"),
+        Severity::Warning => format!("warning: {line}"),
     }));
-    if !flaws.is_empty() && findings.encoding.moves_offsets() {
-        lines.push("note: byte offsets count the decoded UTF-8 text".to_owned());
+    if !flaws.is_empty() && (findings.encoding.gzip || findings.encoding.utf16) {
+        let counted = if findings.encoding.protobuf {
+            "decompressed packets"
+        } else {
+            "decoded UTF-8 text"
+        };
+        lines.push(format!("note: byte offsets count the {counted}"));
     }
     lines.extend(by_thread(&index, &open));
     lines.push(match (errors, warnings) {
@@ -118,12 +126,12 @@ fn by_thread(index: &Index, open: &OpenSpans) -> Vec<String> {
             counted(*all, "span")
         ));
         lines.extend(named.iter().map(|span| {
-            let (name, sort) = (
+            let (name, kind) = (
                 index.names.text(span.name),
                 if span.is_async() { " (async)" } else { "" },
             );
             format!(
-                "  {name}{sort}, since ts {}, for {}",
+                "  {name}{kind}, since ts {}, for {}",
                 micros(span.start),
                 format_nanos(span.nanos())
             )

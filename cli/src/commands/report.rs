@@ -67,9 +67,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let (spans, name) = read_spans(&args.files)?;
     let chosen = choose(&spans.index.threads, &args.thread)?;
-    let length = spans
-        .range()
-        .map_or(0, |(first, last)| last.abs_diff(first));
+    let length = spans.length();
     let (mut on_threads, mut of_async) = (SpanProfiler::default(), SpanProfiler::default());
     on_threads.wants_paths = args.flame.is_some();
     let (index, flaws) = spans.walk(|step, index| {
@@ -222,12 +220,12 @@ fn percentiles(durations: &mut [u64]) -> [u64; 4] {
 
 /// The spans of all files, and a name for those files in messages.
 fn read_spans(files: &[PathBuf]) -> Result<(Spans, String)> {
-    let (mut spans, mut place) = (Spans::default(), 0);
+    let (mut spans, mut position) = (Spans::default(), 0);
     spans.index.names.keep_all = true;
     let mut add = |event: Option<&Event<'_>>| {
-        place += 1;
+        position += 1;
         match event {
-            Some(event) => _ = spans.add(event, place)?,
+            Some(event) => _ = spans.add(event, position)?,
             None => spans.end_file(),
         }
         Ok(())
@@ -255,12 +253,11 @@ fn choose(threads: &Threads, wanted: &[String]) -> Result<Vec<bool>> {
         .iter()
         .find(|it| !threads.all.iter().any(|one| is(one, it)))
     {
-        let busy = threads.all.iter().filter(|thread| thread.is_busy);
+        let busy = threads.all.iter().filter(|thread| thread.has_events);
         let mut known: Vec<_> = busy.take(21).map(Thread::to_string).collect();
-        known
-            .get_mut(20)
-            .into_iter()
-            .for_each(|last| *last = "...".to_owned());
+        if let Some(last) = known.get_mut(20) {
+            *last = "...".to_owned();
+        }
         bail!(
             "no thread is called `{missing}`; there are: {}",
             known.join(", ")
@@ -293,7 +290,11 @@ impl Report<'_> {
         if text.is_empty() {
             text += "No spans.\n";
         }
-        let threads = self.threads.iter().filter(|thread| thread.is_busy).count() as u64;
+        let threads = self
+            .threads
+            .iter()
+            .filter(|thread| thread.has_events)
+            .count() as u64;
         let (threads, length) = (counted(threads, "thread"), format_nanos(self.length));
         text += &format!("{threads}, {length} from the first event to the last\n");
         if let open @ 1.. = self.sum(|row| row.values[NEVER_ENDED]) {
@@ -331,9 +332,9 @@ impl Report<'_> {
         let threads = self
             .threads
             .iter()
-            .filter(|thread| thread.is_busy)
+            .filter(|thread| thread.has_events)
             .map(|thread| {
-                let (pid, tid) = (thread.pid.to_json(), thread.tid.to_json());
+                let (pid, tid) = (&thread.pid, &thread.tid);
                 json!({ "pid": pid, "tid": tid, "name": thread.name, "dropped": thread.dropped })
             });
         let report = json!({

@@ -1,12 +1,14 @@
 //! Everything that can be wrong with a trace, counted by kind.
 
 use std::collections::BTreeMap;
+use std::io;
 
-use crate::read::json::Quirks;
+use super::event::Event;
+use super::json::Quirks;
 
 /// How much a flaw matters.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Weight {
+pub enum Severity {
     /// The file is malformed. Every command says so, and `check` fails.
     Error,
     /// The file is sound, but something was skipped or guessed. Every command says so.
@@ -16,14 +18,14 @@ pub enum Weight {
 }
 
 macro_rules! flaws {
-    ($($flaw:ident, $weight:ident, $text:literal;)*) => {
+    ($($flaw:ident, $severity:ident, $text:literal;)*) => {
         /// A kind of flaw.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Flaw { $(#[doc = $text] $flaw,)* }
 
         impl Flaw {
-            pub fn weight(self) -> Weight {
-                match self { $(Self::$flaw => Weight::$weight,)* }
+            pub fn severity(self) -> Severity {
+                match self { $(Self::$flaw => Severity::$severity,)* }
             }
 
             fn text(self) -> &'static str {
@@ -34,8 +36,8 @@ macro_rules! flaws {
 }
 
 flaws! {
-    Hole, Error, "the file was emptied while it was written, as by logrotate's `copytruncate`; earlier events, thread names and the clock anchor are lost";
-    Orphans, Error, "events of threads older than the NUL bytes were skipped, because their names and times depend on the lost part";
+    LeadingNuls, Error, "the file was emptied while it was written, as by logrotate's `copytruncate`; earlier events, thread names and the clock anchor are lost";
+    LostContext, Error, "events of threads older than the NUL bytes were skipped, because their names and times depend on the lost part";
     Cut, Error, "the file is cut short; every whole event was read";
     Unclosed, Error, "the file has no closing bracket, so it may be cut short";
     Damage, Error, "damaged text was skipped";
@@ -75,32 +77,45 @@ flaws! {
     LooseArrow, Warning, "a flow event has no id or lies in no span, or an `f` lacks `\"bp\":\"e\"`, so its arrow is lost or moves";
 }
 
-#[derive(Clone, Debug)]
-struct Tally {
-    count: u64,
-    first: String,
-}
-
 /// The flaws of one file: how many of each kind, and where the first one is.
-#[derive(Clone, Debug, Default)]
-pub struct Flaws(BTreeMap<Flaw, Tally>);
+#[derive(Debug, Default)]
+pub struct Flaws(BTreeMap<Flaw, (u64, String)>);
 
 impl Flaws {
-    /// Counts a flaw. `place` describes it, and is called for the first of its kind only.
-    pub fn add(&mut self, flaw: Flaw, place: impl FnOnce() -> String) {
-        self.0
-            .entry(flaw)
-            .or_insert_with(|| Tally {
-                count: 0,
-                first: place(),
-            })
-            .count += 1;
+    /// Counts a flaw. `describe` says where it is, and is called for the first of its kind only.
+    pub fn add(&mut self, flaw: Flaw, describe: impl FnOnce() -> String) {
+        self.0.entry(flaw).or_insert_with(|| (0, describe())).0 += 1;
     }
 
     /// Counts a flaw at a byte offset.
     #[cold]
     pub fn at(&mut self, flaw: Flaw, offset: u64) {
         self.add(flaw, || format!("byte {offset}"));
+    }
+
+    /// Counts what is wrong with an event by itself, and the `quirks` of its JSON.
+    #[inline(always)]
+    pub fn check_event(&mut self, event: &Event<'_>, quirks: Quirks) {
+        if quirks.any() {
+            self.add_quirks(quirks, event.offset);
+        }
+        if event.extent().is_none() {
+            match event.phase {
+                b'M' => {}
+                0 => self.at(Flaw::NoPhase, event.offset),
+                _ if event.ts.is_none() => self.at(Flaw::NoTime, event.offset),
+                _ => self.at(Flaw::NoDuration, event.offset),
+            }
+        }
+    }
+
+    /// Counts the `error` that ended the reading at `offset`. In a `live` file it is only a cut.
+    pub fn add_early_end(&mut self, error: &io::Error, offset: u64, live: bool) {
+        if error.kind() != io::ErrorKind::UnexpectedEof && !live {
+            self.add(Flaw::Damage, || format!("all after byte {offset}: {error}"));
+        } else if !self.has(Flaw::Cut) {
+            self.add(Flaw::Cut, || error.to_string());
+        }
     }
 
     /// Counts what the scanner forgave in the value at `offset`.
@@ -127,22 +142,22 @@ impl Flaws {
     pub fn say(&self, name: &str) {
         for (_, line) in self
             .lines()
-            .filter(|(weight, _)| *weight != Weight::Warning)
+            .filter(|(severity, _)| *severity != Severity::Warning)
         {
             crate::terminal::say(&format!("{name}: {line}"));
         }
     }
 
-    /// A sentence for each kind, the gravest first.
-    pub fn lines(&self) -> impl Iterator<Item = (Weight, String)> {
-        self.0.iter().map(|(flaw, Tally { count, first })| {
+    /// A sentence for each kind, the most severe first.
+    pub fn lines(&self) -> impl Iterator<Item = (Severity, String)> {
+        self.0.iter().map(|(flaw, (count, first))| {
             let text = flaw.text();
             let line = match count {
                 _ if first.is_empty() => text.to_owned(),
                 1 => format!("{text} ({first})"),
                 _ => format!("{text} ({count} times; first: {first})"),
             };
-            (flaw.weight(), line)
+            (flaw.severity(), line)
         })
     }
 }

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::encoding::{self, Encoding};
+use super::event::Visitor;
 use super::flaws::{Flaw, Flaws};
-use super::frame::{self, Visitor};
-use super::live::Settled;
+use super::live::StableReader;
+use super::{json_trace, pftrace};
 use crate::terminal::{Progress, say};
 
 /// What reading a file showed, apart from its content.
@@ -32,6 +33,17 @@ struct Opened {
     /// `None` for a pipe.
     length: Option<u64>,
     live: bool,
+}
+
+impl Opened {
+    fn new(bytes: impl Read + 'static, length: Option<u64>, live: bool) -> Self {
+        let bytes = Box::new(bytes);
+        Self {
+            bytes,
+            length,
+            live,
+        }
+    }
 }
 
 impl Input {
@@ -72,17 +84,19 @@ impl Input {
 
     /// Shows `visitor` the whole trace. `doing` labels the progress bar.
     pub fn read(&self, doing: &str, visitor: &mut impl Visitor) -> Result<Findings> {
-        let Opened {
-            bytes,
-            length,
-            live,
-        } = self.open()?;
-        let progress = Progress::bytes(format!("{doing} {}", self.name), length);
-        let (mut text, encoding) = encoding::decode(Box::new(progress.watch(bytes)))
+        let opened = self.open()?;
+        let live = opened.live;
+        let progress = Progress::bytes(format!("{doing} {}", self.name), opened.length);
+        let (mut bytes, encoding) = encoding::decode(Box::new(progress.watch(opened.bytes)))
             .with_context(|| format!("cannot read {}", self.name))?;
-        let mut flaws = frame::read(&self.name, &mut text, live, visitor)?;
-        if let Some(hole) = &encoding.hole {
-            hole.add_to(&mut flaws);
+        let nuls = encoding.leading_nuls;
+        let mut flaws = if encoding.protobuf {
+            pftrace::read(&self.name, &mut bytes, nuls, live, visitor)?
+        } else {
+            json_trace::read(&self.name, &mut bytes, live, visitor)?
+        };
+        if nuls > 0 {
+            flaws.add(Flaw::LeadingNuls, || format!("{nuls} NUL bytes skipped"));
         }
         if encoding.utf16 {
             flaws.add(Flaw::Utf16, String::new);
@@ -95,10 +109,14 @@ impl Input {
 
     /// Whether the text may be an object, with keys beside the events.
     pub fn is_object(&self) -> Result<bool> {
-        let text = encoding::decode(self.open()?.bytes).map(|(text, _)| BufReader::new(text));
+        let text = match encoding::decode(self.open()?.bytes) {
+            Ok((_, encoding)) if encoding.protobuf => return Ok(false),
+            Ok((text, _)) => BufReader::new(text),
+            // The reading that follows reports the error.
+            Err(_) => return Ok(true),
+        };
         let mut bytes = text
-            .into_iter()
-            .flat_map(Read::bytes)
+            .bytes()
             .map_while(Result::ok)
             .skip_while(u8::is_ascii_whitespace)
             .take(1024);
@@ -118,44 +136,28 @@ impl Input {
             let mut file = copy.try_clone()?;
             file.rewind()?;
             let length = Some(file.metadata()?.len());
-            return Ok(Opened {
-                bytes: Box::new(file),
-                length,
-                live: *live,
-            });
+            return Ok(Opened::new(file, length, *live));
         }
         if self.path == Path::new("-") {
-            return Ok(Opened {
-                bytes: Box::new(io::stdin().lock()),
-                length: None,
-                live: false,
-            });
+            return Ok(Opened::new(io::stdin().lock(), None, false));
         }
         let file = File::open(&self.path)?;
         let metadata = file.metadata()?;
         if !metadata.is_file() {
-            return Ok(Opened {
-                bytes: Box::new(file),
-                length: None,
-                live: false,
-            });
+            return Ok(Opened::new(file, None, false));
         }
         // A stream holds the file's lock for as long as it writes.
         let live = match file.try_lock_shared() {
             Ok(()) => file.unlock().map(|()| false)?,
             Err(error) => matches!(error, TryLockError::WouldBlock),
         };
-        // Stop at today's length: a writer can be faster than this reader.
+        // Stop at the present length: a writer can be faster than this reader.
         let bytes: Box<dyn Read> = if live {
-            Box::new(Settled::new(file))
+            Box::new(StableReader::new(file))
         } else {
             Box::new(file)
         };
         let length = metadata.len();
-        Ok(Opened {
-            bytes: Box::new(bytes.take(length)),
-            length: Some(length),
-            live,
-        })
+        Ok(Opened::new(bytes.take(length), Some(length), live))
     }
 }

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use ringtrace_writer::chrome::DROPPED;
 
-use crate::read::{Event, Id, Value};
+use crate::read::{Event, Field, Id};
 
 /// The number of the missing name.
 pub const NO_NAME: u32 = 0;
@@ -15,73 +15,73 @@ pub const NO_NAME: u32 = 0;
 /// Set in the number of a name whose text was not kept.
 const HASHED: u32 = 1 << 31;
 
-/// How many names are kept unless all are asked for. Begins get as many again, since those that
-/// never end are listed.
-const FEW_NAMES: usize = 20_000;
+/// How many names are kept unless all are asked for. The names of begin events have twice this
+/// limit, because `check` prints those that never end.
+const MAX_NAMES: usize = 20_000;
 
-/// Span names, numbered in the order of their first use.
+/// Span names, numbered from 1 in the order of their first use.
+#[derive(Default)]
 pub struct Names {
-    /// By every spelling met, and by the decoded text in quotes.
+    by_text: HashMap<Box<str>, u32>,
+    /// By the JSON text that was read, so that a known name is not decoded again.
     by_spelling: HashMap<Box<[u8]>, u32>,
     texts: Vec<Box<str>>,
-    /// Whether every name is kept. If not, memory stays flat, and a hash still pairs the later ones.
+    /// Whether every name is kept. If not, a name past the limit is numbered by its hash, which is
+    /// enough to pair a begin with its end.
     pub keep_all: bool,
 }
 
-impl Default for Names {
-    fn default() -> Self {
-        // Perfetto's label.
-        Self {
-            by_spelling: HashMap::default(),
-            texts: vec!["[No name]".into()],
-            keep_all: false,
-        }
-    }
-}
-
 impl Names {
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self, event: &Event<'_>) -> u32 {
-        self.by_spelling
-            .get(event.name.0)
+        let known = match event.name {
+            Field::Json(json) => self.by_spelling.get(json.0),
+            Field::Str(text) if !text.is_empty() => self.by_text.get(text),
+            Field::Absent | Field::Str(_) => return NO_NAME,
+            Field::Typed(_) => None,
+        };
+        known
             .copied()
             .unwrap_or_else(|| self.add(event.name, event.phase))
     }
 
     #[cold]
-    fn add(&mut self, name: Value<'_>, phase: u8) -> u32 {
+    fn add(&mut self, name: Field<'_>, phase: u8) -> u32 {
         let text = name.text();
+        let limit = MAX_NAMES * if phase == b'X' { 1 } else { 2 };
         let number = if text.is_empty() || !name.is_given() {
             NO_NAME
+        } else if let Some(number) = self.by_text.get(&*text) {
+            *number
+        } else if !self.keep_all && self.texts.len() + 1 >= limit {
+            return FixedState::default().hash_one(text) as u32 | HASHED;
         } else {
-            let plain = serde_json::Value::from(&*text).to_string().into_bytes();
-            let room = if phase == b'X' {
-                FEW_NAMES
-            } else {
-                2 * FEW_NAMES
-            };
-            if !self.keep_all && self.texts.len() >= room && !self.by_spelling.contains_key(&*plain)
-            {
-                return FixedState::default().hash_one(plain) as u32 | HASHED;
-            }
-            *self.by_spelling.entry(plain.into()).or_insert_with(|| {
-                self.texts.push(text.into());
-                self.texts.len() as u32 - 1
-            })
+            let number = self.texts.len() as u32 + 1;
+            self.by_text.insert((*text).into(), number);
+            self.texts.push(text.into());
+            number
         };
-        self.by_spelling.insert(name.0.into(), number);
+        if let Field::Json(json) = name {
+            self.by_spelling.insert(json.0.into(), number);
+        }
         number
     }
 
     pub fn text(&self, number: u32) -> &str {
-        self.texts
-            .get(number as usize)
-            .map_or("[One of too many names]", |text| text)
+        match (number as usize).checked_sub(1) {
+            Some(at) => self
+                .texts
+                .get(at)
+                .map_or("[One of too many names]", |text| text),
+            // Perfetto's label.
+            None => "[No name]",
+        }
     }
 }
 
-/// A `pid` or `tid` that outlives its event.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+/// An owned `pid` or `tid`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize)]
+#[serde(untagged)]
 pub enum Key {
     Number(i64),
     Label(String),
@@ -94,15 +94,6 @@ impl From<Id<'_>> for Key {
             Id::Absent => Self::Number(0),
             Id::Number(number) => Self::Number(number),
             Id::Label(label) => Self::Label(label.text().into_owned()),
-        }
-    }
-}
-
-impl Key {
-    pub fn to_json(&self) -> serde_json::Value {
-        match self {
-            Self::Number(number) => (*number).into(),
-            Self::Label(label) => label.as_str().into(),
         }
     }
 }
@@ -122,11 +113,11 @@ pub struct Thread {
     pub tid: Key,
     pub name: Option<String>,
     /// Whether it has more than metadata.
-    pub is_busy: bool,
+    pub has_events: bool,
     /// The events that its drop markers count.
     pub dropped: u64,
     /// The last time in the files that it appears in.
-    pub horizon: i64,
+    pub last_time: i64,
 }
 
 impl fmt::Display for Thread {
@@ -152,22 +143,22 @@ pub struct Threads {
 
 impl Threads {
     /// The number of the event's thread.
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self, event: &Event<'_>) -> u32 {
-        match (event.thread(), self.recent) {
-            ((Id::Number(pid), Id::Number(tid)), Some((p, t, number))) if (pid, tid) == (p, t) => {
-                number
+        match (&event.pid, &event.tid, &self.recent) {
+            (Id::Number(pid), Id::Number(tid), Some((p, t, number))) if (pid, tid) == (p, t) => {
+                *number
             }
-            ((pid, tid), _) => self.find(pid, tid),
+            _ => self.find(event),
         }
     }
 
-    /// Like [`Self::number`], once for each event: notes the name or the drops that it tells of.
-    #[inline]
+    /// Like [`Self::number`], once for each event: also records a thread name or a count of drops.
+    #[inline(always)]
     pub fn note(&mut self, event: &Event<'_>) -> u32 {
         let number = self.number(event);
         let thread = &mut self.all[number as usize];
-        thread.is_busy |= event.phase != b'M';
+        thread.has_events |= event.phase != b'M';
         match event.phase {
             b'M' if event.is_named("thread_name") => {
                 let name = event.args.get("name");
@@ -175,7 +166,7 @@ impl Threads {
                     .filter(|text| name.is_given() && !text.is_empty());
             }
             b'i' | b'I' if event.is_named(DROPPED) => {
-                let count = event.args.get("count").integer().unwrap_or(0);
+                let count = event.args.get("count").scaled(0).unwrap_or(0);
                 thread.dropped = thread.dropped.saturating_add(count.max(0) as u64);
             }
             _ => {}
@@ -183,7 +174,14 @@ impl Threads {
         number
     }
 
-    fn find(&mut self, pid: Id<'_>, tid: Id<'_>) -> u32 {
+    fn find(&mut self, event: &Event<'_>) -> u32 {
+        let (pid, tid) = event.thread();
+        // An event without a `pid` or `tid` finds the recent thread only here, by their defaults.
+        if let Some((p, t, number)) = self.recent
+            && (pid, tid) == (Id::Number(p), Id::Number(t))
+        {
+            return number;
+        }
         let key = (pid.into(), tid.into());
         let (number, file) = self.by_key.entry(key).or_insert_with_key(|key| {
             let (pid, tid) = key.clone();
@@ -191,9 +189,9 @@ impl Threads {
                 pid,
                 tid,
                 name: None,
-                is_busy: false,
+                has_events: false,
                 dropped: 0,
-                horizon: i64::MIN,
+                last_time: i64::MIN,
             });
             (self.all.len() as u32 - 1, u32::MAX)
         });
@@ -209,8 +207,8 @@ impl Threads {
     /// Ends a file whose last time is `last`.
     pub fn end_file(&mut self, last: i64) {
         for number in self.in_file.drain(..) {
-            let horizon = &mut self.all[number as usize].horizon;
-            *horizon = last.max(*horizon);
+            let last_time = &mut self.all[number as usize].last_time;
+            *last_time = last.max(*last_time);
         }
         self.file += 1;
         self.recent = None;

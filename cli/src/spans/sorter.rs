@@ -51,7 +51,7 @@ impl<T: Record> Sorter<T> {
     #[inline]
     pub fn push(&mut self, record: T) -> Result<()> {
         if self.records.len() == RUN {
-            self.spill().with_context(scratch_failure)?;
+            self.spill().with_context(temp_file_failure)?;
         }
         self.records.push(record);
         Ok(())
@@ -81,18 +81,16 @@ impl<T: Record> Sorter<T> {
             return self.records.iter().try_for_each(each);
         };
         let block = (RUN / self.runs).max(MIN_BLOCK);
-        let mut runs = vec![Run {
-            block: self.records,
+        let run = |block, unread| Run {
+            block,
             next: 0,
-            unread: 0..0,
-        }];
+            unread,
+        };
+        let mut runs = vec![run(self.records, 0..0)];
         for start in (0..self.runs).map(|run| run * RUN) {
-            let mut run = Run {
-                block: Vec::new(),
-                next: 0,
-                unread: start..start + RUN,
-            };
-            run.refill(&mut file, block).with_context(scratch_failure)?;
+            let mut run = run(Vec::new(), start..start + RUN);
+            run.refill(&mut file, block)
+                .with_context(temp_file_failure)?;
             runs.push(run);
         }
         let mut heads: BinaryHeap<_> = runs
@@ -109,7 +107,8 @@ impl<T: Record> Sorter<T> {
                     PeekMut::pop(head);
                     continue;
                 }
-                run.refill(&mut file, block).with_context(scratch_failure)?;
+                run.refill(&mut file, block)
+                    .with_context(temp_file_failure)?;
             }
             head.0.0 = run.block[run.next].key();
         }
@@ -131,7 +130,7 @@ impl<T: Pod> Run<T> {
 }
 
 /// What to say when a temporary file fails.
-pub fn scratch_failure() -> String {
+pub fn temp_file_failure() -> String {
     let variable = if cfg!(windows) { "TMP" } else { "TMPDIR" };
     let folder = std::env::temp_dir();
     format!(

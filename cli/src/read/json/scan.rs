@@ -3,16 +3,14 @@
 //! This is the command's hot path. It is not serde_json because it must tell a cut from damage,
 //! keep the digits of a number, and accept what tracers really write: see [`Quirks`].
 
-use super::value::Value;
-
 /// The deepest nesting of arrays and objects within one event.
 pub const MAX_NESTING: u32 = 512;
 
 /// Why a scan ended early. The scanner stays at the byte in question.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stop {
+pub enum ScanError {
     /// The slice ended first.
-    More,
+    Incomplete,
     /// Not JSON; holds what was expected.
     Expected(&'static str),
     /// Nested past [`MAX_NESTING`].
@@ -46,7 +44,7 @@ impl Quirks {
         self.0 != 0
     }
 
-    fn add(&mut self, quirk: Self) {
+    pub fn add(&mut self, quirk: Self) {
         self.0 |= quirk.0;
     }
 }
@@ -74,18 +72,21 @@ impl<'a> Scanner<'a> {
 
     /// The text from `start` up to here.
     #[inline(always)]
-    pub fn since(&self, start: usize) -> Value<'a> {
-        Value(&self.bytes[start..self.at])
+    pub fn since(&self, start: usize) -> &'a [u8] {
+        &self.bytes[start..self.at]
     }
 
     #[inline(always)]
-    fn byte(&self) -> Result<u8, Stop> {
-        self.bytes.get(self.at).copied().ok_or(Stop::More)
+    fn byte(&self) -> Result<u8, ScanError> {
+        self.bytes
+            .get(self.at)
+            .copied()
+            .ok_or(ScanError::Incomplete)
     }
 
     /// Skips white space and returns the next byte without taking it.
     #[inline(always)]
-    pub fn peek(&mut self) -> Result<u8, Stop> {
+    pub fn peek(&mut self) -> Result<u8, ScanError> {
         loop {
             let byte = self.byte()?;
             if byte > b' ' || !matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
@@ -97,7 +98,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes one value that lies inside `depth` arrays and objects.
     #[inline(always)]
-    pub fn value(&mut self, depth: u32) -> Result<Value<'a>, Stop> {
+    pub fn value(&mut self, depth: u32) -> Result<&'a [u8], ScanError> {
         let first = self.peek()?;
         let start = self.at;
         match first {
@@ -110,7 +111,10 @@ impl<'a> Scanner<'a> {
 
     /// Runs a call that is not inlined on a copy, so that the scanner itself can stay in registers.
     #[inline(always)]
-    fn on_copy(&mut self, call: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
+    fn on_copy(
+        &mut self,
+        call: impl FnOnce(&mut Self) -> Result<(), ScanError>,
+    ) -> Result<(), ScanError> {
         let mut copy = self.clone();
         let outcome = call(&mut copy);
         (self.at, self.quirks) = (copy.at, copy.quirks);
@@ -119,7 +123,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes `text` if it comes next. It may miss it in the slice's last eight bytes.
     #[inline(always)]
-    pub(super) fn take<const N: usize>(&mut self, text: &[u8; N]) -> bool {
+    pub fn take<const N: usize>(&mut self, text: &[u8; N]) -> bool {
         let mut wanted = [0; 8];
         wanted[..N].copy_from_slice(text);
         let found = self.ahead().is_some_and(|next| {
@@ -134,7 +138,7 @@ impl<'a> Scanner<'a> {
     /// Takes a short number, if one with at most `SCALE` decimals comes next and ends a member.
     /// Returns it times `10^SCALE`.
     #[inline(always)]
-    pub(super) fn take_scaled<const SCALE: usize>(&mut self) -> Option<i64> {
+    pub fn take_scaled<const SCALE: usize>(&mut self) -> Option<i64> {
         let text: &[u8; 20] = self.ahead()?;
         let digit = |at: usize| {
             text[at]
@@ -169,7 +173,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(never)]
-    fn other_value(&mut self, first: u8, depth: u32) -> Result<(), Stop> {
+    fn other_value(&mut self, first: u8, depth: u32) -> Result<(), ScanError> {
         match first {
             b'{' => self.object(depth, |_, _| {}),
             b'[' => self.array(depth, |_| {}),
@@ -191,8 +195,8 @@ impl<'a> Scanner<'a> {
     pub fn object(
         &mut self,
         depth: u32,
-        mut each: impl FnMut(Value<'a>, Value<'a>),
-    ) -> Result<(), Stop> {
+        mut each: impl FnMut(&'a [u8], &'a [u8]),
+    ) -> Result<(), ScanError> {
         let mut more = self.open(depth, b'}')?;
         while more {
             let key = self.key()?;
@@ -203,7 +207,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Takes the array that starts here, and shows `each` its elements.
-    pub fn array(&mut self, depth: u32, mut each: impl FnMut(Value<'a>)) -> Result<(), Stop> {
+    pub fn array(&mut self, depth: u32, mut each: impl FnMut(&'a [u8])) -> Result<(), ScanError> {
         let mut more = self.open(depth, b']')?;
         while more {
             each(self.value(depth + 1)?);
@@ -214,15 +218,15 @@ impl<'a> Scanner<'a> {
 
     /// Takes a key and its colon.
     #[inline(always)]
-    pub fn key(&mut self) -> Result<Value<'a>, Stop> {
+    pub fn key(&mut self) -> Result<&'a [u8], ScanError> {
         if self.peek()? != b'"' {
-            return Err(Stop::Expected("a key in double quotes"));
+            return Err(ScanError::Expected("a key in double quotes"));
         }
         let start = self.at;
         self.string()?;
         let key = self.since(start);
         if self.peek()? != b':' {
-            return Err(Stop::Expected("`:`"));
+            return Err(ScanError::Expected("`:`"));
         }
         self.at += 1;
         Ok(key)
@@ -230,9 +234,9 @@ impl<'a> Scanner<'a> {
 
     /// Takes an opening bracket. Returns whether anything precedes `close`.
     #[inline(always)]
-    pub(super) fn open(&mut self, depth: u32, close: u8) -> Result<bool, Stop> {
+    pub fn open(&mut self, depth: u32, close: u8) -> Result<bool, ScanError> {
         if depth >= MAX_NESTING {
-            return Err(Stop::TooDeep);
+            return Err(ScanError::TooDeep);
         }
         self.at += 1;
         let empty = self.peek()? == close;
@@ -242,7 +246,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes a comma or `close`. Returns whether another item follows.
     #[inline(always)]
-    pub(super) fn separator(&mut self, close: u8, expected: &'static str) -> Result<bool, Stop> {
+    pub fn separator(&mut self, close: u8, expected: &'static str) -> Result<bool, ScanError> {
         let byte = self.peek()?;
         if byte == b',' {
             self.at += 1;
@@ -251,7 +255,7 @@ impl<'a> Scanner<'a> {
             }
             self.quirks.add(Quirks::TRAILING_COMMA);
         } else if byte != close {
-            return Err(Stop::Expected(expected));
+            return Err(ScanError::Expected(expected));
         }
         self.at += 1;
         Ok(false)
@@ -259,7 +263,7 @@ impl<'a> Scanner<'a> {
 
     /// Takes plain ASCII eight bytes at a time, and leaves the rest to `unusual_string`.
     #[inline(always)]
-    fn string(&mut self) -> Result<(), Stop> {
+    fn string(&mut self) -> Result<(), ScanError> {
         const ONES: u64 = u64::from_ne_bytes([1; 8]);
         self.at += 1;
         while let Some(chunk) = self.ahead() {
@@ -286,13 +290,13 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(never)]
-    fn unusual_string(&mut self) -> Result<(), Stop> {
+    fn unusual_string(&mut self) -> Result<(), ScanError> {
         let start = self.at;
         loop {
             match self.byte()? {
                 b'"' => break,
                 // Where a write was torn. Stopping here keeps the next line's event.
-                b'\n' | 0 => return Err(Stop::Expected("the string's closing `\"`")),
+                b'\n' | 0 => return Err(ScanError::Expected("the string's closing `\"`")),
                 b'\\' => {
                     self.at += 1;
                     let rest = &self.bytes[self.at..];
@@ -321,7 +325,7 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn number(&mut self) -> Result<(), Stop> {
+    fn number(&mut self) -> Result<(), ScanError> {
         if self.byte()? == b'0' {
             self.at += 1;
         } else {
@@ -340,36 +344,36 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn digits(&mut self) -> Result<(), Stop> {
+    fn digits(&mut self) -> Result<(), ScanError> {
         let start = self.at;
         while self.byte()?.is_ascii_digit() {
             self.at += 1;
         }
         if self.at == start {
-            Err(Stop::Expected("a digit"))
+            Err(ScanError::Expected("a digit"))
         } else {
             Ok(())
         }
     }
 
     /// Python's and JavaScript's spellings, then C's and Rust's.
-    fn non_finite(&mut self) -> Result<(), Stop> {
+    fn non_finite(&mut self) -> Result<(), ScanError> {
         for word in [b"NaN".as_slice(), b"Infinity", b"nan", b"inf"] {
             if self.word(word)? {
                 self.quirks.add(Quirks::NON_FINITE);
                 return Ok(());
             }
         }
-        Err(Stop::Expected("a value"))
+        Err(ScanError::Expected("a value"))
     }
 
-    fn word(&mut self, word: &[u8]) -> Result<bool, Stop> {
+    fn word(&mut self, word: &[u8]) -> Result<bool, ScanError> {
         let rest = &self.bytes[self.at..];
         if rest.starts_with(word) {
             self.at += word.len();
             Ok(true)
         } else if word.starts_with(rest) {
-            Err(Stop::More)
+            Err(ScanError::Incomplete)
         } else {
             Ok(false)
         }

@@ -44,8 +44,6 @@ mod black_box;
 mod collect;
 mod env;
 mod exit;
-#[cfg(ringtrace_injected)]
-pub mod injected;
 #[cfg(feature = "tracing")]
 mod layer;
 mod os;

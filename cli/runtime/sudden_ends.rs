@@ -1,5 +1,4 @@
-//! Says why an instrumented program leaves no table or no timeline. This module is compiled into
-//! the private copy of the library, not into the command.
+//! Says why an instrumented program leaves no table or no timeline.
 //!
 //! `exec` and `_exit` skip the exit hooks, so the program gets its own definitions of those C
 //! functions, which print a line and call the real ones. They cannot write the report instead: they
@@ -60,8 +59,9 @@ pub mod linux {
     use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering::Relaxed};
     use std::{process, ptr};
 
-    use crate::env;
     use ringtrace_core::gate;
+
+    use crate::env;
     use crate::os::say;
 
     /// The process that was loaded, as opposed to its forks. Relaxed: it is set before `main`.

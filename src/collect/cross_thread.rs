@@ -1,12 +1,11 @@
 //! Decodes async spans and arrows, which may begin on one thread and end on another.
 
-use ringtrace_writer::Kind;
+use ringtrace_writer::{Kind, RecordKind};
 
 use super::context::Context;
 use super::decoder::Decoder;
 use super::frame::{Detail, Frame};
 use super::pairs::UnpairedEvent;
-use super::snapshot::RecordKind;
 use super::track_state::{TrackState, anchor, record};
 use ringtrace_core::record::slot::{Slot, head};
 use ringtrace_core::record::tickets::{StoredEnd, Ticket, Tickets};

@@ -1,12 +1,11 @@
 //! Turns one track's records, in ring order, into events.
 
-use ringtrace_writer::{Event, Kind};
+use ringtrace_writer::{Event, Kind, RecordKind};
 
 use super::context::Context;
 use super::frame::{Detail, Frame, extent};
 use super::pairs::Pairs;
 use super::raw;
-use super::snapshot::RecordKind;
 use super::track_state::{TrackState, anchor, close, next_plain_span, open, record};
 use ringtrace_core::record::slot::{Slot, head};
 use ringtrace_writer::Sink;

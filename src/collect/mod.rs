@@ -15,6 +15,8 @@ pub(crate) mod live;
 pub(crate) mod pairs;
 mod raw;
 pub(crate) mod reader;
+#[cfg(not(ringtrace_injected))]
 pub(crate) mod snapshot;
+#[cfg(not(ringtrace_injected))]
 pub(crate) mod snapshot_buffer;
 pub(crate) mod track_state;

@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use ringtrace_writer::{Event, Kind, PlainSpan, Thread};
+use ringtrace_writer::{Event, Kind, PlainSpan, RecordKind, Thread};
 
 use super::context::Context;
 use super::frame::Frame;
-use super::snapshot::RecordKind;
 use ringtrace_core::clock::Segment;
 use ringtrace_core::record::slot::{Slot, head};
 use ringtrace_writer::Sink;

@@ -130,18 +130,8 @@ fn abandon() {
     restore_gate();
     // SAFETY: null, or alive: `unwatch` comes before the stream is let go of, and the child has only this thread.
     let running = unsafe { STREAM.swap(ptr::null_mut(), Ordering::SeqCst).as_ref() };
-    #[cfg(unix)]
     for status in running.iter().flat_map(|running| &running.statuses) {
-        let descriptor @ 0.. = status.descriptor.load(Ordering::SeqCst) else {
-            continue;
-        };
-        // SAFETY: it is closed only if it is still the stream's. Its owner is then the writer thread, which
-        // the child does not have. Otherwise it is only looked at.
-        let file = unsafe { std::os::fd::FromRawFd::from_raw_fd(descriptor) };
-        let fingerprint = status.fingerprint.load(Ordering::SeqCst);
-        if !ringtrace_writer::GuardedFile::recognizes(fingerprint, &file) {
-            std::mem::forget(file);
-        }
+        // SAFETY: this hook runs only in a forked child.
+        unsafe { super::host::close_inherited_file(status) };
     }
-    let _ = running;
 }

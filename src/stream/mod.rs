@@ -10,6 +10,7 @@ mod dumps;
 mod ending;
 pub(crate) mod env;
 pub(crate) mod handle;
+mod host;
 mod open;
 mod ring_source;
 mod running;

@@ -5,21 +5,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use ringtrace_core::clock;
 use ringtrace_writer::{
-    Appender, Destination, FileSink, FlightRecorder, Format, Host, LockedFile, Pipe, Process,
-    Rotation, Series, Sink, SlowSpan, Status,
+    Appender, Destination, FileSink, FlightRecorder, Format, LockedFile, Pipe, Rotation, Series,
+    Sink, SlowSpan, Status,
 };
 
 use super::builder::{NEEDS_PLAIN_FILE, Options, Target, invalid};
+use super::host::{HOST, process};
 use crate::black_box::BlackBox;
-use crate::os;
-
-const HOST: Host = Host {
-    spawn: |name, work| os::spawn(name, work).map(drop),
-    say: |message| os::say(message),
-    stderr: || os::Console::Stderr.identity(),
-};
 
 /// How long a sink's commit can take.
 #[derive(Clone, Copy, PartialEq)]
@@ -140,18 +133,4 @@ pub(super) fn identity(path: &Path) -> Option<PathBuf> {
                 .join(absolute.file_name()?),
         )
     })
-}
-
-/// What a file says about this process.
-pub(super) fn process() -> Process {
-    let program = std::env::current_exe().ok();
-    let name = program
-        .as_deref()
-        .and_then(Path::file_stem)
-        .map(|stem| stem.to_string_lossy().into_owned());
-    Process {
-        pid: os::pid(),
-        name: name.unwrap_or_else(|| "process".to_owned()),
-        unix_origin: clock::unix_origin(),
-    }
 }

@@ -9,7 +9,7 @@ use ringtrace_writer::{Event, FilePosition, Fill, Sink, Source};
 use crate::black_box::BlackBox;
 use crate::collect::live::{self, Live};
 
-pub(super) struct RingSource {
+pub(crate) struct RingSource {
     pub collector: Live,
     black_box: Option<Arc<BlackBox>>,
     /// The stream has had a file before the current one.

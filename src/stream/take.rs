@@ -9,7 +9,7 @@ use ringtrace_writer::chrome::Objects;
 use ringtrace_writer::{Reason, Source, TraceFile, Writer};
 
 use super::control::on_writer;
-use super::open::process;
+use super::host::process;
 use super::ring_source::RingSource;
 use crate::collect::live;
 use crate::collect::snapshot::Snapshot;

@@ -16,7 +16,7 @@ pub(super) const STALL: Duration = Duration::from_secs(2);
 /// ...and for one that is merely slow.
 const PATIENCE: Duration = Duration::from_secs(20);
 
-pub(super) struct Worker<S> {
+pub(crate) struct Worker<S> {
     pub commands: Sender<Command<S>>,
     status: Arc<Status>,
     /// Gets a message once the writer's sinks have started, and disconnects if one fails to.
@@ -27,7 +27,7 @@ pub(super) struct Worker<S> {
 }
 
 /// What a [`Worker`] is to do.
-pub(super) struct Job<S, Begin, End> {
+pub(crate) struct Job<S, Begin, End> {
     pub commands: (Sender<Command<S>>, Receiver<Command<S>>),
     pub status: Arc<Status>,
     pub interval: Duration,

@@ -79,6 +79,8 @@ impl<S: Source> Writer<S> {
         let alone = self.sinks.0.len() == 1;
         match self.sink::<FileSink>().filter(|_| alone) {
             Some((file, source)) => source.pull(&mut file.batch),
+            // Compiling the collector for a second type of sink would slow that build down.
+            None if cfg!(ringtrace_injected) => unreachable!("`ringtrace run` has one file"),
             None => self.source.pull(&mut self.sinks),
         }
     }

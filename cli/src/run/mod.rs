@@ -167,15 +167,15 @@ impl Run {
         if let Some(rows) = self.top {
             cargo.env("RINGTRACE_TOP", rows.to_string());
         }
-        // `src/injected.rs` in the library describes these variables.
+        // `cli/runtime/timeline.rs` describes these variables.
         if let Some(path) = &self.trace {
-            let ticket = format!("tickets/{}", std::process::id());
-            let ticket = project.target_dir.join(OWN_FOLDER).join(ticket);
-            files::write_if_changed(&ticket, b"")?;
+            let claim = format!("claims/{}", std::process::id());
+            let claim = project.target_dir.join(OWN_FOLDER).join(claim);
+            files::write_if_changed(&claim, b"")?;
             let shortest = self.min_duration.unwrap_or_default().as_nanos();
             cargo.env("RINGTRACE_RUN_TRACE", path::absolute(path)?);
             cargo.env("RINGTRACE_RUN_MIN_NANOS", shortest.to_string());
-            cargo.env("RINGTRACE_RUN_TICKET", ticket);
+            cargo.env("RINGTRACE_RUN_CLAIM", claim);
         }
         launch::replace_with(&mut cargo)
     }

@@ -11,15 +11,14 @@ use super::cargo_args::CargoArgs;
 use super::rewrite;
 
 #[derive(Deserialize)]
-pub struct Metadata {
-    pub packages: Vec<Package>,
-    pub target_directory: PathBuf,
+struct Metadata {
+    packages: Vec<Package>,
+    target_directory: PathBuf,
 }
 
 #[derive(Deserialize)]
-pub struct Package {
-    pub name: String,
-    pub manifest_path: PathBuf,
+struct Package {
+    name: String,
     default_run: Option<String>,
     targets: Vec<Target>,
 }

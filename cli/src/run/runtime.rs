@@ -1,4 +1,4 @@
-//! Builds the private copy of the library that instrumented crates link, with the project's compiler.
+//! Builds the runtime (`cli/runtime/`), which instrumented crates link, with the project's compiler.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::cargo_args::CargoArgs;
 use super::files::{digest, write_if_changed};
 use super::plan::{Runtime, build_in};
-use super::project::{Metadata, cargo, output_of};
+use super::project::{cargo, output_of};
 use super::rewrite::RUNTIME_CRATE;
 use super::toolchain::Toolchain;
 
@@ -44,14 +44,12 @@ pub struct Builder<'a> {
     pub folder: PathBuf,
 }
 
-/// One way to ask cargo for the runtime's dependencies.
+/// Where cargo gets the runtime's dependencies.
 #[derive(Clone, Copy)]
-struct Route {
+struct CrateSource {
     /// Under the project's configuration, which may name a mirror, or a vendor folder that lacks them.
     in_project: bool,
     offline: bool,
-    /// At the versions of our lock file, which `cargo install` does not download without `--locked`.
-    locked: bool,
 }
 
 impl Builder<'_> {
@@ -74,19 +72,19 @@ impl Builder<'_> {
         if !self.args.has("quiet") {
             eprintln!("ringtrace: building the timers for {triple}, once for this project");
         }
-        let route = self.fetch(triple)?;
-        let mut runtime = self.build(route, triple)?;
+        let source = self.fetch(triple)?;
+        let mut runtime = self.build(source, triple)?;
         runtime.identity = recipe + &digest(SystemTime::now());
         write_if_changed(&stamp, &serde_json::to_vec(&runtime)?)?;
         Ok(runtime)
     }
 
-    fn cargo(&self, route: Route, subcommand: &str) -> Command {
+    fn cargo(&self, source: CrateSource, subcommand: &str) -> Command {
         let mut cargo = cargo();
         cargo.arg(subcommand).arg("--manifest-path");
         cargo.arg(self.folder.join("Cargo.toml"));
-        cargo.args(route.offline.then_some("--offline"));
-        if route.in_project {
+        cargo.args(source.offline.then_some("--offline"));
+        if source.in_project {
             cargo.args(self.args.select(&["config"]));
         } else {
             cargo.current_dir(self.folder.ancestors().last().unwrap_or(&self.folder));
@@ -103,71 +101,32 @@ impl Builder<'_> {
     }
 
     /// Writes the sources and gets their dependencies, from cargo's cache if it has them.
-    fn fetch(&self, triple: &str) -> Result<Route> {
-        for folder in ["core", "src", "writer"] {
+    fn fetch(&self, triple: &str) -> Result<CrateSource> {
+        for folder in ["cli", "core", "src", "writer"] {
             let _ = fs::remove_dir_all(self.folder.join(folder));
         }
-        let is_offline = self.args.is_offline();
-        let mut errors = Vec::new();
-        for (offline, locked) in [(true, true), (is_offline, true), (true, false)] {
-            for in_project in [true, false] {
-                let route = Route {
-                    in_project,
-                    offline,
-                    locked,
-                };
-                for (path, contents) in SOURCES {
-                    write_if_changed(&self.folder.join(path), contents)?;
-                }
-                if !route.locked {
-                    let _ = fs::remove_file(self.folder.join("Cargo.lock"));
-                }
-                let mut cargo = self.cargo(route, "metadata");
-                cargo.args(["--format-version=1", "--filter-platform", triple]);
-                match output_of(&mut cargo) {
-                    Ok(text) => {
-                        return self
-                            .patch_json(&serde_json::from_str(&text)?)
-                            .map(|()| route);
-                    }
-                    Err(error) => errors.push(error),
-                }
-            }
+        for (path, contents) in SOURCES {
+            write_if_changed(&self.folder.join(path), contents)?;
         }
-        // The fourth attempt asked the most of cargo: outside any vendor folder, online if allowed.
-        Err(errors.swap_remove(3).context(
-            "cannot get the crates that the timers need; they must be in cargo's cache or downloadable",
-        ))
-    }
-
-    /// Has the runtime use a copy of `serde_json` without its `impl PartialEq<Value> for u32` and
-    /// the like. Merely linking those makes `n == items.sum()` ambiguous in the user's code.
-    fn patch_json(&self, metadata: &Metadata) -> Result<()> {
-        const HARMFUL: &str = "impl PartialEq<Value> for";
-        let json = metadata.packages.iter().find(|p| p.name == "serde_json");
-        let Some(original) = json.and_then(|json| json.manifest_path.parent()) else {
-            return Ok(());
+        let attempt = |in_project, offline| {
+            let source = CrateSource {
+                in_project,
+                offline,
+            };
+            // An earlier attempt may have chosen versions that this source lacks.
+            let _ = fs::remove_file(self.folder.join("Cargo.lock"));
+            output_of(self.cargo(source, "fetch").args(["--target", triple])).map(|_| source)
         };
-        let mut pending = ["Cargo.toml", "build.rs", "src"]
-            .map(PathBuf::from)
-            .to_vec();
-        while let Some(path) = pending.pop() {
-            if let Ok(entries) = fs::read_dir(original.join(&path)) {
-                pending.extend(entries.flatten().map(|entry| path.join(entry.file_name())));
-            } else if let Ok(text) = fs::read_to_string(original.join(&path)) {
-                let text = text.replace(HARMFUL, &format!("#[cfg(any())] {HARMFUL}"));
-                write_if_changed(&self.folder.join("serde_json").join(path), text.as_bytes())?;
-            }
-        }
-        let path = self.folder.join("Cargo.toml");
-        let manifest = fs::read_to_string(&path)?
-            .replace("[workspace]", "[workspace]\nexclude = ['serde_json']")
-            + "\n[patch.crates-io]\nserde_json = { path = 'serde_json' }\n";
-        write_if_changed(&path, manifest.as_bytes())
+        let offline = self.args.is_offline();
+        attempt(true, true)
+            .or_else(|_| attempt(false, true))
+            .or_else(|_| attempt(true, offline))
+            .or_else(|_| attempt(false, offline))
+            .context("cannot get the crates that the timers need; they must be in cargo's cache or downloadable")
     }
 
-    fn build(&self, route: Route, triple: &str) -> Result<Runtime> {
-        let mut cargo = self.cargo(route, "build");
+    fn build(&self, source: CrateSource, triple: &str) -> Result<Runtime> {
+        let mut cargo = self.cargo(source, "build");
         cargo.args(["--quiet", "--profile=injected", "--target", triple]);
         cargo.arg("--message-format=json-render-diagnostics");
         cargo.args(self.args.select(&["jobs", "color"]));

@@ -173,3 +173,15 @@ fn open_alone(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
 fn open_alone(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     options.open(path)
 }
+
+pub(super) fn create_beside(target: &Path) -> io::Result<(GuardedFile, PathBuf)> {
+    let mut attempt = 0;
+    loop {
+        let temporary =
+            target.with_file_name(format!(".ringtrace-{}-{attempt}.tmp", std::process::id()));
+        match File::create_new(&temporary) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => attempt += 1,
+            created => return Ok((GuardedFile::new(created?)?, temporary)),
+        }
+    }
+}

@@ -1,13 +1,16 @@
-//! Where bytes go.
+//! Where bytes go. The runtime of `ringtrace run` leaves out what needs gzip.
 
 mod append;
+#[cfg(not(ringtrace_injected))]
 mod compress;
 mod guarded;
 mod locked;
 mod pipe;
 mod reserve;
+#[cfg(not(ringtrace_injected))]
 mod rotate;
 mod series;
+#[cfg(not(ringtrace_injected))]
 mod whole;
 
 use std::fmt::Display;
@@ -19,8 +22,10 @@ pub use guarded::GuardedFile;
 pub use locked::{LockedFile, black_box_path};
 pub use pipe::Pipe;
 pub(crate) use reserve::Reserve;
+#[cfg(not(ringtrace_injected))]
 pub use rotate::Rotation;
 pub use series::Series;
+#[cfg(not(ringtrace_injected))]
 pub use whole::WholeFile;
 
 /// `error`, with a message that says what was being done to which path.
@@ -36,6 +41,7 @@ pub fn path_error(doing: impl Display, path: &Path, error: &io::Error) -> io::Er
 pub enum Destination {
     File(Appender),
     Pipe(Pipe),
+    #[cfg(not(ringtrace_injected))]
     Rotation(Box<Rotation>),
 }
 
@@ -45,6 +51,7 @@ impl Destination {
         match self {
             Self::File(file) => file.len(),
             Self::Pipe(pipe) => pipe.len(),
+            #[cfg(not(ringtrace_injected))]
             Self::Rotation(rotation) => rotation.len(),
         }
     }
@@ -57,6 +64,7 @@ impl Destination {
     pub(crate) fn awaits_first_write(&self) -> bool {
         match self {
             Self::File(file) => file.awaits_first_write(),
+            #[cfg(not(ringtrace_injected))]
             Self::Rotation(rotation) => rotation.awaits_first_write(),
             _ => self.needs_header(),
         }
@@ -66,6 +74,7 @@ impl Destination {
     fn appender(&mut self) -> Option<&mut Appender> {
         match self {
             Self::File(file) => Some(file),
+            #[cfg(not(ringtrace_injected))]
             Self::Rotation(rotation) => rotation.current(),
             _ => None,
         }
@@ -89,6 +98,7 @@ impl Destination {
 
     /// Waits until no other thread of the stream is using up the disk.
     pub(crate) fn wait_for_compression(&mut self) {
+        #[cfg(not(ringtrace_injected))]
         if let Self::Rotation(rotation) = self {
             // The status has the error.
             let _ = rotation.finish_compression();
@@ -96,12 +106,13 @@ impl Destination {
     }
 
     pub(crate) fn rewrites_trailer(&self) -> bool {
-        matches!(self, Self::File(_) | Self::Rotation(_))
+        !matches!(self, Self::Pipe(_))
     }
 
     /// The length at which the next batch must be written.
     pub(crate) fn room(&self) -> usize {
         match self {
+            #[cfg(not(ringtrace_injected))]
             Self::Rotation(rotation) => rotation.room(),
             _ => usize::MAX,
         }
@@ -112,11 +123,13 @@ impl Destination {
         match self {
             Self::File(file) => file.write(bytes, body),
             Self::Pipe(pipe) => pipe.write(bytes),
+            #[cfg(not(ringtrace_injected))]
             Self::Rotation(rotation) => rotation.write(bytes, body),
         }
     }
 
     pub(crate) fn rotate_if_full(&mut self) {
+        #[cfg(not(ringtrace_injected))]
         if let Self::Rotation(rotation) = self {
             rotation.rotate_if_full();
         }
@@ -126,6 +139,7 @@ impl Destination {
         match self {
             Self::File(file) => file.close(),
             Self::Pipe(pipe) => pipe.close(),
+            #[cfg(not(ringtrace_injected))]
             Self::Rotation(rotation) => rotation.close(),
         }
     }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use super::GuardedFile;
-use super::whole::create_beside;
+use super::locked::create_beside;
 
 /// A header, and markers for about a hundred threads.
 static ROOM: [u8; 16 << 10] = [0; 16 << 10];

@@ -1,13 +1,13 @@
 //! Files that are written in one go, and appear whole or not at all.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::locked::create_folders;
+use super::locked::{create_beside, create_folders};
 use super::{GuardedFile, LockedFile, black_box_path, path_error};
 
 /// A file that takes its path at [`WholeFile::commit`]. Dropped before that, it leaves nothing behind.
@@ -87,18 +87,6 @@ impl WholeFile {
         commit().map_err(|error| path_error("write", &self.path, &error))?;
         self.rename = None;
         Ok(())
-    }
-}
-
-pub(super) fn create_beside(target: &Path) -> io::Result<(GuardedFile, PathBuf)> {
-    let mut attempt = 0;
-    loop {
-        let temporary =
-            target.with_file_name(format!(".ringtrace-{}-{attempt}.tmp", std::process::id()));
-        match File::create_new(&temporary) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => attempt += 1,
-            created => return Ok((GuardedFile::new(created?)?, temporary)),
-        }
     }
 }
 

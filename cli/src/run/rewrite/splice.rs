@@ -6,9 +6,9 @@ use std::ops::Range;
 use super::body::{Body, Treatment};
 use super::{lex, names};
 
-/// The name under which instrumented crates know their private copy of the library.
+/// The name under which instrumented crates know the runtime.
 pub const RUNTIME_CRATE: &str = "ringtrace_injected";
-const RUNTIME: &str = "::ringtrace_injected::injected";
+const RUNTIME: &str = "::ringtrace_injected";
 
 /// Text to put around a range of bytes. Ranges nest, and an outer one comes first.
 pub struct Edit {
@@ -41,10 +41,10 @@ impl Splicer<'_> {
             text += &format!("\nextern crate {RUNTIME_CRATE};");
         }
         if self.starts() && !bodies.iter().any(|body| body.main == Some(true)) {
-            text += &format!("\n::{RUNTIME_CRATE}::start_at_first_call!();");
+            text += &format!("\n{RUNTIME}::start_at_first_call!();");
         }
         if self.starts() {
-            text += &format!("\n::{RUNTIME_CRATE}::explain_sudden_ends!();");
+            text += &format!("\n{RUNTIME}::explain_sudden_ends!();");
         }
         text
     }

@@ -18,11 +18,11 @@ pub fn replace_with(command: &mut Command) -> Result<ExitCode> {
     let status = command.status();
     let status =
         status.with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    Ok(end_like(status))
+    Ok(exit_code(status))
 }
 
 /// The exit code of a process that has ended. One that `ExitCode` cannot hold is used at once.
-pub fn end_like(status: ExitStatus) -> ExitCode {
+pub fn exit_code(status: ExitStatus) -> ExitCode {
     let code = status.code().unwrap_or(1);
     u8::try_from(code).map_or_else(|_| std::process::exit(code), ExitCode::from)
 }

@@ -1,12 +1,12 @@
 //! `ringtrace run` and `ringtrace build`: cargo, with a timer in every function of the workspace.
 //!
-//! This process builds the [`runtime`], writes the [`plan`] and starts cargo. Cargo starts this
+//! This process builds the [`runtime`], writes the [`config`] and starts cargo. Cargo starts this
 //! program again as its compiler [`wrapper`], which compiles a [`rewrite`] of each member.
 
 mod cargo_args;
+mod config;
 mod files;
 mod launch;
-mod plan;
 mod project;
 mod rewrite;
 mod runtime;
@@ -27,7 +27,7 @@ use ringtrace::__private::parse_duration;
 use serde_json::Value;
 
 use cargo_args::CargoArgs;
-use plan::Plan;
+use config::WrapperConfig;
 use project::Project;
 use toolchain::Toolchain;
 pub use wrapper::wrap_compiler;
@@ -73,7 +73,7 @@ impl Build {
     pub fn run(self) -> Result<ExitCode> {
         let project = Project::find(&self.cargo)?;
         let mut cargo = self.command("build", &project)?;
-        cargo.env_remove(plan::RUNNING_VARIABLE);
+        cargo.env_remove(config::NEEDS_TIMERS_VARIABLE);
         let format = self.cargo.values("message-format").last();
         let format = format.map_or("human".into(), |format| format.to_string_lossy());
         cargo.arg("--message-format").arg(match &*format {
@@ -116,7 +116,7 @@ impl Build {
                 let _ = writeln!(stdout, "{path}");
             }
         }
-        Ok(launch::end_like(status))
+        Ok(launch::exit_code(status))
     }
 
     /// `cargo <subcommand>` with the user's options, set up to instrument.
@@ -134,7 +134,7 @@ impl Build {
             let runtime = builder.runtime(target.as_deref())?;
             runtimes.insert(target.clone().unwrap_or_default(), runtime);
         }
-        let plan = Plan {
+        let config = WrapperConfig {
             runtimes,
             excluded: self.exclude_fn.clone(),
             has_no_std_program: project.has_no_std_program(&self.cargo),
@@ -147,8 +147,8 @@ impl Build {
         if !self.cargo.has("profile") && !self.cargo.has("release") {
             cargo.arg("--release");
         }
-        plan::build_in(&project.target_dir, &mut cargo)?;
-        plan.install(&folder, &mut cargo)?;
+        config::build_in(&project.target_dir, &mut cargo)?;
+        config.install(&folder, &mut cargo)?;
         Ok(cargo)
     }
 }
@@ -159,7 +159,7 @@ impl Run {
         let project = Project::find(&self.build.cargo)?;
         let mut cargo = self.build.command("run", &project)?;
         cargo.args(self.build.cargo.select(&["message-format"]));
-        cargo.env(plan::RUNNING_VARIABLE, "1");
+        cargo.env(config::NEEDS_TIMERS_VARIABLE, "1");
         cargo.arg("--").args(&self.arguments);
         if let Some(path) = &self.flame {
             cargo.env("FLAME_GRAPH", path::absolute(path)?);

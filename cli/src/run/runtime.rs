@@ -10,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::cargo_args::CargoArgs;
+use super::config::{Runtime, build_in};
 use super::files::{digest, write_if_changed};
-use super::plan::{Runtime, build_in};
 use super::project::{cargo, output_of};
 use super::rewrite::RUNTIME_CRATE;
 use super::toolchain::Toolchain;
@@ -57,25 +57,25 @@ impl Builder<'_> {
     pub fn runtime(&self, target: Option<&str>) -> Result<Runtime> {
         let triple = target.unwrap_or(self.toolchain.field("host"));
         let toolchain = (&self.toolchain.version, &self.toolchain.sysroot);
-        let recipe = digest((SOURCES, RUSTFLAGS, PROFILE, toolchain, &self.folder));
-        let stamp = self.folder.join(format!("{}.json", digest(triple)));
-        let known = fs::read(&stamp).ok();
+        let inputs = digest((SOURCES, RUSTFLAGS, PROFILE, toolchain, &self.folder));
+        let record = self.folder.join(format!("{}.json", digest(triple)));
+        let known = fs::read(&record).ok();
         if let Some(runtime) = known.and_then(|text| serde_json::from_slice::<Runtime>(&text).ok())
-            && runtime.identity.starts_with(&recipe)
+            && runtime.identity.starts_with(&inputs)
             && runtime.files.iter().all(|file| file.exists())
         {
             return Ok(runtime);
         }
 
         self.toolchain.check_std(triple)?;
-        let _ = fs::remove_file(&stamp);
+        let _ = fs::remove_file(&record);
         if !self.args.has("quiet") {
             eprintln!("ringtrace: building the timers for {triple}, once for this project");
         }
         let source = self.fetch(triple)?;
         let mut runtime = self.build(source, triple)?;
-        runtime.identity = recipe + &digest(SystemTime::now());
-        write_if_changed(&stamp, &serde_json::to_vec(&runtime)?)?;
+        runtime.identity = inputs + &digest(SystemTime::now());
+        write_if_changed(&record, &serde_json::to_vec(&runtime)?)?;
         Ok(runtime)
     }
 

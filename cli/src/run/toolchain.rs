@@ -13,8 +13,8 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::cargo_args::CargoArgs;
+use super::config::{PROBE_WRAPPER, build_in, install_wrapper};
 use super::files::write_if_changed;
-use super::plan::{PROBE_WRAPPER, build_in, install_wrapper};
 use super::project::{cargo, output_of};
 
 const EMPTY_PACKAGE: &str = "[package]
@@ -28,7 +28,7 @@ path = 'lib.rs'
 
 /// What the wrapper prints about one call of the compiler.
 #[derive(Serialize, Deserialize)]
-pub struct Call {
+pub struct CompilerCall {
     pub rustc: PathBuf,
     pub target: Option<String>,
 }
@@ -60,7 +60,7 @@ impl Toolchain {
             "RUSTC_WORKSPACE_WRAPPER",
             install_wrapper(folder, PROBE_WRAPPER)?,
         );
-        let calls: Vec<Call> = (output_of(&mut cargo)?.lines())
+        let calls: Vec<CompilerCall> = (output_of(&mut cargo)?.lines())
             .filter_map(|line| serde_json::from_str(line).ok())
             .collect();
 

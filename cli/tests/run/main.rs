@@ -358,6 +358,16 @@ fn a_project_with_its_own_ringtrace_gets_one_report_and_its_own_stream() {
 }
 
 #[test]
+fn a_project_with_only_the_core_is_timed() {
+    let core = ringtrace_core::__private::SOURCE_DIR;
+    let manifest = format!("[dependencies]\nringtrace-core = {{ path = {core:?} }}");
+    let main = "fn main() { let _own = ringtrace_core::span(\"own\"); fib(5); }";
+    let project = Project::new("cored", &manifest, &format!("{FIB}{main}"));
+    let timed = success(&mut project.ringtrace("run --offline --profile dev"));
+    timed.assert_calls(&[("fib", 15), ("main", 1), ("own", 0)]);
+}
+
+#[test]
 fn a_test_binary_reports_though_its_main_never_runs() {
     let main = "fn main() {}\n#[test]\nfn five() { assert_eq!(fib(5), 5) }";
     let project = Project::new("tested", "", &format!("{FIB}{main}"));

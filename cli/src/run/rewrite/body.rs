@@ -1,4 +1,4 @@
-//! A function or closure that was found, and what is to become of it.
+//! A function or closure that was found, and how it is timed, or why not.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -14,7 +14,7 @@ pub enum Skip {
     Naked,
     Allocator,
     NoRuntime,
-    Refused,
+    DidNotCompile,
     Excluded,
 }
 
@@ -28,7 +28,7 @@ impl Skip {
             Self::Naked => "naked",
             Self::Allocator => "in a global allocator",
             Self::NoRuntime => "in crates that cannot link the timers",
-            Self::Refused => "that did not compile with a timer",
+            Self::DidNotCompile => "that did not compile with a timer",
             Self::Excluded => "excluded",
         }
     }
@@ -63,7 +63,7 @@ pub struct Body {
     /// Set on a `fn main` at the top of its file: whether it is sure to be the entry point.
     pub main: Option<bool>,
     /// Excluded names that this body's name may turn out to be, once its macro is expanded.
-    pub unless_named: Vec<String>,
+    pub excluded_names: Vec<String>,
 }
 
 impl Body {
@@ -78,7 +78,7 @@ impl Body {
             bytes: braces.start + 1..braces.end.saturating_sub(1),
             treatment,
             main: None,
-            unless_named: Vec::new(),
+            excluded_names: Vec::new(),
         }
     }
 

@@ -3,7 +3,7 @@
 use super::body::{Body, Skip, Treatment};
 use super::names;
 
-/// Leaves `body` alone if `pattern` names it, and returns whether it may.
+/// Excludes `body` if `pattern` names it. Also returns true if it might, once a macro has supplied its name.
 pub fn exclude(body: &mut Body, pattern: &str, crate_name: &str, file: &str) -> bool {
     if spellings(body, crate_name, file).any(|spelling| glob(pattern, &spelling)) {
         if body.skipped().is_none() {
@@ -18,12 +18,12 @@ pub fn exclude(body: &mut Body, pattern: &str, crate_name: &str, file: &str) -> 
         .collect();
     let may_match = body.name.contains('$') && glob(&template, pattern);
     if may_match {
-        body.unless_named.push(pattern.into());
+        body.excluded_names.push(pattern.into());
     }
     may_match
 }
 
-/// Every way to name a body: its row in the table, and each ending of its path and of its place.
+/// Every way to name a body: its row in the table, and each suffix of its path and of its place.
 fn spellings(body: &Body, crate_name: &str, file: &str) -> impl Iterator<Item = String> {
     let (name, line) = (&body.name, body.line);
     let mut all = vec![name.clone(), format!("{name} ({file}:{line})")];

@@ -30,7 +30,7 @@ pub fn scan(tokens: TokenStream, prefix: &str, editable: bool, found: &mut Vec<B
                 inner_prefix = name_at(header).map_or(inner_prefix, |name| name + "::");
             } else {
                 editable &= !header.iter().any(|token| is_word(token, "GlobalAlloc"));
-                // A repetition cannot be spelled one variable at a time.
+                // A name is built from single `$variables`, which cannot express a `$(...)` repetition.
                 inner_prefix = Some(names::impl_prefix(header))
                     .filter(|prefix| !prefix.contains("$("))
                     .unwrap_or_default();

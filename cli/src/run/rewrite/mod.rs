@@ -3,26 +3,31 @@
 //! Nothing is removed and no line break is added, so every line keeps its number.
 
 mod body;
+mod crate_index;
 mod exclude;
 mod lex;
 mod macro_bodies;
 mod names;
 mod splice;
-mod survey;
 mod syntax;
 #[cfg(test)]
 mod tests;
 
 pub use body::{Body, Skip, Treatment};
+pub use crate_index::{CrateIndex, Include};
 pub use exclude::exclude;
 pub use splice::{Edit, RUNTIME_CRATE, Splicer};
-pub use survey::{Include, Survey};
 use syntax::any_mentions;
 
 /// Every body in a file. `is_program` and `is_test` describe the crate that it is a part of.
-pub fn find_bodies(text: &str, survey: &Survey, is_program: bool, is_test: bool) -> Vec<Body> {
+pub fn find_bodies(
+    text: &str,
+    crate_index: &CrateIndex,
+    is_program: bool,
+    is_test: bool,
+) -> Vec<Body> {
     lex::tokens(text).map_or_else(Vec::new, |tokens| {
-        syntax::Finder::new(survey, is_program, is_test).file(tokens)
+        syntax::Finder::new(crate_index, is_program, is_test).file(tokens)
     })
 }
 

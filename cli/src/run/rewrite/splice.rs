@@ -40,16 +40,16 @@ impl Splicer<'_> {
             // There, `::name` is a path from the crate's root.
             text += &format!("\nextern crate {RUNTIME_CRATE};");
         }
-        if self.starts() && !bodies.iter().any(|body| body.main == Some(true)) {
+        if self.starts_profile() && !bodies.iter().any(|body| body.main == Some(true)) {
             text += &format!("\n{RUNTIME}::start_at_first_call!();");
         }
-        if self.starts() {
+        if self.starts_profile() {
             text += &format!("\n{RUNTIME}::explain_sudden_ends!();");
         }
         text
     }
 
-    fn starts(&self) -> bool {
+    fn starts_profile(&self) -> bool {
         self.is_root && self.is_program
     }
 
@@ -60,8 +60,8 @@ impl Splicer<'_> {
             self.crate_name, self.file
         );
         let mut enter = format!("{RUNTIME}::enter({site})");
-        if !body.unless_named.is_empty() {
-            let excluded = format!("{RUNTIME}::is_among({name},&{:?})", body.unless_named);
+        if !body.excluded_names.is_empty() {
+            let excluded = format!("{RUNTIME}::is_among({name},&{:?})", body.excluded_names);
             enter = format!("(!const{{{excluded}}}).then(||{enter})");
         }
         let (mut before, after) = match &body.treatment {
@@ -74,7 +74,7 @@ impl Splicer<'_> {
             ),
             Treatment::Skip(_) => (String::new(), ""),
         };
-        if self.starts() && body.main.is_some() {
+        if self.starts_profile() && body.main.is_some() {
             before.insert_str(0, &format!("{RUNTIME}::start();"));
         }
         Edit {

@@ -13,11 +13,11 @@ use syn::visit_mut::{self, VisitMut};
 use syn::{AttrStyle, Attribute, Block, Expr, ReturnType, Signature, Token, Type};
 
 use super::body::{Body, Skip, Treatment};
-use super::survey::Survey;
+use super::crate_index::CrateIndex;
 use super::{lex, macro_bodies, names};
 
 pub struct Finder<'a> {
-    survey: &'a Survey,
+    crate_index: &'a CrateIndex,
     is_program: bool,
     is_test: bool,
     /// What goes before the name of a function here: its type or trait.
@@ -30,9 +30,9 @@ pub struct Finder<'a> {
 }
 
 impl<'a> Finder<'a> {
-    pub fn new(survey: &'a Survey, is_program: bool, is_test: bool) -> Self {
+    pub fn new(crate_index: &'a CrateIndex, is_program: bool, is_test: bool) -> Self {
         Self {
-            survey,
+            crate_index,
             is_program,
             is_test,
             prefix: String::new(),
@@ -225,7 +225,7 @@ impl<'ast> Visit<'ast> for Finder<'_> {
         let last = call.path.segments.last();
         let name = last.map_or_else(String::new, |last| last.ident.unraw().to_string());
         self.macros += 1;
-        if self.survey.passes_code_on(&name) {
+        if self.crate_index.treats_arguments_as_code(&name) {
             self.arguments(&name, call.tokens.clone());
         } else if !macro_bodies::is_quotation(&name) {
             self.scan(call.tokens.clone(), false);
@@ -251,7 +251,7 @@ fn has_outer(attributes: &[Attribute]) -> bool {
     attributes.iter().any(is_outer)
 }
 
-/// The last of them may be a `//!` comment, so the place is before what follows it.
+/// The last inner attribute may be a `//!` comment, so the timer goes before the next token, not after it.
 fn start_after_inner_attributes(body: &mut Body, attributes: &[Attribute], block: &Block) {
     if !attributes.iter().all(is_outer) {
         let first = block.stmts.first();

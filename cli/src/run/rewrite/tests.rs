@@ -3,9 +3,9 @@ use std::path::Path;
 use super::*;
 
 fn bodies(text: &str) -> Vec<Body> {
-    let mut survey = Survey::default();
-    survey.read(text);
-    find_bodies(text, &survey, false, false)
+    let mut crate_index = CrateIndex::default();
+    crate_index.read(text);
+    find_bodies(text, &crate_index, false, false)
 }
 
 /// Each body as `name`, or as `name: Reason` if it is skipped.
@@ -146,18 +146,18 @@ fn patterns_name_whole_functions() {
 
 #[test]
 fn only_files_named_as_code_are_code() {
-    let mut survey = Survey::default();
-    survey.read(
+    let mut crate_index = CrateIndex::default();
+    crate_index.read(
         r#"mod a; cfg_if! { mod r#b; } #[cfg_attr(x, path = "../c.rs")] mod d;
         include!("e.in"); include_str!("f.rs"); modules!(g);"#,
     );
-    let is_code = |survey: &Survey, path| survey.is_code(Path::new(path));
+    let is_code = |crate_index: &CrateIndex, path| crate_index.is_code(Path::new(path));
     for path in ["src/a.rs", "src/b/mod.rs", "src/../c.rs", "src/e.in"] {
-        assert!(is_code(&survey, path), "{path}");
+        assert!(is_code(&crate_index, path), "{path}");
     }
-    assert!(!is_code(&survey, "src/f.rs") && !is_code(&survey, "src/g.rs"));
-    survey.read("macro_rules! modules { ($m:ident) => { mod $m; } }");
-    assert!(is_code(&survey, "src/g.rs"));
+    assert!(!is_code(&crate_index, "src/f.rs") && !is_code(&crate_index, "src/g.rs"));
+    crate_index.read("macro_rules! modules { ($m:ident) => { mod $m; } }");
+    assert!(is_code(&crate_index, "src/g.rs"));
 }
 
 #[test]

@@ -7,8 +7,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
+use crate::run::config::NEEDS_TIMERS_VARIABLE;
 use crate::run::files::digest;
-use crate::run::plan::RUNNING_VARIABLE;
 
 #[derive(Clone)]
 pub struct Invocation {
@@ -21,7 +21,7 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    /// None for a question to the compiler, or a build script's probe.
+    /// None if the call compiles none of cargo's crates, as with `rustc -vV` or a call from a build script.
     pub fn parse(rustc: &OsStr, words: &[OsString]) -> Option<Self> {
         let words = words.iter().map(|word| word.to_str().map(String::from));
         let mut words: Vec<_> = words.collect::<Option<_>>()?;
@@ -33,7 +33,7 @@ impl Invocation {
         }
         // Cargo begins with `--crate-name NAME --edition=YEAR ROOT`.
         let input = 2 + words.iter().skip(2).position(|w| !w.starts_with('-'))?;
-        let is_cargos = words[0] == "--crate-name"
+        let is_from_cargo = words[0] == "--crate-name"
             && env::var("CARGO_CRATE_NAME").is_ok_and(|name| name == words[1]);
         let unit = Self {
             rustc: rustc.into(),
@@ -41,7 +41,7 @@ impl Invocation {
             input,
             uses_file,
         };
-        (is_cargos && unit.value("--out-dir").is_some()).then_some(unit)
+        (is_from_cargo && unit.value("--out-dir").is_some()).then_some(unit)
     }
 
     /// The values of an option, whether written `--name=value` or `--name value`.
@@ -62,7 +62,7 @@ impl Invocation {
         self.words.extend([name.into(), value.into()]);
     }
 
-    /// Replaces every use of an option. It goes last, so the place of the input stays.
+    /// Replaces every use of an option. The new one goes last, so the index of the input stays valid.
     pub fn set(&mut self, name: &str, value: impl Into<String>) {
         let mut is_value = false;
         self.words.retain(|word| {
@@ -100,7 +100,7 @@ impl Invocation {
         format!("{}{extra}", self.crate_name())
     }
 
-    /// A name that no other unit has. The stem is not one: cargo may tell units apart by folder.
+    /// A unique name. The stem is not enough: cargo may give two crates one stem in different folders.
     pub fn id(&self) -> String {
         format!("{}-{}", self.crate_name(), digest(self.output("")))
     }
@@ -140,7 +140,7 @@ impl Invocation {
         self.is_program()
             && !self.runs_at_build_time()
             && is_set("CARGO_PRIMARY_PACKAGE")
-            && is_set(RUNNING_VARIABLE)
+            && is_set(NEEDS_TIMERS_VARIABLE)
     }
 
     pub fn command(&self) -> Result<Command> {

@@ -8,20 +8,24 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, bail};
 
+use super::counts::{Counts, CountsByCrate};
 use super::invocation::Invocation;
 use super::mirror::Mirror;
-use super::tally::{Counts, Tally};
 use super::{dep_info, diagnostics};
-use crate::run::plan::{PLAN_VARIABLE, Plan, RUNNING_VARIABLE, Runtime};
+use crate::run::config::{CONFIG_VARIABLE, NEEDS_TIMERS_VARIABLE, Runtime, WrapperConfig};
 use crate::run::rewrite::{self, RUNTIME_CRATE, Skip};
 
 /// After each failure timers are taken out: of the bodies with errors, and at last of their files.
 const ATTEMPTS: usize = 5;
 
-pub fn compile(unit: &Invocation, plan: &Plan, runtime: Option<&Runtime>) -> Result<ExitCode> {
-    let folder = plan.mirrors.join(unit.id());
-    let mut tally = Tally::of_dependencies(unit);
-    let (checked, dependencies) = check(unit, &folder, tally.timed() > 0)?;
+pub fn compile(
+    unit: &Invocation,
+    config: &WrapperConfig,
+    runtime: Option<&Runtime>,
+) -> Result<ExitCode> {
+    let folder = config.mirrors.join(unit.id());
+    let mut totals = CountsByCrate::of_dependencies(unit);
+    let (checked, dependencies) = check(unit, &folder, totals.timed() > 0)?;
     let Some(mut dependencies) = dependencies else {
         diagnostics::forward(&checked.stderr, |m| !diagnostics::is_artifact(m));
         return Ok(ExitCode::FAILURE);
@@ -30,13 +34,14 @@ pub fn compile(unit: &Invocation, plan: &Plan, runtime: Option<&Runtime>) -> Res
     let mut counts = Counts::default();
     let instrumented = catch_unwind(AssertUnwindSafe(|| {
         let paths = dep_info::files(&dependencies);
-        let mut mirror = Mirror::read(unit, paths, &folder, &plan.excluded)?;
-        let is_bare = plan.has_no_std_program && mirror.may_be_no_std();
-        let Some(runtime) = runtime.filter(|_| unit.is_part_of_program() && !is_bare) else {
+        let mut mirror = Mirror::read(unit, paths, &folder, &config.excluded)?;
+        let must_stay_no_std = config.has_no_std_program && mirror.may_be_no_std();
+        let Some(runtime) = runtime.filter(|_| unit.is_part_of_program() && !must_stay_no_std)
+        else {
             counts = mirror.counts(Some(Skip::NoRuntime));
             return Ok(None);
         };
-        counts = mirror.counts(Some(Skip::Refused));
+        counts = mirror.counts(Some(Skip::DidNotCompile));
         let output = instrument(&mut mirror, runtime, &folder.join("errors.txt"))?;
         counts = mirror.counts(None);
         Ok(Some(output))
@@ -51,15 +56,15 @@ pub fn compile(unit: &Invocation, plan: &Plan, runtime: Option<&Runtime>) -> Res
         }
         unchanged => (run(unit)?, unchanged.err()),
     };
-    tally.add(unit, counts);
+    totals.add(unit, counts);
     // Only the program's own crate starts the profiler, so without it no library is timed either.
-    let is_untimed = unit.is_program() && (!has_runtime || tally.timed() == 0);
+    let is_untimed = unit.is_program() && (!has_runtime || totals.timed() == 0);
     if output.status.success() {
-        tally.save(unit)?;
-        dependencies += &dep_info::variable(PLAN_VARIABLE);
+        totals.save(unit)?;
+        dependencies += &dep_info::variable(CONFIG_VARIABLE);
         if is_untimed {
             // `build` accepts this program, and a later `run` must not find it fresh.
-            dependencies += &dep_info::variable(RUNNING_VARIABLE);
+            dependencies += &dep_info::variable(NEEDS_TIMERS_VARIABLE);
         }
         let path = unit.output("d");
         fs::write(&path, dependencies)
@@ -76,13 +81,13 @@ pub fn compile(unit: &Invocation, plan: &Plan, runtime: Option<&Runtime>) -> Res
         eprintln!("ringtrace: {name} is compiled unchanged, without timers: {problem:#}");
     }
     if unit.is_program() {
-        tally.report(&name, &plan.excluded);
+        totals.report(&name, &config.excluded);
     }
     if is_untimed && unit.is_about_to_run() {
         let cause = match problem {
             Some(_) => "does not compile with timers",
             None if !has_runtime => "cannot link the timers, which need std",
-            None if tally.skipped().is_empty() => "has no function in its source text",
+            None if totals.skipped().is_empty() => "has no function in its source text",
             None => "has only functions that are skipped",
         };
         bail!("nothing would be timed: {name} {cause}");
@@ -146,9 +151,9 @@ fn instrument(mirror: &mut Mirror, runtime: &Runtime, log: &Path) -> Result<Outp
         let error = error.unwrap_or_else(|| output.status.to_string());
         let places = diagnostics::error_places(&output.stderr);
         attempt += 1;
-        let retreated =
-            mirror.retreat(&places, attempt >= ATTEMPTS) || mirror.retreat(&places, true);
-        if attempt > ATTEMPTS || !retreated || mirror.counts(None).timed == 0 {
+        let removed = mirror.remove_timers(&places, attempt >= ATTEMPTS)
+            || mirror.remove_timers(&places, true);
+        if attempt > ATTEMPTS || !removed || mirror.counts(None).timed == 0 {
             bail!("with them, rustc fails: {error}");
         }
     }

@@ -1,6 +1,6 @@
 //! A copy of the files of one crate, with timers in its code.
 //!
-//! Each file stands at its absolute path under one of two trees, so paths between files hold,
+//! Each file is at its absolute path under one of two trees, so paths between files hold,
 //! `..` included. One tree is for files that the compiler knows by a relative path, and one for the
 //! rest: `--remap-path-prefix` then gives each its real name back in `file!()`, panics and debug info.
 
@@ -10,10 +10,10 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
+use super::counts::Counts;
 use super::invocation::Invocation;
-use super::tally::Counts;
 use crate::run::files;
-use crate::run::rewrite::{self, Body, Edit, Include, Skip, Splicer, Survey, Treatment};
+use crate::run::rewrite::{self, Body, CrateIndex, Edit, Include, Skip, Splicer, Treatment};
 
 struct Source {
     /// As the compiler names it.
@@ -42,7 +42,7 @@ impl<'a> Mirror<'a> {
         folder: &Path,
         excluded: &[String],
     ) -> Result<Self> {
-        let (mut survey, mut sources) = (Survey::default(), Vec::new());
+        let (mut crate_index, mut sources) = (CrateIndex::default(), Vec::new());
         let out_dir = env::var_os("OUT_DIR").filter(|_| cfg!(unix));
         // Of the files named by an absolute path, only generated code is redirected.
         paths.retain(|path| {
@@ -51,13 +51,13 @@ impl<'a> Mirror<'a> {
                 || out_dir.as_ref().is_some_and(|dir| path.starts_with(dir))
         });
         while let Some(at) = (paths.iter().position(|path| path == unit.input()))
-            .or_else(|| paths.iter().position(|path| survey.is_code(path)))
+            .or_else(|| paths.iter().position(|path| crate_index.is_code(path)))
         {
             let path = paths.swap_remove(at);
             let text = fs::read_to_string(&path)
                 .with_context(|| format!("cannot read {}", path.display()))?;
             sources.push(Source {
-                includes: survey.read(&text),
+                includes: crate_index.read(&text),
                 bodies: Vec::new(),
                 path,
                 text,
@@ -66,8 +66,12 @@ impl<'a> Mirror<'a> {
         let mut matched = BTreeSet::new();
         for source in &mut sources {
             let file = display_name(&source.path);
-            source.bodies =
-                rewrite::find_bodies(&source.text, &survey, unit.is_program(), unit.is_test());
+            source.bodies = rewrite::find_bodies(
+                &source.text,
+                &crate_index,
+                unit.is_program(),
+                unit.is_test(),
+            );
             for body in &mut source.bodies {
                 let names =
                     |pattern: &&String| rewrite::exclude(body, pattern, unit.crate_name(), &file);
@@ -100,7 +104,7 @@ impl<'a> Mirror<'a> {
         }
     }
 
-    /// Writes the files, and returns the unit's invocation turned to them.
+    /// Writes the files, and returns the invocation that compiles them.
     pub fn write(&self) -> Result<Invocation> {
         for path in self.data.iter().filter(|path| path.is_file()) {
             let data = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -109,7 +113,7 @@ impl<'a> Mirror<'a> {
         let code: Vec<_> = (self.sources.iter())
             .filter_map(|source| source.path.canonicalize().ok())
             .collect();
-        // Backwards: the root has the last word, if it is also here under another spelling.
+        // The root is written last, since the same file may also be listed under another path.
         for (index, source) in self.sources.iter().enumerate().rev() {
             let splicer = Splicer {
                 crate_name: self.unit.crate_name(),
@@ -156,7 +160,7 @@ impl<'a> Mirror<'a> {
 
     /// Takes the timers out of the bodies around these lines, or with `whole_files` out of their
     /// files. Returns whether there were any.
-    pub fn retreat(&mut self, places: &[(String, usize)], whole_files: bool) -> bool {
+    pub fn remove_timers(&mut self, places: &[(String, usize)], whole_files: bool) -> bool {
         let mut any = false;
         for source in &mut self.sources {
             let here = places
@@ -172,7 +176,7 @@ impl<'a> Mirror<'a> {
                 .collect();
             for (index, body) in timed.into_iter().enumerate() {
                 if innermost.contains(&index) || (whole_files && !lines.is_empty()) {
-                    body.treatment = Treatment::Skip(Skip::Refused);
+                    body.treatment = Treatment::Skip(Skip::DidNotCompile);
                     any = true;
                 }
             }
@@ -180,7 +184,7 @@ impl<'a> Mirror<'a> {
         any
     }
 
-    /// With `unchanged`, the reason why even the bodies that could be timed are not.
+    /// If the crate is compiled `unchanged`, the bodies that could be timed count under that reason.
     pub fn counts(&self, unchanged: Option<Skip>) -> Counts {
         let mut counts = Counts {
             matched: self.matched.clone(),

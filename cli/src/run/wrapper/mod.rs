@@ -5,12 +5,12 @@
 //! this program. A member is compiled twice. A check of the real sources gives the user's
 //! diagnostics and the list of files; then a mirror of those files, with timers, gives the code.
 
+mod counts;
 mod dep_info;
 mod diagnostics;
 mod invocation;
 mod member;
 mod mirror;
-mod tally;
 
 use std::env;
 use std::ffi::OsStr;
@@ -19,11 +19,11 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
+use super::config::{ALL_CRATES_WRAPPER, MEMBER_WRAPPER, PROBE_WRAPPER, WrapperConfig};
 use super::launch;
-use super::plan::{ALL_CRATES_WRAPPER, MEMBER_WRAPPER, PROBE_WRAPPER, Plan};
-use super::toolchain::Call;
+use super::toolchain::CompilerCall;
+use counts::CountsByCrate;
 use invocation::Invocation;
-use tally::Tally;
 
 /// Enough for `syn` on any nesting that the compiler accepts.
 const STACK_BYTES: usize = 256 << 20;
@@ -64,12 +64,15 @@ fn wrap() -> Result<ExitCode> {
     };
     if role == Some(PROBE_WRAPPER) {
         let (rustc, target) = (rustc.into(), unit.value("--target").map(String::from));
-        println!("{}", serde_json::to_string(&Call { rustc, target })?);
+        println!(
+            "{}",
+            serde_json::to_string(&CompilerCall { rustc, target })?
+        );
         return Ok(ExitCode::SUCCESS);
     }
 
-    let plan = Plan::load()?;
-    let runtime = plan.runtime_for(unit.value("--target"));
+    let config = WrapperConfig::load()?;
+    let runtime = config.runtime_for(unit.value("--target"));
     // Any crate may depend on an instrumented one, and then has to find the runtime too.
     for folder in runtime.iter().flat_map(|runtime| &runtime.folders) {
         unit.add("-L", format!("dependency={}", folder.display()));
@@ -81,12 +84,12 @@ fn wrap() -> Result<ExitCode> {
         && !["ringtrace-core", "ringtrace-writer"].contains(&&*package)
         && !unit.runs_at_build_time()
     {
-        return member::compile(&unit, &plan, runtime);
+        return member::compile(&unit, &config, runtime);
     }
     ensure!(
         !unit.is_about_to_run(),
         "nothing would be timed: the package {package} is not a member of the workspace"
     );
-    Tally::of_dependencies(&unit).save(&unit)?;
+    CountsByCrate::of_dependencies(&unit).save(&unit)?;
     launch::replace_with(&mut unit.command()?)
 }

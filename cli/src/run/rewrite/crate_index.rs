@@ -12,7 +12,7 @@ use proc_macro2::{Group, TokenStream, TokenTree};
 use super::lex::{self, is_punct, is_word};
 
 /// Well-known macros that never turn an argument into text, as `assert!` and `dbg!` do.
-const PASS_CODE_ON: &str = "\
+const CODE_ONLY_MACROS: &str = "\
     anyhow assert_eq assert_ne bail cfg cfg_if debug debug_assert_eq debug_assert_ne eprint \
     eprintln error format format_args info join matches panic pin print println ready \
     thread_local todo trace try try_join unimplemented unreachable vec warn write writeln";
@@ -26,7 +26,7 @@ pub enum Include {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct CrateIndex {
     modules: HashSet<String>,
     /// File names in `#[path]` and `include!`.
     file_names: HashSet<String>,
@@ -37,7 +37,7 @@ pub struct Survey {
     macros: HashMap<String, HashSet<String>>,
 }
 
-impl Survey {
+impl CrateIndex {
     /// Learns from a file, and returns its includes.
     pub fn read(&mut self, text: &str) -> Vec<Include> {
         let mut includes = Vec::new();
@@ -62,13 +62,13 @@ impl Survey {
     }
 
     /// Whether an edit to this macro's arguments can only change code, never a string.
-    pub fn passes_code_on(&self, name: &str) -> bool {
+    pub fn treats_arguments_as_code(&self, name: &str) -> bool {
         let (mut seen, mut pending) = (HashSet::new(), vec![name]);
         while let Some(name) = pending.pop() {
             match self.macros.get(name) {
                 _ if !seen.insert(name) => {}
                 Some(called) => pending.extend(called.iter().map(String::as_str)),
-                None if PASS_CODE_ON.split(' ').any(|known| known == name) => {}
+                None if CODE_ONLY_MACROS.split(' ').any(|known| known == name) => {}
                 None => return false,
             }
         }

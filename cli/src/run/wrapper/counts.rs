@@ -1,7 +1,7 @@
 //! How many bodies are timed and skipped in a crate and all that it depends on.
 //!
-//! Each unit leaves its tally beside its output, so a program's sum is right when cargo finds a
-//! library fresh. The wrapper prints it as compiler output, which cargo replays likewise.
+//! Each crate saves its counts beside its output, so a program's sum is right when cargo finds a
+//! library fresh. The wrapper prints the sum as compiler output, which cargo replays likewise.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::invocation::Invocation;
 use crate::run::rewrite::Skip;
 
-const EXTENSION: &str = "ringtrace-tally";
+const EXTENSION: &str = "ringtrace-counts";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Counts {
@@ -25,9 +25,9 @@ pub struct Counts {
 
 /// By unit, so that one reached along two paths counts once.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Tally(BTreeMap<String, Counts>);
+pub struct CountsByCrate(BTreeMap<String, Counts>);
 
-impl Tally {
+impl CountsByCrate {
     pub fn of_dependencies(unit: &Invocation) -> Self {
         let read = |dependency: &str| {
             let library = Path::new(dependency.split_once('=')?.1);
@@ -38,8 +38,8 @@ impl Tally {
             let text = fs::read(library.with_file_name(format!("{stem}.{EXTENSION}"))).ok()?;
             serde_json::from_slice::<Self>(&text).ok()
         };
-        let tallies = unit.values("--extern").filter_map(read);
-        Self(tallies.flat_map(|tally| tally.0).collect())
+        let all = unit.values("--extern").filter_map(read);
+        Self(all.flat_map(|totals| totals.0).collect())
     }
 
     pub fn add(&mut self, unit: &Invocation, counts: Counts) {

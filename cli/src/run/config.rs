@@ -1,7 +1,7 @@
 //! What the command tells the compiler wrapper.
 //!
-//! The plan is a file named after its contents. Its path is in a variable on which each member's
-//! dep-info depends, so cargo rebuilds the workspace when the plan changes, and only then.
+//! The config is a file named after its contents. Its path is in a variable on which each member's
+//! dep-info depends, so cargo rebuilds the workspace when the config changes, and only then.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use super::files;
 
-pub const PLAN_VARIABLE: &str = "RINGTRACE_RUN_PLAN";
+pub const CONFIG_VARIABLE: &str = "RINGTRACE_RUN_CONFIG";
 /// Set by `run`, for which a program without timers is an error.
-pub const RUNNING_VARIABLE: &str = "RINGTRACE_RUN_NEEDS_TIMERS";
+pub const NEEDS_TIMERS_VARIABLE: &str = "RINGTRACE_RUN_NEEDS_TIMERS";
 /// The names under which the command is a compiler wrapper.
 pub const ALL_CRATES_WRAPPER: &str = "ringtrace-rustc";
 pub const MEMBER_WRAPPER: &str = "ringtrace-member";
@@ -33,7 +33,7 @@ pub struct Runtime {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Plan {
+pub struct WrapperConfig {
     /// By the value of rustc's `--target`, which is empty where there is none.
     pub runtimes: BTreeMap<String, Runtime>,
     pub excluded: Vec<String>,
@@ -42,9 +42,10 @@ pub struct Plan {
     pub mirrors: PathBuf,
 }
 
-impl Plan {
+impl WrapperConfig {
     pub fn load() -> Result<Self> {
-        let path = env::var_os(PLAN_VARIABLE).context("only `ringtrace run` uses this wrapper")?;
+        let path =
+            env::var_os(CONFIG_VARIABLE).context("only `ringtrace run` uses this wrapper")?;
         let text = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
         serde_json::from_slice(&text).with_context(|| format!("cannot read {}", path.display()))
     }
@@ -53,14 +54,14 @@ impl Plan {
         self.runtimes.get(target.unwrap_or(""))
     }
 
-    /// Writes the plan and the wrappers into `folder`, and has `cargo` use them.
+    /// Writes the config and the wrappers into `folder`, and has `cargo` use them.
     pub fn install(&self, folder: &Path, cargo: &mut Command) -> Result<()> {
         let text = serde_json::to_vec(self)?;
         // Another build of the command may rewrite code differently.
         let name = files::digest((&text, fs::metadata(own_program()?)?.modified().ok()));
-        let path = folder.join("plans").join(name + ".json");
+        let path = folder.join("configs").join(name + ".json");
         files::write_if_changed(&path, &text)?;
-        cargo.env(PLAN_VARIABLE, path);
+        cargo.env(CONFIG_VARIABLE, path);
 
         // As settings, not variables: a program that runs cargo itself does not inherit them.
         for (setting, name) in [

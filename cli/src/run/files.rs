@@ -24,16 +24,16 @@ pub fn digest(value: impl Hash) -> String {
 }
 
 /// Waits for other `ringtrace` commands to be done with `folder`. The lock ends with the file.
-pub fn lock(folder: &Path) -> Result<fs::File> {
+pub fn lock(folder: &Path, quiet: bool) -> Result<fs::File> {
     let path = folder.join("lock");
     let file = (fs::create_dir_all(folder).and_then(|()| fs::File::create(&path)))
         .with_context(|| format!("cannot write {}", path.display()))?;
     // Like cargo, go on where the file system has no locks.
     if let Err(fs::TryLockError::WouldBlock) = file.try_lock() {
-        eprintln!(
-            "ringtrace: waiting for another build in {}",
-            folder.display()
-        );
+        if !quiet {
+            let folder = folder.display();
+            eprintln!("ringtrace: waiting for another build in {folder}");
+        }
         file.lock()?;
     }
     Ok(file)

@@ -122,7 +122,7 @@ impl Build {
     /// `cargo <subcommand>` with the user's options, set up to instrument.
     fn command(&self, subcommand: &str, project: &Project) -> Result<Command> {
         let folder = project.target_dir.join(OWN_FOLDER);
-        let _lock = files::lock(&folder)?;
+        let _lock = files::lock(&folder, self.cargo.has("quiet"))?;
         let toolchain = Toolchain::find(&self.cargo, &folder.join("probe"))?;
         let builder = runtime::Builder {
             toolchain: &toolchain,

@@ -6,6 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+use crate::terminal::say;
+
 /// Writes a file and its folders. An equal file keeps its time, so cargo finds it fresh.
 pub fn write_if_changed(path: &Path, contents: &[u8]) -> Result<()> {
     if fs::read(path).is_ok_and(|old| old == contents) {
@@ -32,7 +34,7 @@ pub fn lock(folder: &Path, quiet: bool) -> Result<fs::File> {
     if let Err(fs::TryLockError::WouldBlock) = file.try_lock() {
         if !quiet {
             let folder = folder.display();
-            eprintln!("ringtrace: waiting for another build in {folder}");
+            say(&format!("waiting for another build in {folder}"));
         }
         file.lock()?;
     }

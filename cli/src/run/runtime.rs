@@ -15,6 +15,7 @@ use super::files::{digest, write_if_changed};
 use super::project::{cargo, output_of};
 use super::rewrite::RUNTIME_CRATE;
 use super::toolchain::Toolchain;
+use crate::terminal::say;
 
 /// Each file's path and contents. `build.rs` writes the list.
 const SOURCES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/embedded.rs"));
@@ -70,7 +71,9 @@ impl Builder<'_> {
         self.toolchain.check_std(triple)?;
         let _ = fs::remove_file(&record);
         if !self.args.has("quiet") {
-            eprintln!("ringtrace: building the timers for {triple}, once for this project");
+            say(&format!(
+                "building the timers for {triple}, once for this project"
+            ));
         }
         let source = self.fetch(triple)?;
         let mut runtime = self.build(source, triple)?;

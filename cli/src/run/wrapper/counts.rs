@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::invocation::Invocation;
 use crate::run::rewrite::Skip;
+use crate::terminal::say;
 
 const EXTENSION: &str = "ringtrace-counts";
 
@@ -74,16 +75,18 @@ impl CountsByCrate {
             let reasons = skipped
                 .iter()
                 .map(|(why, n)| format!("{n} {}", why.label()));
-            eprintln!(
-                "ringtrace: {program}: functions and closures: {} timed, {} skipped ({})",
+            say(&format!(
+                "{program}: functions and closures: {} timed, {} skipped ({})",
                 self.timed(),
                 skipped.values().sum::<usize>(),
                 reasons.collect::<Vec<_>>().join(", ")
-            );
+            ));
         }
         for pattern in patterns {
             if !self.0.values().any(|unit| unit.matched.contains(pattern)) {
-                eprintln!("ringtrace: {program}: --exclude-fn {pattern:?} matches no function");
+                say(&format!(
+                    "{program}: --exclude-fn {pattern:?} matches no function"
+                ));
             }
         }
     }

@@ -14,6 +14,7 @@ use super::mirror::Mirror;
 use super::{dep_info, diagnostics};
 use crate::run::config::{CONFIG_VARIABLE, NEEDS_TIMERS_VARIABLE, Runtime, WrapperConfig};
 use crate::run::rewrite::{self, RUNTIME_CRATE, Skip};
+use crate::terminal::say;
 
 /// After each failure timers are taken out: of the bodies with errors, and at last of their files.
 const ATTEMPTS: usize = 5;
@@ -78,7 +79,9 @@ pub fn compile(
 
     let name = env::var("CARGO_BIN_NAME").unwrap_or_else(|_| unit.crate_name().into());
     if let Some(problem) = &problem {
-        eprintln!("ringtrace: {name} is compiled unchanged, without timers: {problem:#}");
+        say(&format!(
+            "{name} is compiled unchanged, without timers: {problem:#}"
+        ));
     }
     if unit.is_program() {
         totals.report(&name, &config.excluded);

@@ -22,6 +22,7 @@ use anyhow::{Context, Result, ensure};
 use super::config::{ALL_CRATES_WRAPPER, MEMBER_WRAPPER, PROBE_WRAPPER, WrapperConfig};
 use super::launch;
 use super::toolchain::CompilerCall;
+use crate::terminal::say;
 use counts::CountsByCrate;
 use invocation::Invocation;
 
@@ -38,7 +39,7 @@ pub fn wrap_compiler() -> Option<ExitCode> {
         Err(error) => Err(error.into()),
     };
     Some(result.unwrap_or_else(|error| {
-        eprintln!("ringtrace: {error:#}");
+        format!("{error:#}").lines().for_each(say);
         ExitCode::FAILURE
     }))
 }

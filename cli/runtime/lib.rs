@@ -7,6 +7,7 @@
 // The modules of `src/` name the writer's crate, and find its exports here.
 extern crate self as ringtrace_writer;
 
+mod names;
 pub mod sudden_ends;
 mod timeline;
 mod timers;

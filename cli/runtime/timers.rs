@@ -8,11 +8,13 @@ use std::sync::atomic::{AtomicU8, Ordering};
 use ringtrace_core::{gate, record};
 
 use crate::os::say;
-use crate::{Site, exit, profile, timeline};
+use crate::{Site, exit, names, profile, timeline};
 
 const IDLE: u8 = 0;
-const REQUESTED: u8 = 1;
-const STARTED: u8 = 2;
+const STARTED: u8 = 1;
+/// From here up, a call has something to do before it is timed.
+const REQUESTED: u8 = 2;
+const TRACING: u8 = 3;
 
 /// Relaxed throughout: what the start sets up is published by the gate.
 static STATE: AtomicU8 = AtomicU8::new(IDLE);
@@ -20,32 +22,48 @@ static STATE: AtomicU8 = AtomicU8::new(IDLE);
 /// Times the caller until the result is dropped.
 #[inline(always)]
 pub fn enter(site: &'static Site) -> impl Sized {
-    start_if_requested();
+    prepare(site);
     record::span::enter(site)
 }
 
 /// Times the polls of an `async fn`'s body.
 #[inline(always)]
 pub fn traced<F: Future>(site: &'static Site, body: F) -> impl Future<Output = F::Output> {
-    start_if_requested();
+    prepare(site);
     record::future::traced_at(site, body)
 }
 
 #[inline(always)]
-fn start_if_requested() {
-    if STATE.load(Ordering::Relaxed) == REQUESTED {
-        start();
+fn prepare(site: &'static Site) {
+    #[inline(never)]
+    fn out_of_line(site: &'static Site) {
+        if STATE.load(Ordering::Relaxed) == REQUESTED {
+            start_once();
+        }
+        names::decide(site);
+    }
+    if STATE.load(Ordering::Relaxed) >= REQUESTED {
+        out_of_line(site);
     }
 }
 
 /// Starts the profile, and the timeline if one is asked for. Only the first call does anything.
 /// Call it from `main` or later: Rust sets up its report of a stack overflow only if it finds no other handler.
+pub fn start(shared_names: &'static [&'static str]) {
+    names::set_shared(shared_names);
+    start_once();
+}
+
 #[cold]
-pub fn start() {
-    if STATE.swap(STARTED, Ordering::Relaxed) == STARTED {
+fn start_once() {
+    let begin = |state| matches!(state, IDLE | REQUESTED).then_some(TRACING);
+    if (STATE.fetch_update(Ordering::Relaxed, Ordering::Relaxed, begin)).is_err() {
         return;
     }
     timeline::start();
+    if !gate::load().traces() {
+        STATE.store(STARTED, Ordering::Relaxed);
+    }
     profile::start();
     if gate::load().profiles()
         && let Err(error) = exit::finalize_on_signals()
@@ -55,7 +73,8 @@ pub fn start() {
 }
 
 /// Makes the next timed call start the profile.
-pub extern "C" fn request_start() {
+pub fn request_start(shared_names: &'static [&'static str]) {
+    names::set_shared(shared_names);
     let _ = STATE.compare_exchange(IDLE, REQUESTED, Ordering::Relaxed, Ordering::Relaxed);
 }
 
@@ -63,8 +82,11 @@ pub extern "C" fn request_start() {
 /// handlers set before `main` would keep `std` from setting its own for stack overflows.
 #[macro_export]
 macro_rules! start_at_first_call {
-    () => {
+    ($shared_names:expr) => {
         const _: () = {
+            extern "C" fn request_start() {
+                $crate::request_start($shared_names)
+            }
             #[used]
             #[cfg_attr(
                 target_vendor = "apple",
@@ -75,7 +97,7 @@ macro_rules! start_at_first_call {
                 not(any(target_vendor = "apple", windows)),
                 unsafe(link_section = ".init_array")
             )]
-            static REQUEST_START: extern "C" fn() = $crate::request_start;
+            static REQUEST_START: extern "C" fn() = request_start;
         };
     };
 }

@@ -90,8 +90,8 @@ fn advice(profile: &Profile, calls: u64, call_cost: f64) -> Option<String> {
     let least = (calls / 50).min(hot.first()?.calls / 2);
     let mut names = Vec::new();
     for row in hot.iter().take_while(|row| row.calls >= least) {
-        // `closure` alone would mean every closure.
-        let place = row.location().filter(|_| row.name == "closure");
+        // The name alone would mean every closure of its function.
+        let place = row.location().filter(|_| row.name.ends_with("{{closure}}"));
         let name = format!("'{}'", place.as_ref().unwrap_or(&row.name));
         if names.len() < 5 && !names.contains(&name) {
             names.push(name);

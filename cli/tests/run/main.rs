@@ -32,7 +32,7 @@ fn an_awkward_workspace_behaves_the_same_and_is_counted_exactly() {
     timed.assert_calls(&[
         ("main (src/main.rs:69)", 1),
         ("fib (src/main.rs:60)", 178),
-        ("closure (src/main.rs:79)", 5),
+        ("main::{{closure}} (src/main.rs:79)", 5),
         ("Shape::corners", 2),
         ("<Triangle as Shape>::sides", 1),
         ("<Square as Shape>::sides", 2),
@@ -128,6 +128,64 @@ fn the_timeline_is_lossless_and_a_child_process_has_its_own() {
     success(&mut project.ringtrace("run --trace out.json --min-duration 250ms"));
     assert_eq!(slices(&project, "out.json", "nap"), 1);
     assert!(slices(&project, "out.json", "fib") < 1000);
+}
+
+#[test]
+fn functions_of_one_name_are_told_apart_in_the_timeline() {
+    let main = "mod json { pub fn parse() {} pub async fn load() {} }
+        mod xml { pub fn parse() {} pub async fn load() {} }
+        macro_rules! first { ($f:ident) => { pub fn $f() {} } }
+        macro_rules! second { ($f:ident) => { pub fn $f() {} } }
+        mod a { first!(made); first!(alone); } mod b { second!(made); }
+        fn main() {
+            let once = || json::parse();
+            let twice = || xml::parse();
+            (once(), twice(), twice(), left::open(), right::open(), fib(2));
+            (a::made(), a::alone(), b::made());
+            let mut context = std::task::Context::from_waker(std::task::Waker::noop());
+            let _ = std::pin::pin!(xml::load()).poll(&mut context);
+        }\n";
+    let manifest = "[dependencies]\nleft.path = 'left'\nright.path = 'right'";
+    let project = Project::new("namesakes", manifest, &format!("{main}{FIB}"));
+    for name in ["left", "right"] {
+        let package = format!("[package]\nname = '{name}'\nedition = '2021'");
+        project.write(&format!("{name}/Cargo.toml"), &package);
+        project.write(&format!("{name}/src/lib.rs"), "pub fn open() {}");
+    }
+    let timed = success(&mut project.ringtrace("run --trace out.json --flame"));
+    let located = [
+        ("parse (src/main.rs:1)", 1),
+        ("parse (src/main.rs:2)", 2),
+        ("load (src/main.rs:2)", 1),
+        ("made (src/main.rs:4)", 1),
+        ("main::{{closure}} (src/main.rs:7)", 1),
+        ("main::{{closure}} (src/main.rs:8)", 2),
+        ("open (left/src/lib.rs:1)", 1),
+        ("open (right/src/lib.rs:1)", 1),
+    ];
+    timed.assert_calls(&located);
+    assert!(!timed.stderr.contains(") (src"), "{}", timed.stderr);
+    assert!(project.read("flame.svg").contains("main::{{closure}}\n"));
+
+    let report = success(&mut project.ringtrace("report out.json --json"));
+    let report: Value = serde_json::from_str(&report.stdout).unwrap();
+    let rows = report["functions"].as_array().unwrap().iter();
+    let mut rows: Vec<_> = (rows.filter(|row| row["async"] == false))
+        .map(|row| {
+            (
+                row["name"].as_str().unwrap().replace('\\', "/"),
+                row["calls"].as_u64().unwrap(),
+            )
+        })
+        .collect();
+    let short = [("main", 1), ("fib", 3), ("alone", 1), ("made", 1)];
+    let expected = located.iter().chain(&short);
+    let mut expected: Vec<_> = expected
+        .map(|&(name, calls)| (name.to_owned(), calls))
+        .collect();
+    rows.sort();
+    expected.sort();
+    assert_eq!(rows, expected);
 }
 
 #[cfg(unix)]

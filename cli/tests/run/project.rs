@@ -106,14 +106,15 @@ pub fn success(command: &mut Command) -> Outcome {
 }
 
 impl Outcome {
-    /// The first five cells of the one row whose function begins with `function`.
+    /// The first five cells of the one row whose function begins with `function`, and is not a closure in it.
     #[track_caller]
     pub fn row(&self, function: &str) -> Option<Vec<&str>> {
         let function = format!("  {function}");
         let mut rows = self.stderr.lines().filter_map(|line| {
-            let (cells, _) = line.split_at(line.replace('\\', "/").find(&function)?);
+            let (cells, name) = line.split_at(line.replace('\\', "/").find(&function)?);
             let cells: Vec<_> = cells.split_whitespace().collect();
-            (cells.len() == 5 && cells[0].ends_with('%')).then_some(cells)
+            let is_inner = name[function.len()..].starts_with("::{{closure}}");
+            (cells.len() == 5 && cells[0].ends_with('%') && !is_inner).then_some(cells)
         });
         let row = rows.next();
         assert_eq!(rows.next(), None, "{}", self.stderr);

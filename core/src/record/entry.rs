@@ -68,7 +68,7 @@ impl<'a> Entry<'a> {
     /// An event with the name and the category of `site`.
     #[inline(always)]
     pub fn at(tag: u8, site: &'static Site) -> Self {
-        Self::new(tag, Text::Static(site.name), Text::Static(site.cat))
+        Self::new(tag, Text::Static(site.trace_name()), Text::Static(site.cat))
     }
 
     /// Further arguments for the open span at `depth`.

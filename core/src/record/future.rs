@@ -92,7 +92,7 @@ impl Task {
 
     fn open_slice(&mut self, gate: Gate) -> Span {
         let (name, cat) = match self.callee {
-            Callee::Site(site) => (Text::Static(site.name), Text::Static(site.cat)),
+            Callee::Site(site) => (Text::Static(site.trace_name()), Text::Static(site.cat)),
             Callee::Static(name, _) | Callee::Named(name, _) => {
                 (Text::Static(name), Text::Static(""))
             }

@@ -82,6 +82,11 @@ impl Body {
         }
     }
 
+    /// What follows its name in the table.
+    pub fn location(&self, file: &str) -> String {
+        format!(" ({file}:{})", self.line)
+    }
+
     pub fn skipped(&self) -> Option<Skip> {
         match self.treatment {
             Treatment::Skip(why) => Some(why),

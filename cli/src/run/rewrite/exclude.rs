@@ -5,7 +5,12 @@ use super::names;
 
 /// Excludes `body` if `pattern` names it. Also returns true if it might, once a macro has supplied its name.
 pub fn exclude(body: &mut Body, pattern: &str, crate_name: &str, file: &str) -> bool {
-    if spellings(body, crate_name, file).any(|spelling| glob(pattern, &spelling)) {
+    // A pattern for a function, such as `Vec3::*`, must not take the closures inside it too.
+    let name = match body.name.ends_with(names::CLOSURE) && !pattern.contains(names::CLOSURE) {
+        true => "closure",
+        false => &body.name,
+    };
+    if spellings(name, body, crate_name, file).any(|spelling| glob(pattern, &spelling)) {
         if body.skipped().is_none() {
             body.treatment = Treatment::Skip(Skip::Excluded);
         }
@@ -24,9 +29,14 @@ pub fn exclude(body: &mut Body, pattern: &str, crate_name: &str, file: &str) -> 
 }
 
 /// Every way to name a body: its row in the table, and each suffix of its path and of its place.
-fn spellings(body: &Body, crate_name: &str, file: &str) -> impl Iterator<Item = String> {
-    let (name, line) = (&body.name, body.line);
-    let mut all = vec![name.clone(), format!("{name} ({file}:{line})")];
+fn spellings(
+    name: &str,
+    body: &Body,
+    crate_name: &str,
+    file: &str,
+) -> impl Iterator<Item = String> + use<> {
+    let line = body.line;
+    let mut all = vec![name.into(), format!("{name}{}", body.location(file))];
 
     let slashes = file.match_indices(['/', '\\']).map(|(at, _)| at + 1);
     for start in [0].into_iter().chain(slashes) {
@@ -46,7 +56,7 @@ fn spellings(body: &Body, crate_name: &str, file: &str) -> impl Iterator<Item = 
         let (ty, tr) = owners.split_once(" as ")?;
         Some(vec![format!("{ty}::{method}"), format!("{tr}::{method}")])
     });
-    for name in owners.unwrap_or_else(|| vec![name.clone()]) {
+    for name in owners.unwrap_or_else(|| vec![name.into()]) {
         let path = format!("::{crate_name}::{modules}{name}");
         let endings = path.match_indices("::").map(|(at, _)| &path[at + 2..]);
         all.extend(endings.map(String::from));

@@ -45,7 +45,7 @@ pub fn scan(tokens: TokenStream, prefix: &str, editable: bool, found: &mut Vec<B
             }
         } else if is_punct(token, '|') && before.last().is_none_or(precedes_expression) {
             let (span, skip) = (token.span(), Treatment::Skip(Skip::InMacro));
-            found.push(Body::new("closure".into(), span, span, skip));
+            found.push(Body::new(names::CLOSURE.into(), span, span, skip));
         }
     }
 }

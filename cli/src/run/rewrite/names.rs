@@ -1,8 +1,12 @@
-//! The names of methods: `Type::f`, `<Type as Trait>::f`, and `Trait::f` for a default.
+//! The names of methods and closures: `Type::f`, `<Type as Trait>::f`, `Trait::f` for a default, and
+//! `f::{{closure}}`.
 
 use proc_macro2::{Delimiter, TokenTree};
 
 use super::lex::{angle_depths, find_outside_angles, is_punct, is_word};
+
+/// The last part of a closure's name, as in a backtrace.
+pub const CLOSURE: &str = "{{closure}}";
 
 /// What goes before the names of the methods in an `impl`, given the tokens between `impl` and `{`.
 pub fn impl_prefix(header: &[TokenTree]) -> String {

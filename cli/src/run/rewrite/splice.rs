@@ -27,6 +27,8 @@ pub struct Splicer<'a> {
     /// That crate is a program, and so starts the profiler.
     pub is_program: bool,
     pub is_2015: bool,
+    /// The names that several functions of the program have, sorted.
+    pub shared_names: &'a [String],
 }
 
 impl Splicer<'_> {
@@ -41,7 +43,10 @@ impl Splicer<'_> {
             text += &format!("\nextern crate {RUNTIME_CRATE};");
         }
         if self.starts_profile() && !bodies.iter().any(|body| body.main == Some(true)) {
-            text += &format!("\n{RUNTIME}::start_at_first_call!();");
+            text += &format!(
+                "\n{RUNTIME}::start_at_first_call!(&{:?});",
+                self.shared_names
+            );
         }
         if self.starts_profile() {
             text += &format!("\n{RUNTIME}::explain_sudden_ends!();");
@@ -54,9 +59,10 @@ impl Splicer<'_> {
     }
 
     fn timer(&self, body: &Body) -> Edit {
-        let (name, line) = (name_expression(&body.name), body.line);
+        let (name, line) = (name_expression(&body.name, ""), body.line);
+        let long_name = name_expression(&body.name, &body.location(self.file));
         let site = format!(
-            "{{static __RINGTRACE: {RUNTIME}::Site={RUNTIME}::Site::new({name},{:?},{:?},{line});&__RINGTRACE}}",
+            "{{static __RINGTRACE: {RUNTIME}::Site={RUNTIME}::Site::new({name},{:?},{:?},{line}).with_long_name({long_name});&__RINGTRACE}}",
             self.crate_name, self.file
         );
         let mut enter = format!("{RUNTIME}::enter({site})");
@@ -75,7 +81,7 @@ impl Splicer<'_> {
             Treatment::Skip(_) => (String::new(), ""),
         };
         if self.starts_profile() && body.main.is_some() {
-            before.insert_str(0, &format!("{RUNTIME}::start();"));
+            before.insert_str(0, &format!("{RUNTIME}::start(&{:?});", self.shared_names));
         }
         Edit {
             bytes: body.bytes.clone(),
@@ -106,14 +112,16 @@ fn raise_recursion_limit(root: &str) -> Edit {
     }
 }
 
-fn name_expression(name: &str) -> String {
+/// An expression for `name`, with its `$variables` filled in, followed by `suffix` as it is.
+fn name_expression(name: &str, suffix: &str) -> String {
     if !name.contains('$') {
-        return format!("{name:?}");
+        return format!("{:?}", format!("{name}{suffix}"));
     }
     let parts = names::parts(name).into_iter().map(|part| match part {
         variable if variable.starts_with('$') => format!("stringify!({variable})"),
         text => format!("{text:?}"),
     });
+    let parts = parts.chain((!suffix.is_empty()).then(|| format!("{suffix:?}")));
     format!("concat!({})", parts.collect::<Vec<_>>().join(","))
 }
 

@@ -22,6 +22,8 @@ pub struct Finder<'a> {
     is_test: bool,
     /// What goes before the name of a function here: its type or trait.
     prefix: String,
+    /// What goes before the name of a closure here: the function, closure or constant that it is in.
+    parent: String,
     modules: String,
     /// How many functions and macro calls enclose this place.
     functions: usize,
@@ -36,6 +38,7 @@ impl<'a> Finder<'a> {
             is_program,
             is_test,
             prefix: String::new(),
+            parent: String::new(),
             modules: String::new(),
             functions: 0,
             macros: 0,
@@ -77,6 +80,12 @@ impl<'a> Finder<'a> {
         self.prefix = outer;
     }
 
+    fn inside(&mut self, parent: &str, visit: impl FnOnce(&mut Self)) {
+        let outer = mem::replace(&mut self.parent, format!("{parent}::"));
+        visit(self);
+        self.parent = outer;
+    }
+
     fn function(&mut self, attributes: &[Attribute], signature: &Signature, block: &Block) {
         if self.is_compiled_out(attributes) {
             return;
@@ -94,7 +103,12 @@ impl<'a> Finder<'a> {
             Treatment::Block
         };
         let name = format!("{}{}", self.prefix, signature.ident.unraw());
-        let mut body = Body::new(name, signature.fn_token.span, block.span(), treatment);
+        let mut body = Body::new(
+            name.clone(),
+            signature.fn_token.span,
+            block.span(),
+            treatment,
+        );
         start_after_inner_attributes(&mut body, attributes, block);
         if let Some(first) = attributes.first().filter(|first| is_outer(first)) {
             body.lines = first.pound_token.span.start().line..=*body.lines.end();
@@ -105,7 +119,9 @@ impl<'a> Finder<'a> {
         }
         self.add(body);
         self.functions += 1;
-        self.with_prefix(String::new(), |finder| finder.visit_block(block));
+        self.inside(&name, |finder| {
+            finder.with_prefix(String::new(), |finder| finder.visit_block(block));
+        });
         self.functions -= 1;
     }
 
@@ -155,6 +171,21 @@ impl<'ast> Visit<'ast> for Finder<'_> {
         }
     }
 
+    fn visit_item_static(&mut self, item: &syn::ItemStatic) {
+        let name = item.ident.unraw().to_string();
+        self.inside(&name, |finder| visit::visit_item_static(finder, item));
+    }
+
+    fn visit_item_const(&mut self, item: &syn::ItemConst) {
+        let name = item.ident.unraw().to_string();
+        self.inside(&name, |finder| visit::visit_item_const(finder, item));
+    }
+
+    fn visit_impl_item_const(&mut self, item: &syn::ImplItemConst) {
+        let name = format!("{}{}", self.prefix, item.ident.unraw());
+        self.inside(&name, |finder| visit::visit_impl_item_const(finder, item));
+    }
+
     fn visit_item_impl(&mut self, item: &syn::ItemImpl) {
         if self.is_compiled_out(&item.attrs) {
             return;
@@ -185,7 +216,8 @@ impl<'ast> Visit<'ast> for Finder<'_> {
 
     fn visit_expr_closure(&mut self, closure: &syn::ExprClosure) {
         let (head, span) = (closure.inputs_begin.span, closure.body.span());
-        let mut body = Body::new("closure".into(), head, span, Treatment::Block);
+        let name = format!("{}{}", self.parent, names::CLOSURE);
+        let mut body = Body::new(name.clone(), head, span, Treatment::Block);
         match &*closure.body {
             Expr::Block(block) if block.label.is_none() && !has_outer(&block.attrs) => {
                 start_after_inner_attributes(&mut body, &block.attrs, &block.block);
@@ -199,7 +231,7 @@ impl<'ast> Visit<'ast> for Finder<'_> {
             body.treatment = Treatment::Skip(Skip::InMacro);
         }
         self.add(body);
-        self.visit_expr(&closure.body);
+        self.inside(&name, |finder| finder.visit_expr(&closure.body));
     }
 
     fn visit_item_macro(&mut self, item: &syn::ItemMacro) {

@@ -24,6 +24,7 @@ fn spliced(text: &str) -> String {
         is_root: false,
         is_program: false,
         is_2015: false,
+        shared_names: &[],
     };
     splicer.splice(text, &bodies(text), Vec::new())
 }
@@ -41,7 +42,26 @@ fn methods_are_named_after_their_type_and_trait() {
         "<&mut[u8] as From<&str>>::from",
         "dyn Any::type",
         "Shape::corners",
-        "closure",
+        "Shape::corners::{{closure}}",
+    ];
+    assert_eq!(found(text), expected);
+}
+
+#[test]
+fn closures_are_named_after_what_they_are_in() {
+    let text = "
+        fn outer() { || || 1; fn inner() { || 2; } || 3; }
+        static TABLE: Lazy = Lazy::new(|| 4);
+        impl Shape { const AREA: fn() = || (); }";
+    let expected = [
+        "outer",
+        "outer::{{closure}}",
+        "outer::{{closure}}::{{closure}}",
+        "inner",
+        "inner::{{closure}}",
+        "outer::{{closure}}",
+        "TABLE::{{closure}}",
+        "Shape::AREA::{{closure}}",
     ];
     assert_eq!(found(text), expected);
 }
@@ -59,13 +79,13 @@ fn what_cannot_be_timed_is_counted() {
         cfg_if::cfg_if! { if #[cfg(unix)] { fn g() {} } else { fn h() {} } }";
     let expected = [
         "a: Const",
-        "closure",
+        "a::{{closure}}",
         "b: Naked",
         "<A as GlobalAlloc>::alloc: Allocator",
         "c",
-        "closure: Async",
-        "closure: InMacro",
-        "closure",
+        "c::{{closure}}: Async",
+        "{{closure}}: InMacro",
+        "c::{{closure}}",
         "f: InMacro",
         "g",
         "h",
@@ -140,6 +160,33 @@ fn patterns_name_whole_functions() {
         assert!(matches(pattern), "{pattern}");
     }
     for pattern in ["ad", "dd", "Line::add", "mod.rs:2", "od.rs:3", "add*d"] {
+        assert!(!matches(pattern), "{pattern}");
+    }
+}
+
+#[test]
+fn a_pattern_for_a_function_leaves_its_closures() {
+    let text = "mod geo { impl Point { fn parse() {\n|| 1; } } }";
+    let matches = |pattern| exclude(&mut bodies(text)[1], pattern, "app", "src/lib.rs");
+    for pattern in [
+        "closure",
+        "closure (src/lib.rs:2)",
+        "geo::closure",
+        "geo::*",
+        "lib.rs:2",
+        "{{closure}}",
+        "parse::{{closure}}",
+        "Point::parse::{{closure}} (src/lib.rs:2)",
+    ] {
+        assert!(matches(pattern), "{pattern}");
+    }
+    for pattern in [
+        "parse",
+        "parse*",
+        "*parse*",
+        "Point::*",
+        "main::{{closure}}",
+    ] {
         assert!(!matches(pattern), "{pattern}");
     }
 }

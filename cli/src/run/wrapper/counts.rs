@@ -1,4 +1,4 @@
-//! How many bodies are timed and skipped in a crate and all that it depends on.
+//! Which bodies are timed, and how many are skipped, in a crate and all that it depends on.
 //!
 //! Each crate saves its counts beside its output, so a program's sum is right when cargo finds a
 //! library fresh. The wrapper prints the sum as compiler output, which cargo replays likewise.
@@ -19,6 +19,8 @@ const EXTENSION: &str = "ringtrace-counts";
 #[derive(Default, Serialize, Deserialize)]
 pub struct Counts {
     pub timed: usize,
+    /// The name and the location of each timed body.
+    pub functions: BTreeSet<(String, String)>,
     pub skipped: BTreeMap<Skip, usize>,
     /// The `--exclude-fn` patterns that name something here.
     pub matched: BTreeSet<String>,
@@ -49,6 +51,15 @@ impl CountsByCrate {
 
     pub fn timed(&self) -> usize {
         self.0.values().map(|counts| counts.timed).sum()
+    }
+
+    /// The names that are timed in more than one place, in these crates and `own` together. They are sorted.
+    pub fn shared_names(&self, own: &Counts) -> Vec<String> {
+        let crates = self.0.values().chain([own]);
+        let functions: BTreeSet<_> = crates.flat_map(|counts| &counts.functions).collect();
+        let names: Vec<_> = functions.into_iter().map(|(name, _)| name).collect();
+        let shared = names.chunk_by(|a, b| a == b).filter(|same| same.len() > 1);
+        shared.map(|same| same[0].clone()).collect()
     }
 
     pub fn skipped(&self) -> BTreeMap<Skip, usize> {

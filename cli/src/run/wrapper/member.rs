@@ -43,7 +43,13 @@ pub fn compile(
             return Ok(None);
         };
         counts = mirror.counts(Some(Skip::DidNotCompile));
-        let output = instrument(&mut mirror, runtime, &folder.join("errors.txt"))?;
+        let shared_names = totals.shared_names(&mirror.counts(None));
+        let output = instrument(
+            &mut mirror,
+            runtime,
+            &shared_names,
+            &folder.join("errors.txt"),
+        )?;
         counts = mirror.counts(None);
         Ok(Some(output))
     }))
@@ -134,11 +140,16 @@ fn check(unit: &Invocation, folder: &Path, links_timers: bool) -> Result<(Output
 }
 
 /// Compiles the mirror. The errors that timers cause on the way go to `log`.
-fn instrument(mirror: &mut Mirror, runtime: &Runtime, log: &Path) -> Result<Output> {
+fn instrument(
+    mirror: &mut Mirror,
+    runtime: &Runtime,
+    shared_names: &[String],
+    log: &Path,
+) -> Result<Output> {
     let _ = fs::remove_file(log);
     let (mut attempt, mut errors) = (1, String::new());
     loop {
-        let mut unit = mirror.write()?;
+        let mut unit = mirror.write(shared_names)?;
         for file in &runtime.files {
             unit.add("--extern", format!("{RUNTIME_CRATE}={}", file.display()));
         }

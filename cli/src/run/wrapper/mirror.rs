@@ -105,7 +105,7 @@ impl<'a> Mirror<'a> {
     }
 
     /// Writes the files, and returns the invocation that compiles them.
-    pub fn write(&self) -> Result<Invocation> {
+    pub fn write(&self, shared_names: &[String]) -> Result<Invocation> {
         for path in self.data.iter().filter(|path| path.is_file()) {
             let data = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             files::write_if_changed(&self.place(path), &data)?;
@@ -121,6 +121,7 @@ impl<'a> Mirror<'a> {
                 is_root: index == 0,
                 is_program: self.unit.is_program(),
                 is_2015: self.unit.value("--edition").is_none_or(|e| e == "2015"),
+                shared_names,
             };
             let includes = source.includes.iter();
             let edits = includes.filter_map(|include| self.redirect(source, include, &code));
@@ -190,10 +191,16 @@ impl<'a> Mirror<'a> {
             matched: self.matched.clone(),
             ..Counts::default()
         };
-        for body in self.sources.iter().flat_map(|source| &source.bodies) {
-            match body.skipped().or(unchanged) {
-                Some(why) => *counts.skipped.entry(why).or_default() += 1,
-                None => counts.timed += 1,
+        for source in &self.sources {
+            let file = display_name(&source.path);
+            for body in &source.bodies {
+                if let Some(why) = body.skipped().or(unchanged) {
+                    *counts.skipped.entry(why).or_default() += 1;
+                } else {
+                    counts.timed += 1;
+                    let function = (body.name.clone(), body.location(&file));
+                    counts.functions.insert(function);
+                }
             }
         }
         counts

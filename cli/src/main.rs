@@ -2,6 +2,7 @@
 
 mod commands;
 mod join;
+mod profile;
 mod read;
 mod run;
 mod spans;

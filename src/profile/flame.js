@@ -1,4 +1,4 @@
-// Zoom and search for the flame graph. Names are read and written only as text.
+// Zoom, search and resizing for the flame graph. Names are read and written only as text.
 (() => {
   "use strict";
   const byId = (id) => document.getElementById(id);
@@ -13,7 +13,12 @@
   });
   const bottom = boxes[0];
   const left = Number(bottom.rect.getAttribute("x"));
-  const span = Number(bottom.rect.getAttribute("width"));
+  const svg = byId("boxes").ownerSVGElement;
+  const height = svg.viewBox.baseVal.height;
+  // In a narrower window the picture is scaled down, so that the heading still fits.
+  const narrowest = 900;
+  let span;
+  let focused = bottom;
 
   function fit(name, width) {
     const room = Math.floor((width - 2 * padding) / character);
@@ -28,6 +33,7 @@
   }
 
   function zoom(focus) {
+    focused = focus;
     const scale = span / Math.max(focus.end - focus.start, 1);
     for (const box of boxes) {
       const caller = box.depth < focus.depth && box.start <= focus.start && box.end >= focus.end;
@@ -43,6 +49,17 @@
       box.label.textContent = fit(box.lines[0], width);
     }
     byId("reset").classList.toggle("hidden", focus === bottom);
+  }
+
+  function resize() {
+    const available = svg.getBoundingClientRect().width || narrowest;
+    const width = Math.max(available, narrowest);
+    span = width - 2 * left;
+    svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
+    svg.style.height = `${(height * available) / width}px`;
+    const controls = width - left - Number(byId("controls").getAttribute("width"));
+    for (const id of ["controls", "matched"]) byId(id).setAttribute("x", controls);
+    zoom(focused);
   }
 
   // Looks in names and locations. A match above another match adds no time.
@@ -82,6 +99,10 @@
       byId("search").focus();
     }
   });
+  window.addEventListener("resize", resize);
+  // The first layout changes the height, which may add or remove a scroll bar.
+  resize();
+  resize();
   // A tall graph opens at its base.
   bottom.element.scrollIntoView({ block: "nearest" });
 })();

@@ -1,5 +1,5 @@
 //! Renders a profile as a flame graph: one SVG that needs no other file. It is readable without its script,
-//! which adds zoom and search.
+//! scaled to the window's width. The script adds zoom and search, and widens the boxes instead of scaling the text.
 //!
 //! Each box is a `<g class="box">` with a tooltip, a rectangle and a label. Its `data-start` and
 //! `data-nanos` place it on the time axis, and its `data-depth` above the bottom box, which is 0.
@@ -7,12 +7,18 @@
 use std::cmp::Reverse;
 use std::fmt::Write;
 
-use super::model::{Profile, Row};
+use super::model::{Origin, Profile, Row};
 use super::text::{counted, format_nanos, printable, share};
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
-const HEADER: usize = 58;
+/// The height of the title, and of each line under it.
+const TITLE: usize = 42;
+const LINE: usize = 16;
+/// A line under the title wraps at this many characters, which fit the script's narrowest layout.
+const LINE_LENGTH: usize = 120;
+/// The most lines that one text wraps to.
+const MAX_WRAPS: usize = 4;
 const FOOTER: usize = 30;
 const ROW: usize = 18;
 /// The advance of a character of the 12px monospace font, and the space on each side of a label.
@@ -22,10 +28,29 @@ const PADDING: f64 = 3.0;
 const MAX_BOXES: usize = 20_000;
 const MAX_HEIGHT: usize = 1024;
 
+/// What a flame graph shows besides a profile's paths.
+#[derive(Default)]
+pub struct Annotations {
+    /// Lines under the title: what was profiled, and how to read the picture.
+    pub notes: Vec<String>,
+    /// Lines after those, which stand out.
+    pub warnings: Vec<String>,
+    /// By the index of the path. A path past the end has the colour of its name.
+    pub marks: Vec<Mark>,
+}
+
+/// How one box is set apart.
+pub struct Mark {
+    /// Red, green and blue.
+    pub colour: [u8; 3],
+    /// What its tooltip says after the figures.
+    pub text: String,
+}
+
 struct Frame<'a> {
     name: &'a str,
-    /// The row, and the path's calls. `None` for the bottom box, and for merged paths.
-    function: Option<(&'a Row, u64)>,
+    /// The row, and the path's index. `None` for the bottom box, and for merged paths.
+    function: Option<(&'a Row, usize)>,
     depth: usize,
     start: u64,
     nanos: u64,
@@ -35,6 +60,11 @@ impl Profile {
     /// The flame graph, as the text of a self-contained SVG file: one box for each call path, above
     /// its caller and as wide as its total time. In a browser, click a box to zoom, or search.
     pub fn flame_graph(&self) -> String {
+        self.annotated_flame_graph(&Annotations::default())
+    }
+
+    #[doc(hidden)]
+    pub fn annotated_flame_graph(&self, annotations: &Annotations) -> String {
         let mut frames = self.frames();
         let all = frames.len();
         frames.retain(|frame| frame.depth <= MAX_HEIGHT);
@@ -55,24 +85,25 @@ impl Profile {
         }
 
         let top = frames.iter().map(|frame| frame.depth).max().unwrap_or(0);
-        let height = HEADER + (top + 1) * ROW + FOOTER;
+        let (heading, header) = heading(annotations, &summary);
+        let height = header + (top + 1) * ROW + FOOTER;
         let mut boxes = String::new();
         for frame in &frames {
-            let y = HEADER + (top - frame.depth) * ROW;
-            self.draw(&mut boxes, frame, y, frames[0].nanos);
+            let y = header + (top - frame.depth) * ROW;
+            self.draw(&mut boxes, frame, y, frames[0].nanos, &annotations.marks);
         }
         format!(
             include_str!("flame.svg.in"),
             width = WIDTH,
             height = height,
+            aspect = 100.0 * height as f64 / WIDTH,
             margin = MARGIN,
-            right = WIDTH - MARGIN,
             search = WIDTH - MARGIN - 240.0,
             status = height - 10,
             character = CHARACTER,
             padding = PADDING,
             denominator = self.denominator,
-            summary = summary,
+            heading = heading,
             boxes = boxes,
             script = include_str!("flame.js"),
         )
@@ -119,7 +150,7 @@ impl Profile {
             callees[slot].sort_by_key(|(row, _)| (&row.name, &row.file, row.line));
             for &(row, index) in &callees[slot] {
                 let path = &self.paths[index];
-                let callee = above(&row.name, Some((row, path.calls)), path.total);
+                let callee = above(&row.name, Some((row, index)), path.total);
                 pending.push((callee, index + 1, path.merged));
             }
             let merged = (merged > 0).then(|| above("(merged paths)", None, merged));
@@ -129,7 +160,7 @@ impl Profile {
         frames
     }
 
-    fn draw(&self, svg: &mut String, frame: &Frame, y: usize, whole: u64) {
+    fn draw(&self, svg: &mut String, frame: &Frame, y: usize, whole: u64, marks: &[Mark]) {
         let (depth, start, nanos) = (frame.depth, frame.start, frame.nanos);
         let span = WIDTH - 2.0 * MARGIN;
         let scale = span / whole.max(1) as f64;
@@ -142,20 +173,27 @@ impl Profile {
 
         let name = printable(frame.name);
         let mut tooltip = format!("{name}\n{}", format_nanos(nanos));
-        if let Some((_, calls)) = frame.function {
-            tooltip += &format!(", {}", counted(calls, "call"));
+        if let Some((_, path)) = frame.function
+            && !matches!(self.origin, Origin::Samples)
+        {
+            tooltip += &format!(", {}", counted(self.paths[path].calls, "call"));
         }
         tooltip += &format!(", {}", share(nanos, self.denominator));
+        let mark = frame.function.and_then(|(_, path)| marks.get(path));
+        if let Some(mark) = mark {
+            tooltip += &format!("; {}", printable(&mark.text));
+        }
         if let Some(location) = frame.function.and_then(|(row, _)| row.location()) {
             tooltip += &format!("\n{}", printable(&location));
         }
-        let fill = match frame.function {
-            Some(_) => colour(frame.name),
-            None => "#d4d0c8".to_owned(),
+        let [red, green, blue] = match (mark, frame.function) {
+            (Some(mark), _) => mark.colour,
+            (None, Some(_)) => colour(frame.name),
+            (None, None) => [0xd4, 0xd0, 0xc8],
         };
         let _ = writeln!(
             svg,
-            r#"<g class="box" data-depth="{depth}" data-start="{start}" data-nanos="{nanos}"><title>{}</title><rect x="{x:.2}" y="{y}" width="{width:.2}" height="{}" rx="2" fill="{fill}"/><text x="{:.2}" y="{}">{}</text></g>"#,
+            r##"<g class="box" data-depth="{depth}" data-start="{start}" data-nanos="{nanos}"><title>{}</title><rect x="{x:.2}" y="{y}" width="{width:.2}" height="{}" rx="2" fill="#{red:02x}{green:02x}{blue:02x}"/><text x="{:.2}" y="{}">{}</text></g>"##,
             escape(&tooltip),
             ROW - 1,
             x + PADDING,
@@ -163,6 +201,41 @@ impl Profile {
             escape(&fit(&name, width)),
         );
     }
+}
+
+/// The lines under the title, and the height at which the boxes start.
+fn heading(annotations: &Annotations, summary: &str) -> (String, usize) {
+    let (mut svg, mut y) = (String::new(), TITLE);
+    let mut add = |class: &str, text: &str| {
+        let text = printable(text);
+        let mut rest = &*text;
+        for wraps in 1..=MAX_WRAPS {
+            let end = rest.char_indices().nth(LINE_LENGTH);
+            let end = end.map_or(rest.len(), |(end, _)| {
+                rest[..end].rfind(' ').map_or(end, |it| it + 1)
+            });
+            let line;
+            (line, rest) = rest.split_at(end);
+            let is_cut = wraps == MAX_WRAPS && !rest.is_empty();
+            let (line, more) = (escape(line), if is_cut { "…" } else { "" });
+            let _ = writeln!(
+                svg,
+                r#"<text class="{class}" x="{MARGIN}" y="{y}">{line}{more}</text>"#
+            );
+            y += LINE;
+            if rest.is_empty() {
+                break;
+            }
+        }
+    };
+    for note in &annotations.notes {
+        add("note", note);
+    }
+    add("note", summary);
+    for warning in &annotations.warnings {
+        add("warning", warning);
+    }
+    (svg, y)
 }
 
 /// As much of a name as fits in a box. The script does the same after a zoom.
@@ -185,11 +258,11 @@ fn fit(name: &str, width: f64) -> String {
 }
 
 /// A warm colour that depends only on the name, so that a function looks the same everywhere.
-fn colour(name: &str) -> String {
+fn colour(name: &str) -> [u8; 3] {
     let mix = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
     let hash = name.bytes().fold(0x811c_9dc5, mix);
     let (green, blue) = (135 + (hash >> 8) % 85, 65 + (hash >> 20) % 45);
-    format!("#f8{green:02x}{blue:02x}")
+    [0xf8, green as u8, blue as u8]
 }
 
 fn escape(text: &str) -> String {

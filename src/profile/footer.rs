@@ -13,6 +13,7 @@ pub(super) fn lines(profile: &Profile) -> Vec<String> {
     let calls = profile.rows.iter().map(|row| row.calls).sum();
     let noun = match &profile.origin {
         Origin::Timers(run) => return timed_run(profile, run, calls),
+        Origin::Samples => return Vec::new(),
         Origin::Spans => "span",
         Origin::AsyncSpans => "async span",
     };

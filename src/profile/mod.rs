@@ -10,7 +10,7 @@
 // `snapshot` reads the live call trees, and the command reads traces. Both feed the `builder`, which makes the
 // plain data of `model`. `table`, with its `footer`, and `flame` render that, and `report` writes them at exit.
 pub(crate) mod builder;
-mod flame;
+pub(crate) mod flame;
 mod footer;
 pub(crate) mod model;
 mod report;

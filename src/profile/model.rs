@@ -59,10 +59,12 @@ impl Row {
 
 /// A function, as called through one chain of callers.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Path {
+pub struct Path {
+    /// The index of its caller's path.
     pub parent: Option<usize>,
     /// An index into the rows. It is out of range if the function had no calls and no time.
     pub row: usize,
+    /// How often it was called from there.
     pub calls: u64,
     /// The nanoseconds in calls from here that have no path of their own.
     pub merged: u64,
@@ -97,6 +99,8 @@ pub enum Origin {
     Spans,
     /// The async spans of a trace.
     AsyncSpans,
+    /// Samples of the stack, which do not tell how often a path was called.
+    Samples,
 }
 
 /// Facts about a run whose calls were timed.
@@ -114,6 +118,11 @@ pub struct TimedRun {
     pub merged_names: bool,
     /// The limit on open calls was reached.
     pub too_deep: bool,
+}
+
+/// The profile's call paths. A parent comes before its children.
+pub fn call_paths(profile: &Profile) -> &[Path] {
+    &profile.paths
 }
 
 /// A time in nanoseconds, or `u64::MAX` if it is longer.

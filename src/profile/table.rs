@@ -1,5 +1,5 @@
 //! Renders a profile as a table. A metric that is a time gets a column, and one that counts calls gets a note
-//! after the function's name.
+//! after the function's name. The command lays out its other tables with the same [`columns`].
 
 use std::iter::once;
 
@@ -23,13 +23,24 @@ pub fn table_top(profile: &Profile, top: Option<usize>) -> String {
     if profile.rows.is_empty() {
         return String::new();
     }
-    let shown = top.unwrap_or(usize::MAX).min(profile.rows.len());
     let times = profile.metrics.iter().filter(|it| it.unit == Unit::Nanos);
     let mut headings = vec!["self%", "self", "total", "calls", "avg self"];
     headings.extend(times.map(|metric| metric.name.as_str()).chain(["function"]));
-    let headings = headings.into_iter().map(str::to_owned).collect();
-    let rows = profile.rows[..shown].iter().map(|row| cells(profile, row));
-    let lines: Vec<_> = once(headings).chain(rows).collect();
+    let mut rows = profile.rows.iter().map(|row| cells(profile, row));
+    columns(&headings, &mut rows, top) + "\n" + &paragraph(&footer::lines(profile))
+}
+
+/// Lays out at most `top` rows under their headings, and says how many more there are. The last cell of a
+/// row is free text, and the others are figures.
+pub fn columns(
+    headings: &[&str],
+    rows: &mut dyn ExactSizeIterator<Item = Vec<String>>,
+    top: Option<usize>,
+) -> String {
+    let shown = top.unwrap_or(usize::MAX).min(rows.len());
+    let more = rows.len() - shown;
+    let headings = headings.iter().map(|&heading| heading.to_owned()).collect();
+    let lines: Vec<_> = once(headings).chain(rows.take(shown)).collect();
 
     let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
     let widths: Vec<_> = (0..lines[0].len() - 1).filter_map(width).collect();
@@ -41,13 +52,17 @@ pub fn table_top(profile: &Profile, top: Option<usize>) -> String {
         text += &printable(&line[widths.len()]);
         text.push('\n');
     }
-    let more = profile.rows.len() - shown;
     if more > 0 {
         text += &format!("... and {}\n", counted(more as u64, "more row"));
     }
-    text.push('\n');
-    for line in footer::lines(profile) {
-        text += &printable(&line);
+    text
+}
+
+/// The lines as one text that is safe on a terminal.
+pub fn paragraph(lines: &[String]) -> String {
+    let mut text = String::new();
+    for line in lines {
+        text += &printable(line);
         text.push('\n');
     }
     text

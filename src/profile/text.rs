@@ -19,7 +19,7 @@ pub fn format_nanos(nanos: u64) -> String {
 }
 
 /// A percentage, rounded down so that shares never sum past 100.
-pub(super) fn share(amount: u64, whole: u64) -> String {
+pub fn share(amount: u64, whole: u64) -> String {
     let tenths = u128::from(amount) * 1000 / u128::from(whole.max(1));
     format!("{}.{}%", tenths / 10, tenths % 10)
 }
@@ -27,6 +27,18 @@ pub(super) fn share(amount: u64, whole: u64) -> String {
 /// A count and its noun.
 pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A program and its arguments on one line, with quotes around those that are empty or have spaces.
+pub fn command_line(words: &[String]) -> String {
+    let mut line = String::new();
+    for word in words {
+        let needs_quotes = word.is_empty() || word.contains(' ');
+        let quote = if needs_quotes { "'" } else { "" };
+        let gap = if line.is_empty() { "" } else { " " };
+        line += &format!("{gap}{quote}{word}{quote}");
+    }
+    line
 }
 
 /// The text with escapes for what would control a terminal, reorder a line or break XML.

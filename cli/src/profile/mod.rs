@@ -1,0 +1,21 @@
+//! A sampled profile, and all that is done with one after the run.
+//!
+//! `data` is what was measured, and `pprof` saves and loads it. `fold` applies `--frames` and sums each
+//! function's figures. From that, `table` with its `footer`, `callers`, `flame` and `json` make the reports,
+//! and `view` has the options that choose among them.
+
+mod callers;
+mod data;
+pub mod flame;
+pub mod fold;
+mod footer;
+mod json;
+pub mod pprof;
+pub mod table;
+#[cfg(test)]
+mod tests;
+mod view;
+
+pub use data::*;
+pub use pprof::save;
+pub use view::View;

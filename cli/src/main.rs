@@ -5,6 +5,8 @@ mod join;
 mod profile;
 mod read;
 mod run;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod sample;
 mod spans;
 mod terminal;
 mod write;
@@ -25,7 +27,8 @@ struct Cli {
 }
 
 const EXAMPLES: &str = "Examples:
-  ringtrace run --flame -- ARGS
+  ringtrace profile --flame -- ARGS
+  ringtrace run --trace trace.json -- ARGS
   ringtrace report trace.json --flame flame.svg
   ringtrace check trace.json
   ringtrace repair crashed.json -o whole.json
@@ -35,6 +38,7 @@ const EXAMPLES: &str = "Examples:
 
 #[derive(Subcommand)]
 enum Command {
+    Profile(run::Profile),
     Run(run::Run),
     Build(run::Build),
     Report(report::Args),
@@ -49,10 +53,20 @@ fn main() -> ExitCode {
     if let Some(code) = run::wrap_compiler() {
         return code;
     }
+    if let Some(outcome) = run::run_as_sampler() {
+        return outcome.unwrap_or_else(|error| {
+            terminal::say(&format!("{error:#}"));
+            ExitCode::FAILURE
+        });
+    }
     let done = |()| ExitCode::SUCCESS;
     let command = Cli::parse().command;
-    let quotes_cargo = matches!(command, Command::Run(_) | Command::Build(_));
+    let quotes_cargo = matches!(
+        command,
+        Command::Profile(_) | Command::Run(_) | Command::Build(_)
+    );
     let outcome = match command {
+        Command::Profile(args) => args.run(),
         Command::Run(args) => args.run(),
         Command::Build(args) => args.run(),
         Command::Report(args) => report::run(&args).map(done),

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 
+use anyhow::{Result, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
 /// Long name, short name, the value's name if it takes one, and help.
@@ -13,11 +14,16 @@ const OPTIONS: &[(&str, Option<char>, Option<&str>, &str)] = &[
     ("bins", None, None, "Build all binaries"),
     ("example", None, Some("NAME"), "Example to use"),
     ("examples", None, None, "Build all examples"),
-    ("test", None, Some("NAME"), "Test to build"),
-    ("tests", None, None, "Build all tests"),
-    ("bench", None, Some("NAME"), "Benchmark to build"),
-    ("benches", None, None, "Build all benchmarks"),
-    ("lib", None, None, "Build the library"),
+    ("test", None, Some("NAME"), "Test to use"),
+    ("tests", None, None, "Use all tests"),
+    ("bench", None, Some("NAME"), "Benchmark to use"),
+    ("benches", None, None, "Use all benchmarks"),
+    (
+        "lib",
+        None,
+        None,
+        "Use the library; to run it, its unit tests",
+    ),
     ("all-targets", None, None, "Build all targets"),
     ("features", Some('F'), Some("LIST"), "Features to turn on"),
     ("all-features", None, None, "Turn on all features"),
@@ -51,6 +57,14 @@ impl CargoArgs {
         self.0.iter().any(|(option, _)| *option == name)
     }
 
+    /// Fails if one of these options was given.
+    pub fn reject(&self, names: &[&str], advice: &str) -> Result<()> {
+        match names.iter().find(|name| self.has(name)) {
+            Some(name) => bail!("this command does not take --{name}: {advice}"),
+            None => Ok(()),
+        }
+    }
+
     pub fn is_offline(&self) -> bool {
         self.has("offline") || self.has("frozen")
     }
@@ -78,6 +92,14 @@ impl CargoArgs {
             words.extend(value.clone());
         }
         words
+    }
+}
+
+/// For `Command::mut_args`: leaves these options out of the help.
+pub fn hide(names: &'static [&str]) -> impl Fn(Arg) -> Arg {
+    |arg| {
+        let is_hidden = names.contains(&arg.get_id().as_str());
+        arg.hide(is_hidden)
     }
 }
 

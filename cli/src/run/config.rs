@@ -11,7 +11,8 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use super::files;
+use super::cargo_args::CargoArgs;
+use super::{files, project};
 
 pub const CONFIG_VARIABLE: &str = "RINGTRACE_RUN_CONFIG";
 /// Set by `run`, for which a program without timers is an error.
@@ -20,8 +21,10 @@ pub const NEEDS_TIMERS_VARIABLE: &str = "RINGTRACE_RUN_NEEDS_TIMERS";
 pub const ALL_CRATES_WRAPPER: &str = "ringtrace-rustc";
 pub const MEMBER_WRAPPER: &str = "ringtrace-member";
 pub const PROBE_WRAPPER: &str = "ringtrace-probe";
+/// The name under which it is cargo's runner.
+pub const SAMPLER: &str = "ringtrace-sampler";
 
-/// The private copy of the library, built for one target.
+/// The crate that rewritten code calls, built for one target.
 #[derive(Serialize, Deserialize)]
 pub struct Runtime {
     /// Its `.rlib` and its `.rmeta`. Cargo may leave the metadata out of the first.
@@ -40,6 +43,43 @@ pub struct WrapperConfig {
     /// The workspace makes something without `std`, so its `no_std` crates must not link it.
     pub has_no_std_program: bool,
     pub mirrors: PathBuf,
+    pub probe: Probe,
+    /// Set by `profile`.
+    pub sampling: Option<Sampling>,
+}
+
+/// What is spliced into each function.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Probe {
+    Timers,
+    Calls,
+    /// Counters of calls and of allocations.
+    Allocations,
+}
+
+impl Probe {
+    pub fn noun(self) -> &'static str {
+        if self == Self::Timers {
+            "timers"
+        } else {
+            "counters"
+        }
+    }
+
+    pub fn participle(self) -> &'static str {
+        if self == Self::Timers {
+            "timed"
+        } else {
+            "counted"
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Sampling {
+    /// The dependencies that get counters too, by package name with `_` for `-`.
+    pub counted_crates: Vec<String>,
+    pub has_shared_library: bool,
 }
 
 impl WrapperConfig {
@@ -54,8 +94,28 @@ impl WrapperConfig {
         self.runtimes.get(target.unwrap_or(""))
     }
 
+    /// `cargo <subcommand>` with the user's options, set up to instrument into `target_dir`.
+    pub fn cargo(
+        &self,
+        subcommand: &str,
+        args: &CargoArgs,
+        folder: &Path,
+        target_dir: &Path,
+    ) -> Result<Command> {
+        let mut cargo = project::cargo();
+        cargo.arg(subcommand);
+        cargo.args(args.except(&["target-dir", "message-format", "release"]));
+        // `bench` has an optimized profile of its own, and no such option.
+        if subcommand != "bench" && (args.has("release") || !args.has("profile")) {
+            cargo.arg("--release");
+        }
+        build_in(target_dir, &mut cargo)?;
+        self.install(folder, &mut cargo)?;
+        Ok(cargo)
+    }
+
     /// Writes the config and the wrappers into `folder`, and has `cargo` use them.
-    pub fn install(&self, folder: &Path, cargo: &mut Command) -> Result<()> {
+    fn install(&self, folder: &Path, cargo: &mut Command) -> Result<()> {
         let text = serde_json::to_vec(self)?;
         // Another build of the command may rewrite code differently.
         let name = files::digest((&text, fs::metadata(own_program()?)?.modified().ok()));

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -16,6 +16,24 @@ pub fn write_if_changed(path: &Path, contents: &[u8]) -> Result<()> {
     (path.parent().map_or(Ok(()), fs::create_dir_all))
         .and_then(|()| fs::write(path, contents))
         .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Makes a file for the first of several processes to delete, which tells the others that they are not it.
+pub fn claim(folder: &Path) -> Result<PathBuf> {
+    let path = folder.join(format!("claims/{}", std::process::id()));
+    write_if_changed(&path, b"").map(|()| path)
+}
+
+/// `path` with each `..` resolved by its text alone.
+pub fn without_parent_folders(path: &Path) -> PathBuf {
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir if plain.file_name().is_some() => _ = plain.pop(),
+            part => plain.push(part),
+        }
+    }
+    plain
 }
 
 /// A short name for `value`, the same in every run of this build of the command.

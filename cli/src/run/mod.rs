@@ -1,4 +1,5 @@
-//! `ringtrace run` and `ringtrace build`: cargo, with a timer in every function of the workspace.
+//! `ringtrace run` and `ringtrace build`: cargo, with a timer in every function of the workspace. [`profile`]
+//! does the same with counters.
 //!
 //! This process builds the [`runtime`], writes the [`config`] and starts cargo. Cargo starts this
 //! program again as its compiler [`wrapper`], which compiles a [`rewrite`] of each member.
@@ -7,9 +8,11 @@ mod cargo_args;
 mod config;
 mod files;
 mod launch;
+mod profile;
 mod project;
 mod rewrite;
 mod runtime;
+mod sampler;
 mod toolchain;
 mod wrapper;
 
@@ -27,13 +30,34 @@ use ringtrace::__private::parse_duration;
 use serde_json::Value;
 
 use cargo_args::CargoArgs;
-use config::WrapperConfig;
+use config::{Probe, WrapperConfig};
+pub use files::without_parent_folders;
+pub use launch::exit_code;
+pub use profile::Profile;
 use project::Project;
+pub use project::Workspace;
+pub use rewrite::RUNTIME_CRATE;
+pub use sampler::run_as_sampler;
 use toolchain::Toolchain;
 pub use wrapper::wrap_compiler;
 
 /// Inside `target/ringtrace`. No profile or target can have this name.
 const OWN_FOLDER: &str = ".injected";
+
+/// The options of `cargo build` that `cargo run` does not have.
+const NOT_FOR_RUN: &[&str] = &[
+    "workspace",
+    "exclude",
+    "bins",
+    "examples",
+    "test",
+    "tests",
+    "bench",
+    "benches",
+    "lib",
+    "all-targets",
+    "future-incompat-report",
+];
 
 /// Build a cargo project with every function timed, and print the program's path.
 #[derive(clap::Args)]
@@ -47,6 +71,7 @@ pub struct Build {
 
 /// Run a cargo project with every function timed, and print where the time went.
 #[derive(clap::Args)]
+#[command(mut_args(cargo_args::hide(NOT_FOR_RUN)))]
 pub struct Run {
     /// Also write a flame graph [default: flame.svg]
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "flame.svg")]
@@ -139,23 +164,18 @@ impl Build {
             excluded: self.exclude_fn.clone(),
             has_no_std_program: project.has_no_std_program(&self.cargo),
             mirrors: folder.join("crates"),
+            probe: Probe::Timers,
+            sampling: None,
         };
-
-        let mut cargo = project::cargo();
-        cargo.arg(subcommand);
-        cargo.args(self.cargo.except(&["target-dir", "message-format"]));
-        if !self.cargo.has("profile") && !self.cargo.has("release") {
-            cargo.arg("--release");
-        }
-        config::build_in(&project.target_dir, &mut cargo)?;
-        config.install(&folder, &mut cargo)?;
-        Ok(cargo)
+        config.cargo(subcommand, &self.cargo, &folder, &project.target_dir)
     }
 }
 
 impl Run {
     /// Builds and runs the program, and ends as it does.
     pub fn run(self) -> Result<ExitCode> {
+        let advice = "it runs one binary or example; for tests and benchmarks, use `ringtrace profile` or `ringtrace build`";
+        self.build.cargo.reject(NOT_FOR_RUN, advice)?;
         let project = Project::find(&self.build.cargo)?;
         let mut cargo = self.build.command("run", &project)?;
         cargo.args(self.build.cargo.select(&["message-format"]));
@@ -169,9 +189,7 @@ impl Run {
         }
         // `cli/runtime/timeline.rs` describes these variables.
         if let Some(path) = &self.trace {
-            let claim = format!("claims/{}", std::process::id());
-            let claim = project.target_dir.join(OWN_FOLDER).join(claim);
-            files::write_if_changed(&claim, b"")?;
+            let claim = files::claim(&project.target_dir.join(OWN_FOLDER))?;
             let shortest = self.min_duration.unwrap_or_default().as_nanos();
             cargo.env("RINGTRACE_RUN_TRACE", path::absolute(path)?);
             cargo.env("RINGTRACE_RUN_MIN_NANOS", shortest.to_string());

@@ -1,11 +1,11 @@
 //! The user's workspace, as cargo sees it from the current folder.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::cargo_args::CargoArgs;
 use super::rewrite;
@@ -14,11 +14,13 @@ use super::rewrite;
 struct Metadata {
     packages: Vec<Package>,
     target_directory: PathBuf,
+    workspace_root: PathBuf,
 }
 
 #[derive(Deserialize)]
 struct Package {
     name: String,
+    manifest_path: PathBuf,
     default_run: Option<String>,
     targets: Vec<Target>,
 }
@@ -35,7 +37,31 @@ struct Target {
 pub struct Project {
     /// `target/ringtrace`.
     pub target_dir: PathBuf,
+    root: PathBuf,
     packages: Vec<Package>,
+}
+
+/// Which source files are the user's own.
+#[derive(Serialize, Deserialize)]
+pub struct Workspace {
+    pub root: PathBuf,
+    target_dir: PathBuf,
+    /// Each package's name and folder.
+    members: Vec<(String, PathBuf)>,
+}
+
+impl Workspace {
+    /// Whether a member has `file`. `package` is the nearest folder above it that has a `Cargo.toml`.
+    pub fn contains(&self, file: &Path, package: Option<&Path>) -> bool {
+        let generated = file.strip_prefix(&self.target_dir).ok();
+        self.members.iter().any(|(name, folder)| match generated {
+            // A build script writes under `NAME-HASH`, or in cargo's newer layout under `NAME/HASH`.
+            Some(path) => (path.iter().filter_map(|part| part.to_str())).any(|part| {
+                part == name || part.rsplit_once('-').is_some_and(|(it, _)| it == name)
+            }),
+            None => package == Some(folder),
+        })
+    }
 }
 
 impl Project {
@@ -49,8 +75,27 @@ impl Project {
         let target_dir = target_dir.unwrap_or(Ok(metadata.target_directory))?;
         Ok(Self {
             target_dir: target_dir.join("ringtrace"),
+            root: metadata.workspace_root,
             packages: metadata.packages,
         })
+    }
+
+    pub fn workspace(&self) -> Workspace {
+        let member = |package: &Package| {
+            let folder = package.manifest_path.parent()?;
+            Some((package.name.clone(), folder.to_owned()))
+        };
+        Workspace {
+            root: self.root.clone(),
+            target_dir: self.target_dir.clone(),
+            members: self.packages.iter().filter_map(member).collect(),
+        }
+    }
+
+    pub fn has_shared_library(&self) -> bool {
+        let targets = self.packages.iter().flat_map(|package| &package.targets);
+        let mut kinds = targets.flat_map(|target| &target.kind);
+        kinds.any(|kind| kind.ends_with("dylib"))
     }
 
     /// Whether anything that the workspace links may do without `std`.

@@ -1,4 +1,4 @@
-//! Builds the runtime (`cli/runtime/`), which instrumented crates link, with the project's compiler.
+//! Builds the runtime that rewritten crates link (`cli/runtime/`), with the project's compiler.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -39,6 +39,47 @@ const PROFILE: [&str; 8] = [
     "incremental=false",
 ];
 
+/// The runtime of `ringtrace profile` for `triple`, built in `folder` unless it is there already.
+pub fn counters(toolchain: &Toolchain, triple: &str, folder: &Path) -> Result<Runtime> {
+    const SOURCE: &str = "cli/runtime/counters/";
+    let sources = SOURCES
+        .iter()
+        .filter_map(|(path, text)| Some((path.strip_prefix(SOURCE)?, text)));
+    let sources: Vec<_> = sources.collect();
+    let identity = digest((&sources, &toolchain.version, &toolchain.sysroot, triple));
+    let folder = folder.join(&identity);
+    let files = ["rlib", "rmeta"].map(|kind| folder.join(format!("lib{RUNTIME_CRATE}.{kind}")));
+    if !files.iter().all(|file| file.exists()) {
+        for (path, contents) in sources {
+            write_if_changed(&folder.join(path), contents)?;
+        }
+        let mut rustc = Command::new(&toolchain.rustc);
+        rustc.args([
+            "--crate-name",
+            RUNTIME_CRATE,
+            "--target",
+            triple,
+            "--edition=2024",
+            "--crate-type=rlib",
+        ]);
+        rustc.args([
+            "--emit=link,metadata",
+            "--cap-lints=allow",
+            "-O",
+            "-Cdebuginfo=1",
+            "--out-dir",
+        ]);
+        output_of(rustc.arg(&folder).arg(folder.join("lib.rs")))
+            .context("cannot build the counters")?;
+    }
+    Ok(Runtime {
+        files,
+        folders: vec![folder],
+        identity,
+    })
+}
+
+/// Builds the runtime of `ringtrace run`.
 pub struct Builder<'a> {
     pub toolchain: &'a Toolchain,
     pub args: &'a CargoArgs,

@@ -1,5 +1,7 @@
 //! `ringtrace run` and `ringtrace build`, on real projects with the real cargo.
 
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod profile;
 mod project;
 
 use std::fs;
@@ -446,6 +448,21 @@ fn a_target_without_std_is_refused_with_the_cause() {
 
     let failed = outcome(&mut project.ringtrace("build --target unheard-of"), "");
     failed.assert_says("could not find specification for target \"unheard-of\"\n");
+}
+
+#[test]
+fn the_help_lists_only_what_run_takes() {
+    let project = Project::new("helpful", "", "fn main() {}");
+    let help = |command| success(&mut project.ringtrace(&format!("{command} --help"))).stdout;
+    for option in ["--test ", "--bench ", "--lib ", "--workspace ", "--bins "] {
+        assert!(
+            help("build").contains(option) && !help("run").contains(option),
+            "{option}"
+        );
+    }
+    let failed = outcome(&mut project.ringtrace("run --test unit"), "");
+    assert!(!failed.status.success());
+    failed.assert_says("does not take --test: it runs one binary or example");
 }
 
 #[test]

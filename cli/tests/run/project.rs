@@ -39,7 +39,12 @@ impl Project {
     }
 
     pub fn fixture(name: &str) -> Self {
-        let project = Self::empty(name);
+        Self::fixture_as(name, name)
+    }
+
+    /// A copy in a folder of its own, for a test that runs beside another with the same fixture.
+    pub fn fixture_as(name: &str, folder: &str) -> Self {
+        let project = Self::empty(folder);
         let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/run/fixtures");
         copy(&fixtures.join(name), &project.root);
         project

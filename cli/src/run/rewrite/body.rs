@@ -5,6 +5,8 @@ use std::ops::{Range, RangeInclusive};
 use proc_macro2::Span;
 use serde::{Deserialize, Serialize};
 
+use super::names::CLOSURE;
+
 /// Why a body is not timed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Skip {
@@ -27,8 +29,8 @@ impl Skip {
             Self::Async => "async closure",
             Self::Naked => "naked",
             Self::Allocator => "in a global allocator",
-            Self::NoRuntime => "in crates that cannot link the timers",
-            Self::DidNotCompile => "that did not compile with a timer",
+            Self::NoRuntime => "in crates that cannot link the runtime",
+            Self::DidNotCompile => "that did not compile once rewritten",
             Self::Excluded => "excluded",
         }
     }
@@ -55,6 +57,10 @@ pub struct Body {
     pub modules: String,
     /// The line of `fn`, or of a closure's first `|`.
     pub line: usize,
+    /// The line on which its statements or its expression begin.
+    pub block_line: usize,
+    /// It is in a macro's definition, and so stands for a function in each expansion.
+    pub is_in_macro_rules: bool,
     /// From its first attribute to its end.
     pub lines: RangeInclusive<usize>,
     /// The statements or the expression.
@@ -74,6 +80,8 @@ impl Body {
             name,
             modules: String::new(),
             line: head.start().line,
+            block_line: block.start().line,
+            is_in_macro_rules: false,
             lines: head.start().line..=block.end().line,
             bytes: braces.start + 1..braces.end.saturating_sub(1),
             treatment,
@@ -85,6 +93,10 @@ impl Body {
     /// What follows its name in the table.
     pub fn location(&self, file: &str) -> String {
         format!(" ({file}:{})", self.line)
+    }
+
+    pub fn is_closure(&self) -> bool {
+        self.name.ends_with(CLOSURE)
     }
 
     pub fn skipped(&self) -> Option<Skip> {

@@ -6,7 +6,7 @@ use super::names;
 /// Excludes `body` if `pattern` names it. Also returns true if it might, once a macro has supplied its name.
 pub fn exclude(body: &mut Body, pattern: &str, crate_name: &str, file: &str) -> bool {
     // A pattern for a function, such as `Vec3::*`, must not take the closures inside it too.
-    let name = match body.name.ends_with(names::CLOSURE) && !pattern.contains(names::CLOSURE) {
+    let name = match body.is_closure() && !pattern.contains(names::CLOSURE) {
         true => "closure",
         false => &body.name,
     };

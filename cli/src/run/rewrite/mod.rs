@@ -1,8 +1,9 @@
-//! Finds the bodies in a source file and splices a timer into each, as text.
+//! Finds the bodies in a source file and splices a timer or a counter into each, as text.
 //!
 //! Nothing is removed and no line break is added, so every line keeps its number.
 
 mod body;
+mod counters;
 mod crate_index;
 mod exclude;
 mod lex;
@@ -14,9 +15,10 @@ mod syntax;
 mod tests;
 
 pub use body::{Body, Skip, Treatment};
+pub use counters::Counters;
 pub use crate_index::{CrateIndex, Include};
 pub use exclude::exclude;
-pub use splice::{Edit, RUNTIME_CRATE, Splicer};
+pub use splice::{Edit, RUNTIME_CRATE, Splicer, assemble};
 use syntax::any_mentions;
 
 /// Every body in a file. `is_program` and `is_test` describe the crate that it is a part of.

@@ -8,7 +8,7 @@ use super::{lex, names};
 
 /// The name under which instrumented crates know the runtime.
 pub const RUNTIME_CRATE: &str = "ringtrace_injected";
-const RUNTIME: &str = "::ringtrace_injected";
+pub(super) const RUNTIME: &str = "::ringtrace_injected";
 
 /// Text to put around a range of bytes. Ranges nest, and an outer one comes first.
 pub struct Edit {
@@ -35,13 +35,7 @@ impl Splicer<'_> {
     /// `text` with a timer in each body that is not skipped, and with the other `edits`.
     pub fn splice(&self, text: &str, bodies: &[Body], edits: Vec<Edit>) -> String {
         let timers = bodies.iter().map(|body| self.timer(body));
-        let limit = self.is_root.then(|| raise_recursion_limit(text));
-        let edits: Vec<_> = limit.into_iter().chain(timers).chain(edits).collect();
-        let mut text = apply(text, &edits);
-        if self.is_root && self.is_2015 {
-            // There, `::name` is a path from the crate's root.
-            text += &format!("\nextern crate {RUNTIME_CRATE};");
-        }
+        let mut text = assemble(text, timers.chain(edits), self.is_root, self.is_2015);
         if self.starts_profile() && !bodies.iter().any(|body| body.main == Some(true)) {
             text += &format!(
                 "\n{RUNTIME}::start_at_first_call!(&{:?});",
@@ -89,6 +83,22 @@ impl Splicer<'_> {
             after: after.into(),
         }
     }
+}
+
+/// `text` with the `edits`, and if it is a crate's root with what any rewritten crate needs there.
+pub fn assemble(
+    text: &str,
+    edits: impl Iterator<Item = Edit>,
+    is_root: bool,
+    is_2015: bool,
+) -> String {
+    let limit = is_root.then(|| raise_recursion_limit(text));
+    let mut text = apply(text, &Vec::from_iter(limit.into_iter().chain(edits)));
+    if is_root && is_2015 {
+        // There, `::name` is a path from the crate's root.
+        text += &format!("\nextern crate {RUNTIME_CRATE};");
+    }
+    text
 }
 
 /// Timed futures nest more deeply than the compiler's limit of 128 may allow.

@@ -244,12 +244,16 @@ impl<'ast> Visit<'ast> for Finder<'_> {
         // An exported macro expands in crates that may not know the timers' name.
         let editable = self.is_program || !any_mentions(&item.attrs, "macro_export");
         let rules: Vec<_> = item.mac.tokens.clone().into_iter().collect();
+        let first = self.found.len();
         for pair in rules.windows(2) {
             if let [arrow, TokenTree::Group(expansion)] = pair
                 && lex::is_punct(arrow, '>')
             {
                 self.scan(expansion.stream(), editable);
             }
+        }
+        for body in &mut self.found[first..] {
+            body.is_in_macro_rules = true;
         }
     }
 

@@ -11,6 +11,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::invocation::Invocation;
+use crate::run::config::WrapperConfig;
 use crate::run::rewrite::Skip;
 use crate::terminal::say;
 
@@ -18,6 +19,7 @@ const EXTENSION: &str = "ringtrace-counts";
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Counts {
+    pub package: String,
     pub timed: usize,
     /// The name and the location of each timed body.
     pub functions: BTreeSet<(String, String)>,
@@ -80,20 +82,28 @@ impl CountsByCrate {
     }
 
     /// Prints what is skipped in a program, and the patterns that name nothing in it.
-    pub fn report(&self, program: &str, patterns: &[String]) {
+    pub fn report(&self, program: &str, config: &WrapperConfig) {
         let skipped = self.skipped();
         if !skipped.is_empty() {
             let reasons = skipped
                 .iter()
                 .map(|(why, n)| format!("{n} {}", why.label()));
             say(&format!(
-                "{program}: functions and closures: {} timed, {} skipped ({})",
+                "{program}: functions and closures: {} {}, {} skipped ({})",
                 self.timed(),
+                config.probe.participle(),
                 skipped.values().sum::<usize>(),
                 reasons.collect::<Vec<_>>().join(", ")
             ));
         }
-        for pattern in patterns {
+        for name in config.sampling.iter().flat_map(|it| &it.counted_crates) {
+            if !self.0.values().any(|unit| unit.package == *name) {
+                say(&format!(
+                    "{program}: --count-crate {name:?} matches no dependency"
+                ));
+            }
+        }
+        for pattern in &config.excluded {
             if !self.0.values().any(|unit| unit.matched.contains(pattern)) {
                 say(&format!(
                     "{program}: --exclude-fn {pattern:?} matches no function"

@@ -78,8 +78,19 @@ impl Invocation {
             .find_map(|option| option.strip_prefix(name)?.strip_prefix('='))
     }
 
+    pub fn has_word(&self, part: &str) -> bool {
+        self.words.iter().any(|word| word.contains(part))
+    }
+
     pub fn crate_name(&self) -> &str {
         &self.words[1]
+    }
+
+    /// The name of its package, with `_` for `-`.
+    pub fn package(&self) -> String {
+        env::var("CARGO_PKG_NAME")
+            .unwrap_or_default()
+            .replace('-', "_")
     }
 
     pub fn input(&self) -> &Path {
@@ -125,6 +136,18 @@ impl Invocation {
     /// A program, or a library that is linked into one.
     pub fn is_part_of_program(&self) -> bool {
         self.is_program() || (self.is_any_of(&["lib", "rlib"]) && !self.is_any_of(&["dylib"]))
+    }
+
+    /// Whether the C library is linked statically.
+    pub fn is_static(&self) -> bool {
+        let options = self.words.iter().map(|word| word.trim_start_matches("-C"));
+        let features = options.filter_map(|option| option.strip_prefix("target-feature="));
+        let setting =
+            (features.flat_map(|list| list.split(','))).rfind(|it| it.ends_with("crt-static"));
+        let is_musl = self
+            .value("--target")
+            .is_some_and(|it| it.ends_with("musl"));
+        setting.map_or(is_musl, |setting| setting.starts_with('+'))
     }
 
     pub fn runs_at_build_time(&self) -> bool {

@@ -1,6 +1,7 @@
-//! Compiles one crate of the workspace: with timers if it can, with fewer if it must, or unchanged.
+//! Compiles one crate of the workspace: with timers or counters if it can, with fewer if it must, or unchanged.
 
 use std::io::Write;
+use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::{ExitCode, Output};
@@ -13,6 +14,7 @@ use super::invocation::Invocation;
 use super::mirror::Mirror;
 use super::{dep_info, diagnostics};
 use crate::run::config::{CONFIG_VARIABLE, NEEDS_TIMERS_VARIABLE, Runtime, WrapperConfig};
+use crate::run::launch;
 use crate::run::rewrite::{self, RUNTIME_CRATE, Skip};
 use crate::terminal::say;
 
@@ -35,7 +37,7 @@ pub fn compile(
     let mut counts = Counts::default();
     let instrumented = catch_unwind(AssertUnwindSafe(|| {
         let paths = dep_info::files(&dependencies);
-        let mut mirror = Mirror::read(unit, paths, &folder, &config.excluded)?;
+        let mut mirror = Mirror::read(unit, paths, &folder, config)?;
         let must_stay_no_std = config.has_no_std_program && mirror.may_be_no_std();
         let Some(runtime) = runtime.filter(|_| unit.is_part_of_program() && !must_stay_no_std)
         else {
@@ -63,6 +65,7 @@ pub fn compile(
         }
         unchanged => (run(unit)?, unchanged.err()),
     };
+    counts.package = unit.package();
     totals.add(unit, counts);
     // Only the program's own crate starts the profiler, so without it no library is timed either.
     let is_untimed = unit.is_program() && (!has_runtime || totals.timed() == 0);
@@ -86,11 +89,12 @@ pub fn compile(
     let name = env::var("CARGO_BIN_NAME").unwrap_or_else(|_| unit.crate_name().into());
     if let Some(problem) = &problem {
         say(&format!(
-            "{name} is compiled unchanged, without timers: {problem:#}"
+            "{name} is compiled unchanged, without {}: {problem:#}",
+            config.probe.noun()
         ));
     }
     if unit.is_program() {
-        totals.report(&name, &config.excluded);
+        totals.report(&name, config);
     }
     if is_untimed && unit.is_about_to_run() {
         let cause = match problem {
@@ -102,6 +106,18 @@ pub fn compile(
         bail!("nothing would be timed: {name} {cause}");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Compiles a member as it is. Like any member, it is built again when the config changes.
+pub fn compile_unchanged(unit: &Invocation) -> Result<ExitCode> {
+    let status = unit.command()?.status().context("cannot start rustc")?;
+    if status.success() {
+        let path = unit.output("d");
+        let file = fs::OpenOptions::new().append(true).open(&path);
+        file.and_then(|mut file| file.write_all(dep_info::variable(CONFIG_VARIABLE).as_bytes()))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(launch::exit_code(status))
 }
 
 fn run(unit: &Invocation) -> Result<Output> {
@@ -163,6 +179,9 @@ fn instrument(
         let _ = fs::write(log, &errors);
         let error = diagnostics::first_error(&output.stderr);
         let error = error.unwrap_or_else(|| output.status.to_string());
+        if error.contains("global allocator") && take(&mut mirror.adds_allocator) {
+            continue;
+        }
         let places = diagnostics::error_places(&output.stderr);
         attempt += 1;
         let removed = mirror.remove_timers(&places, attempt >= ATTEMPTS)

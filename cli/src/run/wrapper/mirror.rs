@@ -1,4 +1,4 @@
-//! A copy of the files of one crate, with timers in its code.
+//! A copy of the files of one crate, with timers or counters in its code.
 //!
 //! Each file is at its absolute path under one of two trees, so paths between files hold,
 //! `..` included. One tree is for files that the compiler knows by a relative path, and one for the
@@ -12,8 +12,11 @@ use anyhow::{Context, Result};
 
 use super::counts::Counts;
 use super::invocation::Invocation;
-use crate::run::files;
-use crate::run::rewrite::{self, Body, CrateIndex, Edit, Include, Skip, Splicer, Treatment};
+use crate::run::config::{Probe, WrapperConfig};
+use crate::run::files::{self, without_parent_folders};
+use crate::run::rewrite::{
+    self, Body, Counters, CrateIndex, Edit, Include, Skip, Splicer, Treatment,
+};
 
 struct Source {
     /// As the compiler names it.
@@ -32,6 +35,9 @@ pub struct Mirror<'a> {
     /// Files that the crate reads as data.
     data: Vec<PathBuf>,
     matched: BTreeSet<String>,
+    probe: Probe,
+    /// The root gets a global allocator. Only the compiler knows whether the program has one already.
+    pub adds_allocator: bool,
 }
 
 impl<'a> Mirror<'a> {
@@ -40,7 +46,7 @@ impl<'a> Mirror<'a> {
         unit: &'a Invocation,
         mut paths: Vec<PathBuf>,
         folder: &Path,
-        excluded: &[String],
+        config: &WrapperConfig,
     ) -> Result<Self> {
         let (mut crate_index, mut sources) = (CrateIndex::default(), Vec::new());
         let out_dir = env::var_os("OUT_DIR").filter(|_| cfg!(unix));
@@ -75,7 +81,7 @@ impl<'a> Mirror<'a> {
             for body in &mut source.bodies {
                 let names =
                     |pattern: &&String| rewrite::exclude(body, pattern, unit.crate_name(), &file);
-                matched.extend(excluded.iter().filter(names).cloned());
+                matched.extend(config.excluded.iter().filter(names).cloned());
             }
         }
         // A file left from an earlier build could make a module ambiguous.
@@ -88,6 +94,8 @@ impl<'a> Mirror<'a> {
             sources,
             data: paths,
             matched,
+            probe: config.probe,
+            adds_allocator: config.probe == Probe::Allocations && unit.is_program(),
         })
     }
 
@@ -113,19 +121,35 @@ impl<'a> Mirror<'a> {
         let code: Vec<_> = (self.sources.iter())
             .filter_map(|source| source.path.canonicalize().ok())
             .collect();
+        let bodies = self.sources.iter().flat_map(|source| &source.bodies);
+        let mut counters = Counters::new(bodies, self.probe == Probe::Allocations);
         // The root is written last, since the same file may also be listed under another path.
         for (index, source) in self.sources.iter().enumerate().rev() {
-            let splicer = Splicer {
-                crate_name: self.unit.crate_name(),
-                file: &display_name(&source.path),
-                is_root: index == 0,
-                is_program: self.unit.is_program(),
-                is_2015: self.unit.value("--edition").is_none_or(|e| e == "2015"),
-                shared_names,
-            };
             let includes = source.includes.iter();
             let edits = includes.filter_map(|include| self.redirect(source, include, &code));
-            let text = splicer.splice(&source.text, &source.bodies, edits.collect());
+            let (is_root, is_program) = (index == 0, self.unit.is_program());
+            let is_2015 = self.unit.value("--edition").is_none_or(|e| e == "2015");
+            let text = if self.probe == Probe::Timers {
+                let splicer = Splicer {
+                    crate_name: self.unit.crate_name(),
+                    file: &display_name(&source.path),
+                    is_root,
+                    is_program,
+                    is_2015,
+                    shared_names,
+                };
+                splicer.splice(&source.text, &source.bodies, edits.collect())
+            } else {
+                let path = without_parent_folders(&std::path::absolute(&source.path)?);
+                let own = counters
+                    .edits(&path, &source.text, &source.bodies)
+                    .into_iter();
+                let mut text = rewrite::assemble(&source.text, own.chain(edits), is_root, is_2015);
+                if is_root {
+                    text += &counters.declarations(is_program, self.adds_allocator);
+                }
+                text
+            };
             files::write_if_changed(&self.place(&source.path), text.as_bytes())?;
         }
 
@@ -216,13 +240,7 @@ fn under(tree: &Path, path: &Path) -> PathBuf {
 
 /// A file's name in the table: without `..`, and from the workspace's root if it is in there.
 fn display_name(path: &Path) -> String {
-    let mut plain = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::ParentDir if plain.file_name().is_some() => _ = plain.pop(),
-            part => plain.push(part),
-        }
-    }
+    let plain = without_parent_folders(path);
     let root = env::current_dir().unwrap_or_default();
     let short = plain.strip_prefix(root).unwrap_or(&plain);
     short.display().to_string()

@@ -11,6 +11,7 @@ mod diagnostics;
 mod invocation;
 mod member;
 mod mirror;
+mod sampled;
 
 use std::env;
 use std::ffi::OsStr;
@@ -79,12 +80,21 @@ fn wrap() -> Result<ExitCode> {
         unit.add("-L", format!("dependency={}", folder.display()));
     }
     let package = env::var("CARGO_PKG_NAME").unwrap_or_default();
-    if package == "ringtrace" && unit.crate_name() == "ringtrace" && !unit.is_program() {
+    let is_member = role == Some(MEMBER_WRAPPER) && !unit.runs_at_build_time();
+    if let Some(sampling) = &config.sampling {
+        if unit.value("--target").is_some() {
+            sampled::add_debug_info(&mut unit);
+            if runtime.is_some() && (is_member || sampling.counted_crates.contains(&unit.package()))
+            {
+                sampled::prepare_for_counters(&mut unit, sampling);
+                return member::compile(&unit, &config, runtime);
+            } else if is_member {
+                return member::compile_unchanged(&unit);
+            }
+        }
+    } else if package == "ringtrace" && unit.crate_name() == "ringtrace" && !unit.is_program() {
         unit.add("--cfg", "ringtrace_hosted");
-    } else if role == Some(MEMBER_WRAPPER)
-        && !["ringtrace-core", "ringtrace-writer"].contains(&&*package)
-        && !unit.runs_at_build_time()
-    {
+    } else if is_member && !["ringtrace-core", "ringtrace-writer"].contains(&&*package) {
         return member::compile(&unit, &config, runtime);
     }
     ensure!(

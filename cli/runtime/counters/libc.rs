@@ -1,0 +1,41 @@
+//! The few items of the C library that the runtime uses, for Linux on x86-64.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+pub const O_RDWR_CLOEXEC: c_int = 0o2 | 0o2_000_000;
+pub const PROT_READ_WRITE: c_int = 1 | 2;
+pub const MAP_SHARED: c_int = 1;
+pub const MAP_PRIVATE_FIXED_ANONYMOUS: c_int = 2 | 0x10 | 0x20;
+pub const MAP_FAILED: *mut u8 = usize::MAX as _;
+pub const MREMAP_MAYMOVE_FIXED: c_int = 1 | 2;
+pub const MADV_DONTDUMP: c_int = 16;
+pub const ESRCH: c_int = 3;
+pub const EAGAIN: c_int = 11;
+pub const RTLD_NEXT: *mut c_void = usize::MAX as _;
+pub const PTHREAD_DESTRUCTOR_ITERATIONS: usize = 4;
+
+type Hook = Option<extern "C" fn()>;
+
+unsafe extern "C" {
+    pub fn getenv(name: *const c_char) -> *const c_char;
+    pub fn open(path: *const c_char, flags: c_int, ...) -> c_int;
+    pub fn close(file: c_int) -> c_int;
+    pub fn mmap(
+        at: *mut u8,
+        bytes: usize,
+        access: c_int,
+        flags: c_int,
+        file: c_int,
+        offset: i64,
+    ) -> *mut u8;
+    pub fn mremap(from: *mut u8, old_bytes: usize, bytes: usize, flags: c_int, ...) -> *mut u8;
+    pub fn munmap(at: *mut u8, bytes: usize) -> c_int;
+    pub fn madvise(at: *mut u8, bytes: usize, advice: c_int) -> c_int;
+    pub fn free(memory: *mut c_void);
+    pub fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    pub fn pthread_key_create(key: *mut c_uint, destructor: extern "C" fn(usize)) -> c_int;
+    pub fn pthread_setspecific(key: c_uint, value: usize) -> c_int;
+    pub safe fn malloc(bytes: usize) -> *mut c_void;
+    pub safe fn kill(pid: c_int, signal: c_int) -> c_int;
+    pub safe fn pthread_atfork(prepare: Hook, parent: Hook, child: Hook) -> c_int;
+}

@@ -1,0 +1,205 @@
+//! Samples land where the time went. The fixture spends set amounts of CPU time, so a busy machine changes
+//! none of the figures, and the bounds are many times the sampling error.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use super::Report;
+use crate::project::{Project, success};
+
+impl Report {
+    fn milliseconds(&self, name: &str, key: &str) -> u64 {
+        self.row(name)[key].as_u64().unwrap_or(0) / 1_000_000
+    }
+
+    #[track_caller]
+    fn assert_near(&self, name: &str, key: &str, expected: u64) {
+        let found = self.milliseconds(name, key);
+        assert!(
+            (expected / 2..expected * 2).contains(&found),
+            "{key} of {name} in {:#}",
+            self.0
+        );
+    }
+
+    /// What holds for the `busy` fixture under every sampler, with `--frames workspace`.
+    #[track_caller]
+    fn assert_busy(&self) {
+        assert_eq!(self.rows()[0]["name"], "busy::heavy", "{:#}", self.0);
+        self.assert_near("busy::heavy", "self_ns", 600);
+        self.assert_near("busy::light", "self_ns", 150);
+        self.assert_near("busy::in_child", "self_ns", 150);
+        // It waits for as long as the others work, which is at least their CPU time.
+        assert!(
+            self.milliseconds("busy::idle", "wait_ns") > 600,
+            "{:#}",
+            self.0
+        );
+        assert!(
+            self.milliseconds("busy::idle", "self_ns") < 20,
+            "{:#}",
+            self.0
+        );
+    }
+}
+
+/// Has these system calls fail with `EPERM` in the command and all that it starts, as a container does.
+fn deny<'a>(command: &'a mut Command, calls: &[libc::c_long]) -> &'a mut Command {
+    let step = |code: u32, k: u32, jf| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
+    let mut filter = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
+    for &call in calls {
+        filter.push(step(libc::BPF_JMP | libc::BPF_JEQ, call as u32, 1));
+        filter.push(step(
+            libc::BPF_RET,
+            libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
+            0,
+        ));
+    }
+    filter.push(step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
+    // SAFETY: the closure makes only system calls, and the filter outlives them.
+    unsafe {
+        command.pre_exec(move || {
+            let program = libc::sock_fprog {
+                len: filter.len() as u16,
+                filter: filter.as_mut_ptr(),
+            };
+            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+            match libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) {
+                0 => Ok(()),
+                _ => Err(std::io::Error::last_os_error()),
+            }
+        })
+    }
+}
+
+/// Takes every capability from the command, so that the kernel treats root like any user.
+fn unprivileged(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes only system calls. They fail for a user who has no capabilities anyway.
+    unsafe {
+        command.pre_exec(|| {
+            (0..64).for_each(|capability| _ = libc::prctl(libc::PR_CAPBSET_DROP, capability));
+            Ok(())
+        })
+    }
+}
+
+#[test]
+fn time_goes_to_the_function_or_the_dependency_that_took_it() {
+    let project = Project::fixture("busy");
+    let (_, by_crate) = project.profiled("");
+    project.report("--frames workspace").assert_busy();
+    by_crate.assert_near("tiny_engine::spin", "self_ns", 900);
+    by_crate.assert_near("busy::heavy", "total_ns", 600);
+    by_crate.assert_calls(&[
+        ("busy::heavy", 1),
+        ("busy::main", 2),
+        ("busy::poll_often", 4),
+    ]);
+    assert!(by_crate.row("tiny_engine::spin")["calls"].is_null());
+    assert!(by_crate.row("core::hint::black_box").is_null());
+    let all = project.report("--frames all");
+    assert!(
+        all.milliseconds("core::hint::black_box", "total_ns") > 0,
+        "{:#}",
+        all.0
+    );
+
+    let (run, counted) = project.profiled("--count-crate tiny-engine --count-crate absent");
+    counted.assert_calls(&[("tiny_engine::spin", 3)]);
+    counted.assert_near("tiny_engine::spin", "self_ns", 900);
+    run.assert_says("--count-crate \"absent\" matches no dependency");
+
+    let (_, untouched) = project.profiled("--no-counts");
+    assert!(untouched.rows().iter().all(|row| row["calls"].is_null()));
+    project.report("--frames workspace").assert_busy();
+}
+
+#[test]
+fn kernel_time_is_shown_to_an_ordinary_user() {
+    let project = Project::fixture_as("busy", "unprivileged busy");
+    success(unprivileged(&mut project.profile("")));
+    let report = project.report("--frames workspace");
+    report.assert_busy();
+    // Which of the two has it depends on what the machine allows.
+    let faults = report.milliseconds("[kernel]", "self_ns")
+        + report.milliseconds("busy::fault_pages", "total_ns");
+    assert!(faults > 200, "{:#}", report.0);
+}
+
+#[test]
+fn without_perf_events_a_timer_samples_and_fails_no_system_call() {
+    let project = Project::fixture_as("busy", "contained busy");
+    let run = success(deny(
+        unprivileged(&mut project.profile("")),
+        &[libc::SYS_perf_event_open],
+    ));
+    run.assert_says("timer");
+    let report = project.report("--frames workspace");
+    report.assert_busy();
+    report.assert_near("busy::fault_pages", "total_ns", 300);
+
+    let run = success(deny(
+        &mut project.profile(""),
+        &[libc::SYS_perf_event_open, libc::SYS_ptrace],
+    ));
+    run.assert_says("no CPU time was sampled: perf_event_open failed (Operation not permitted");
+    let report = project.report("");
+    report.assert_calls(&[("busy::heavy", 1)]);
+    assert!(
+        report.milliseconds("[not sampled]", "self_ns") > 1000,
+        "{:#}",
+        report.0
+    );
+}
+
+#[test]
+fn samples_and_counts_meet_in_one_row() {
+    let project = Project::fixture_as("busy", "varied busy");
+    let main = "use tiny_engine::spin;
+        macro_rules! define { ($($name:ident)*) => { $(fn $name() { spin(60) })* } }
+        define!(first second);
+        struct Stack<T>(T);
+        impl<T> Stack<T> {
+            fn push(
+                &self,
+            ) { spin(60) }
+        }
+        mod other { impl<T> Drop for super::Stack<T> { fn drop(&mut self) { super::spin(60) } } }
+        async fn task(
+        ) { spin(60) }
+        fn main() {
+            first(); second(); second();
+            Stack(1).push(); Stack(\"\").push();
+            (|| spin(60))();
+            let _ = std::pin::pin!(task()).poll(&mut std::task::Context::from_waker(std::task::Waker::noop()));
+        }";
+    project.write("src/main.rs", main);
+    project.write(
+        "Cargo.toml",
+        &project.read("Cargo.toml").replace("\"busy\"", "\"varied\""),
+    );
+    for flags in ["", "-Csymbol-mangling-version=v0"] {
+        success(project.profile("").env("RUSTFLAGS", flags));
+        let report = project.report("--frames workspace");
+        for (name, calls) in [
+            ("first", 1),
+            ("second", 2),
+            ("Stack::push", 2),
+            (
+                "other::<impl core::ops::drop::Drop for varied::Stack>::drop",
+                2,
+            ),
+            ("main::{{closure}}", 1),
+            ("task", 1),
+        ] {
+            let name = format!("varied::{name}");
+            report.assert_calls(&[(&name, calls)]);
+            report.assert_near(&name, "self_ns", 60 * calls);
+        }
+    }
+}

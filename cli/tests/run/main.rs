@@ -470,6 +470,7 @@ fn outside_a_project_the_error_says_so() {
     let folder = tempfile::tempdir().unwrap();
     let project = Project {
         root: folder.path().into(),
+        target: folder.path().join("target"),
     };
     let failed = outcome(&mut project.ringtrace("run"), "");
     assert!(!failed.status.success());

@@ -7,6 +7,7 @@ use std::process::{Command, ExitStatus, Stdio};
 
 pub struct Project {
     pub root: PathBuf,
+    pub target: PathBuf,
 }
 
 pub struct Outcome {
@@ -35,15 +36,24 @@ impl Project {
     fn empty(name: &str) -> Self {
         let root = scratch().join(name);
         let _ = fs::remove_dir_all(&root);
-        Self { root }
+        Self {
+            root,
+            target: scratch().join("target"),
+        }
     }
 
     pub fn fixture(name: &str) -> Self {
-        Self::fixture_as(name, name)
+        Self::fixture_in(name, name)
     }
 
-    /// A copy in a folder of its own, for a test that runs beside another with the same fixture.
+    /// A copy with a target folder of its own, for a test that runs beside another with the same fixture.
     pub fn fixture_as(name: &str, folder: &str) -> Self {
+        let mut project = Self::fixture_in(name, folder);
+        project.target = project.root.join("target");
+        project
+    }
+
+    fn fixture_in(name: &str, folder: &str) -> Self {
         let project = Self::empty(folder);
         let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/run/fixtures");
         copy(&fixtures.join(name), &project.root);
@@ -74,7 +84,7 @@ impl Project {
         let mut command = Command::new(program);
         command.args(arguments.split_whitespace());
         command.current_dir(&self.root);
-        command.env("CARGO_TARGET_DIR", scratch().join("target"));
+        command.env("CARGO_TARGET_DIR", &self.target);
         command.envs([("RUST_BACKTRACE", "0"), ("CARGO_TERM_COLOR", "never")]);
         for name in ["PROFILE", "PROFILE_FILE", "FLAME_GRAPH", "RUSTFLAGS"] {
             command.env_remove(name);

@@ -2,9 +2,8 @@
 
 use std::ops::Deref;
 
-use super::part::NEVER_FITS;
 pub use super::part::{Arg, PartBuffer, Value};
-use super::slot::{MAX_HEAD_TEXT, Slot, head, part};
+use super::slot::{MAX_HEAD_TEXT, NEVER_FITS, Slot, head, part};
 use crate::site::Site;
 
 /// A name or a category.

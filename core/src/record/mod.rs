@@ -10,7 +10,10 @@
 //! - Only this crate has a ring's producer, or adds a track or a ring to the process's registry.
 //! - Every address that it writes is that of a `&'static str`. A caller may choose an event's tags, but
 //!   cannot make a head read as a part, or a part as a head.
-//! - A ring in memory that a caller supplied comes with `Consumer::text_check`.
+//! - A ring of the process's registry whose memory a caller supplied comes with `Consumer::text_check`.
+//!
+//! The rings of `Registry::restored` have no such check, and may hold anything. They are in a registry of
+//! their own, whose reader must look addresses up in `Region::texts` and never follow them.
 //!
 //! ```compile_fail
 //! # use ringtrace_core::record::{local::registry, track::Track};

@@ -4,10 +4,9 @@ use std::fmt::{self, Write};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::slot::{BYTES_IN_PART, MAX_PART_TEXT, SLOT_BYTES, Slot, part, part_slots, word_at};
-
-/// More records than any ring has.
-pub(super) const NEVER_FITS: usize = u32::MAX as usize / 8;
+use super::slot::{
+    BYTES_IN_PART, MAX_PART_TEXT, NEVER_FITS, SLOT_BYTES, Slot, part, part_slots, word_at,
+};
 
 /// What an argument, or another part of an event, holds.
 #[derive(Clone, Copy)]

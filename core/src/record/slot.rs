@@ -73,6 +73,9 @@ pub const MAX_HEAD_TEXT: usize = 0xfff;
 /// The longest key, and the longest text in a part: 16 MiB.
 pub const MAX_PART_TEXT: usize = 0xff_ffff;
 pub const SLOT_BYTES: usize = 32;
+/// More records than any ring has: `Region::new` refuses this capacity. It is the size given to an event
+/// that cannot be written as it is.
+pub(super) const NEVER_FITS: usize = u32::MAX as usize / 8;
 pub const BYTES_IN_PART: usize = 16;
 
 /// One record.

@@ -48,8 +48,8 @@ impl RingConfig {
         }
     }
 
-    /// A new ring for the track `tid`. `None` if memory has run out. A black box that cannot grow
-    /// reports that itself, and the thread gets an ordinary ring.
+    /// A new ring for the track `tid`. `None` if memory has run out, or the capacity is too large.
+    /// A black box that cannot grow reports that itself, and the thread gets an ordinary ring.
     pub(crate) fn make(&self, tid: u32) -> Option<(Producer, Consumer)> {
         let in_memory = || {
             let pages = Pages::new(Region::words_for(self.capacity).checked_mul(8)?)?;

@@ -25,7 +25,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::texts::Texts;
 use super::words::Memory;
-use crate::record::slot::{Address, SLOT_BYTES, Slot};
+use crate::record::slot::{Address, NEVER_FITS, SLOT_BYTES, Slot};
 
 const SERIAL: usize = 0;
 const TID: usize = 1;
@@ -66,7 +66,11 @@ impl Region {
     }
 
     /// A view of the words that `owner` lends. Those beyond [`Region::words_for`] are the log.
+    /// `None` if they are too few, or if `capacity` is more than a ring may have.
     pub fn new(owner: Arc<dyn AsRef<[AtomicU64]> + Send + Sync>, capacity: usize) -> Option<Self> {
+        if capacity >= NEVER_FITS {
+            return None;
+        }
         let (header, rest) = (*owner).as_ref().split_first_chunk()?;
         let (records, log) = rest.split_at_checked(capacity.checked_mul(4)?)?;
         let (header, records, log) = (header.into(), records.as_chunks().0.into(), log.into());

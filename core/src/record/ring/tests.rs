@@ -76,3 +76,33 @@ fn compare(seed: u64) {
     }
     assert!(released > 3 * capacity, "seed {seed} hardly wrapped");
 }
+
+#[test]
+#[cfg(all(target_os = "linux", target_pointer_width = "64", not(miri)))]
+fn no_ring_has_room_for_an_event_that_must_never_fit() {
+    use std::sync::Arc;
+    use std::sync::atomic::AtomicU64;
+
+    use super::Region;
+    use crate::record::slot::NEVER_FITS;
+
+    struct Unreserved(&'static [AtomicU64]);
+    impl AsRef<[AtomicU64]> for Unreserved {
+        fn as_ref(&self) -> &[AtomicU64] {
+            self.0
+        }
+    }
+    let len = Region::words_for(NEVER_FITS);
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: a new mapping, at an address of the kernel's choice.
+    let start = unsafe { libc::mmap(std::ptr::null_mut(), 8 * len, access, flags, -1, 0) };
+    if start != libc::MAP_FAILED {
+        // SAFETY: the mapping has `len` zeroed words, and is never unmapped.
+        let words = unsafe { std::slice::from_raw_parts(start.cast(), len) };
+        let region = |capacity| Region::new(Arc::new(Unreserved(words)), capacity);
+        assert!(region(NEVER_FITS - 1).is_some());
+        assert!(region(NEVER_FITS).is_none());
+    }
+    assert!(RingConfig::in_memory(NEVER_FITS).make(1).is_none());
+}

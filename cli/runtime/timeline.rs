@@ -18,7 +18,7 @@ use crate::exit::{self, Ending};
 use crate::os::{self, OnceBox, Subsystem, say};
 use crate::stream::host::{self, HOST};
 use crate::stream::ring_source::RingSource;
-use crate::stream::worker::{Job, Worker};
+use crate::stream::worker::{Job, Patience, Worker, exit_deadline};
 use crate::{Appender, Command, Destination, FileSink, Format, LockedFile, Pipe, Status, Writer};
 use crate::{env, pid_path};
 
@@ -108,14 +108,15 @@ fn abandon() {
 }
 
 fn finish(_: Ending) {
-    let Some(Timeline { writer, .. }) = of_this_process() else {
+    let Some(Timeline { writer, status, .. }) = of_this_process() else {
         return;
     };
     os::never_waiting(|| {
         gate::set_enabled(false);
         registry().backpressure.set_wake_writer(None);
         let _ = writer.commands.send(Command::Stop);
-        if !writer.finishes_soon() {
+        let mut patience = Patience::new(std::slice::from_ref(status), exit_deadline());
+        if !writer.finishes_within(&mut patience) {
             say("the trace's sink is not taking writes, so the trace is left unfinished");
         } else if let Err(error) = writer.join() {
             say(error);

@@ -163,7 +163,7 @@ fn stop(idle_capacity: usize) -> io::Result<()> {
 ///
 /// # Errors
 ///
-/// If this write failed, or if one since the last flush lost events.
+/// If this write failed, or if a failed write or a destination's full queue has lost events since the last flush.
 pub fn flush_trace() -> io::Result<usize> {
     // Asked for under the lock, so it comes before any stop; awaited outside it, so it delays nobody else.
     let asked =

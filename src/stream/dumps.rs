@@ -11,6 +11,7 @@ use ringtrace_writer::Series;
 use super::builder::Options;
 use super::open::dump_series;
 use super::running;
+use super::worker::{Patience, exit_deadline};
 use crate::os::{self, PerProcess, lock};
 
 /// The least time between two dumps of one trigger.
@@ -69,7 +70,7 @@ impl Triggers {
             let earlier = std::panic::take_hook();
             std::panic::set_hook(Box::new(move |panic| {
                 earlier(panic);
-                on_crash(GAP);
+                on_crash(GAP, exit_deadline());
             }));
         }
         let triggers = Arc::new(self);
@@ -88,7 +89,7 @@ fn take_signal(signal: i32) -> io::Result<()> {
             .signals
             .iter()
             .filter(|taken| taken.0 == signal)
-            .for_each(|taken| taken.1.fire(GAP));
+            .for_each(|taken| taken.1.fire(GAP, exit_deadline()));
     })
 }
 
@@ -100,27 +101,28 @@ fn take_signal(_: i32) -> io::Result<()> {
     ))
 }
 
-fn on_crash(gap: Duration) {
+fn on_crash(gap: Duration, deadline: Instant) {
     if let Some(trigger) = &triggers().crash {
-        os::never_waiting(|| trigger.fire(gap));
+        os::never_waiting(|| trigger.fire(gap, deadline));
     }
 }
 
-pub(super) fn on_fatal_signal() {
-    on_crash(SAME_CRASH);
+pub(super) fn on_fatal_signal(deadline: Instant) {
+    on_crash(SAME_CRASH, deadline);
 }
 
 impl Trigger {
     /// Dumps, unless its last dump ended within `gap`. A second caller waits for the first, so that
-    /// it cannot end the process in the middle of the dump.
-    fn fire(&self, gap: Duration) {
+    /// it cannot end the process in the middle of the dump. The writer has until `deadline` to hand it over.
+    fn fire(&self, gap: Duration, deadline: Instant) {
         let mut last_dump = lock(&self.last_dump);
         let Some(running) =
             running::current().filter(|_| last_dump.is_none_or(|last| last.elapsed() >= gap))
         else {
             return;
         };
-        if let Ok(Some(dump)) = running.writer.wait_briefly(&running.ask_for_dump())
+        let mut patience = Patience::new(&running.statuses, deadline);
+        if let Ok(Some(dump)) = patience.wait(&running.ask_for_dump())
             && let series = self.series.clone()
             && let Err(error) = os::on_own_thread(move || dump.write_next(&series))
         {

@@ -11,7 +11,7 @@ use std::io;
 
 use super::dumps;
 use super::running::{self, Running};
-use super::worker::STALL;
+use super::worker::{STALL, exit_deadline};
 use crate::exit::{self, Ending};
 use crate::os::{self, PerProcess, Subsystem};
 use ringtrace_core::gate;
@@ -95,28 +95,29 @@ fn finalize(ending: Ending) {
     under_way.end.store(true, Ordering::SeqCst);
     let is_starting = || under_way.start.load(Ordering::SeqCst);
     let was_starting = is_starting();
+    let deadline = exit_deadline();
     os::never_waiting(|| {
-        if finish_current(ending) && was_starting {
+        if finish_current(ending, deadline) && was_starting {
             let since = Instant::now();
             while is_starting() && since.elapsed() < STALL {
                 sleep(Duration::from_millis(1));
             }
-            finish_current(ending);
+            finish_current(ending, deadline);
         }
     });
 }
 
 /// False if the stream's sink hangs.
-fn finish_current(ending: Ending) -> bool {
+fn finish_current(ending: Ending, deadline: Instant) -> bool {
     let Some(running) = running::current() else {
         return true;
     };
     restore_gate();
     if let Ending::Signal(_) = ending {
-        dumps::on_fatal_signal();
+        dumps::on_fatal_signal(deadline);
     }
     running.ask_to_stop();
-    let finished = running.finishes_soon();
+    let finished = running.finishes_by(deadline);
     if !finished {
         os::say("the trace's sink is not taking writes, so the trace is left unfinished");
     } else if let Err(error) = running.join() {

@@ -2,10 +2,10 @@
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ringtrace_core::gate;
 use ringtrace_core::record::local::registry;
@@ -17,7 +17,7 @@ use ringtrace_writer::{
 use super::builder::{Options, WhenFull};
 use super::open::{Opened, Speed};
 use super::ring_source::RingSource;
-use super::worker::{Job, Worker};
+use super::worker::{Flushed, Job, Patience, Worker};
 use crate::collect::live;
 use crate::os::{self, PerProcess, lock};
 
@@ -43,7 +43,9 @@ pub(super) struct Running {
     /// The thread that empties the rings.
     pub writer: Worker<RingSource>,
     /// A thread for each sink that is behind a queue.
-    queued: Vec<Worker<QueueSource>>,
+    queued: Arc<[Worker<QueueSource>]>,
+    /// Tells the queues that the stream is stopping.
+    stopping: Arc<AtomicBool>,
     /// Which of the sinks is a flight recorder.
     pub flight_recorder: Option<usize>,
     first_is_queued: bool,
@@ -76,17 +78,19 @@ impl Running {
         let paths = opened.iter().filter_map(|sink| sink.path.clone()).collect();
         let flight_recorder = opened.iter().position(|sink| sink.speed == Speed::Memory);
         let black_box = opened[0].black_box.clone();
-        // A sink that is alone can hold up nobody else. The black box's file has to pace the rings.
+        // A sink that is alone needs no queue, since it can delay no other. A file with a black box cannot
+        // have one: a record may leave its ring only after it has been written to that file (rule 12).
         let several = opened.len() > 1;
         let is_queued =
             |sink: &Opened| several && sink.speed != Speed::Memory && sink.black_box.is_none();
         let first_is_queued = is_queued(&opened[0]);
         let awaits_first_write = several || opened[0].speed != Speed::Unknown;
+        let stopping = Arc::default();
         let mut queued = Vec::new();
         let mut sinks = Vec::new();
         for sink in opened {
             sinks.push(if is_queued(&sink) {
-                let (queue, worker) = behind_queue(sink, options.when_full)?;
+                let (queue, worker) = behind_queue(sink, options.when_full, &stopping)?;
                 queued.push(worker);
                 queue
             } else {
@@ -104,9 +108,14 @@ impl Running {
             supply: black_box.clone().map(|black_box| black_box as _),
         });
         gate::next_epoch();
+        let queued: Arc<[_]> = queued.into();
+        let others = Arc::clone(&queued);
         let begin = move || {
+            // If a queued sink fails to start, this writer must fail too, before a pass empties the rings.
+            let started = others.iter().try_for_each(Worker::await_start);
             let mut writer = Writer::new(RingSource::new(black_box.clone()));
-            let mut begun = sinks.into_iter().try_for_each(|sink| writer.add(sink));
+            let mut begun =
+                started.and_then(|()| sinks.into_iter().try_for_each(|sink| writer.add(sink)));
             if let Some(black_box) = black_box {
                 // What is already buffered is in rings that the black box does not have.
                 begun = (begun.and_then(|()| writer.pass(Reason::Request)))
@@ -129,6 +138,7 @@ impl Running {
             capacity: options.capacity,
             writer,
             queued,
+            stopping,
             flight_recorder,
             first_is_queued,
             generation: os::fork_generation(),
@@ -138,9 +148,9 @@ impl Running {
 
     /// Waits until the traces have begun, and then lets threads wait for the writer.
     pub fn await_start(&self, when_full: WhenFull) -> io::Result<()> {
-        // Before any thread may wait: until the writer's own code runs, it would wait like any other.
+        // Waiting is turned on only after this. A new thread allocates before it is marked as the library's,
+        // so with a global allocator that records, the writer could wait for room that only it can make.
         self.writer.await_start()?;
-        self.queued.iter().try_for_each(Worker::await_start)?;
         if when_full == WhenFull::Wait {
             let (commands, backpressure) = (self.writer.commands.clone(), &registry().backpressure);
             backpressure
@@ -160,16 +170,17 @@ impl Running {
 
     /// Completes a flush that the writer has been asked for: the queues go next. Returns the events that the
     /// first sink wrote.
-    pub fn await_flush(&self, answer: &Receiver<io::Result<usize>>) -> io::Result<usize> {
-        let gone = |_| self.statuses[0].error().map_or(Ok(0), Err);
-        let direct = answer.recv().unwrap_or_else(gone);
+    pub fn await_flush(&self, answer: &Receiver<Flushed>) -> io::Result<usize> {
+        let direct = self.writer.await_flush(answer);
         let answers: Vec<_> = self.queued.iter().map(Worker::flush).collect();
-        let mut outcomes: Vec<_> = answers
-            .iter()
-            .map(|answer| answer.recv().unwrap_or_else(gone))
+        let mut outcomes: Vec<_> = (self.queued.iter().zip(&answers))
+            .map(|(worker, answer)| worker.await_flush(answer))
             .collect();
-        outcomes.insert(usize::from(self.first_is_queued), direct);
-        Ok(outcomes.into_iter().collect::<io::Result<Vec<_>>>()?[0])
+        let direct_at = usize::from(self.first_is_queued);
+        outcomes.insert(direct_at, direct);
+        let written = outcomes.into_iter().collect::<io::Result<Vec<_>>>()?;
+        // A queued sink begins to write during the pass over the rings, so the count starts before that.
+        Ok(written[0].end.saturating_sub(written[direct_at].start) as usize)
     }
 
     /// Asks for a pass and then the flight recorder's window, if the stream has one.
@@ -181,9 +192,11 @@ impl Running {
         })
     }
 
-    /// Tells the writer to make its last pass. Threads that wait for room give up.
+    /// Tells the writer to make its last pass. Threads that wait for room give up, and the writer waits for no queue.
     pub fn ask_to_stop(&self) {
         *lock(&self.refusals.closing) = true;
+        // Relaxed: the command below orders it before the last pass.
+        self.stopping.store(true, Ordering::Relaxed);
         registry().backpressure.set_wake_writer(None);
         let _ = self.writer.commands.send(Command::Stop);
     }
@@ -196,16 +209,11 @@ impl Running {
         outcomes.into_iter().collect()
     }
 
-    /// Whether every sink finished while it made progress, and within a bounded time.
-    pub fn finishes_soon(&self) -> bool {
-        let finished = self.writer.finishes_soon();
-        finished
-            && self
-                .queued
-                .iter()
-                .filter(|worker| !worker.finishes_soon())
-                .count()
-                == 0
+    /// Whether every sink finished by `deadline`. It gives up sooner if none makes progress.
+    pub fn finishes_by(&self, deadline: Instant) -> bool {
+        let patience = &mut Patience::new(&self.statuses, deadline);
+        self.writer.finishes_within(patience)
+            && (self.queued.iter()).all(|worker| worker.finishes_within(patience))
     }
 
     /// The events that rings have refused. It is up to date even while a sink blocks.
@@ -224,12 +232,14 @@ impl Running {
 fn behind_queue(
     opened: Opened,
     when_full: WhenFull,
+    stopping: &Arc<AtomicBool>,
 ) -> io::Result<(Box<dyn Sink>, Worker<QueueSource>)> {
     let commands = channel();
     let (queue, source) = queue(
         commands.0.clone(),
         &opened.status,
         when_full == WhenFull::Wait,
+        stopping,
     );
     let worker = Worker::start(Job {
         commands,

@@ -1,6 +1,7 @@
 //! A thread that runs a [`Writer`].
 
 use std::io;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel, sync_channel};
 use std::sync::{Arc, Mutex};
@@ -15,6 +16,9 @@ use crate::os::{self, lock};
 pub(super) const STALL: Duration = Duration::from_secs(2);
 /// ...and for one that is merely slow.
 const PATIENCE: Duration = Duration::from_secs(20);
+
+/// The answer to a flush: the count of events written, before its pass and after it.
+pub(crate) type Flushed = io::Result<Range<u64>>;
 
 pub(crate) struct Worker<S> {
     pub commands: Sender<Command<S>>,
@@ -103,13 +107,21 @@ impl<S: Source + 'static> Worker<S> {
         answer
     }
 
-    /// Asks for a flush, whose answer is the events that it wrote.
-    pub fn flush(&self) -> Receiver<io::Result<usize>> {
+    /// Asks for a flush.
+    pub fn flush(&self) -> Receiver<Flushed> {
         let status = Arc::clone(&self.status);
         self.ask(move |writer| {
             let before = status.written.get();
             writer.pass(Reason::Flush)?;
-            Ok((status.written.get() - before) as usize)
+            Ok(before..status.written.get())
+        })
+    }
+
+    /// Waits for the answer to [`Worker::flush`]. If the thread has gone, its latest error is the answer.
+    pub fn await_flush(&self, answer: &Receiver<Flushed>) -> Flushed {
+        answer.recv().unwrap_or_else(|_| {
+            let written = self.status.written.get();
+            self.status.error().map_or(Ok(written..written), Err)
         })
     }
 
@@ -121,24 +133,79 @@ impl<S: Source + 'static> Worker<S> {
             .unwrap_or(Ok(()))
     }
 
-    /// Waits for an answer while the writer makes progress, and for a bounded time.
-    pub fn wait_briefly<T>(&self, answer: &Receiver<T>) -> Result<T, RecvTimeoutError> {
-        let start = Instant::now();
-        let (mut progress, mut progressed) = (self.status.progress.get(), start);
+    /// Whether the writer finished before `patience` ran out.
+    pub fn finishes_within(&self, patience: &mut Patience<'_>) -> bool {
+        patience.wait(&lock(&self.done)) != Err(RecvTimeoutError::Timeout)
+    }
+}
+
+/// When a process that begins to die now gives up on its trace.
+pub(crate) fn exit_deadline() -> Instant {
+    Instant::now() + PATIENCE
+}
+
+/// Limits any number of waits together: they go on while one of the sinks makes progress, up to a deadline.
+pub(crate) struct Patience<'a> {
+    sinks: &'a [Arc<Status>],
+    deadline: Instant,
+    /// The sum of the sinks' progress, and when it was last seen to move.
+    progress: u64,
+    progressed: Instant,
+}
+
+impl<'a> Patience<'a> {
+    pub fn new(sinks: &'a [Arc<Status>], deadline: Instant) -> Self {
+        Self {
+            sinks,
+            deadline,
+            progress: 0,
+            progressed: Instant::now(),
+        }
+    }
+
+    pub fn wait<T>(&mut self, answer: &Receiver<T>) -> Result<T, RecvTimeoutError> {
         loop {
             match answer.recv_timeout(STALL / 20) {
-                Err(RecvTimeoutError::Timeout)
-                    if progressed.elapsed() < STALL && start.elapsed() < PATIENCE => {}
+                Err(RecvTimeoutError::Timeout) if self.lasts(Instant::now()) => {}
                 outcome => return outcome,
-            }
-            if std::mem::replace(&mut progress, self.status.progress.get()) != progress {
-                progressed = Instant::now();
             }
         }
     }
 
-    /// Whether the writer finished within [`Worker::wait_briefly`].
-    pub fn finishes_soon(&self) -> bool {
-        self.wait_briefly(&lock(&self.done)) != Err(RecvTimeoutError::Timeout)
+    fn lasts(&mut self, now: Instant) -> bool {
+        let progress = self.sinks.iter().map(|sink| sink.progress.get()).sum();
+        if std::mem::replace(&mut self.progress, progress) != progress {
+            self.progressed = now;
+        }
+        now < self.deadline && now < self.progressed + STALL
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ringtrace_writer::{Destination, FileSink, Format, Pipe, queue};
+
+    use super::*;
+    use crate::stream::host::process;
+
+    #[test]
+    fn patience_lasts_while_any_sink_makes_progress_and_until_the_deadline() {
+        let sinks = [Arc::default(), Arc::default()];
+        let (_, source) = queue(channel().0, &sinks[1], false, &Arc::default());
+        let mut second = Writer::new(source);
+        let pipe = Destination::Pipe(Pipe::new(Box::new(io::sink())));
+        let file = FileSink::new(pipe, Format::Json, process(), Duration::ZERO, &sinks[1]);
+        second.add(Box::new(file)).unwrap();
+
+        let start = Instant::now();
+        let mut patience = Patience::new(&sinks, start + 3 * STALL);
+        let mut after_a_write = |patience: &mut Patience<'_>, stalls| {
+            second.pass(Reason::Request).unwrap();
+            patience.lasts(start + stalls * STALL)
+        };
+        assert!(after_a_write(&mut patience, 1));
+        assert!(!patience.lasts(start + 2 * STALL));
+        assert!(after_a_write(&mut patience, 2));
+        assert!(!after_a_write(&mut patience, 3));
     }
 }

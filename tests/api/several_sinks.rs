@@ -161,3 +161,131 @@ fn settings_that_cannot_be_a_further_sinks_are_refused() {
         }
     });
 }
+
+/// More than a queue holds, in a ring of `LARGE_RING` records.
+const LARGE_EVENTS: u64 = 1200;
+const LARGE_RING: usize = 1 << 19;
+
+fn record_more_than_a_queue_holds() {
+    let text = "x".repeat(10_000);
+    (0..LARGE_EVENTS).for_each(|_| instant!("large", text));
+}
+
+#[test]
+fn a_flush_or_a_stop_loses_nothing_to_a_sink_that_is_behind() {
+    isolated(|| {
+        for finish in [|| flush_trace().map(drop), stop_streaming] {
+            let (unblock, blocked) = channel();
+            let slow = Stream::to_writer(Stuck(blocked, fs::File::create("slow.json").unwrap()));
+            let file = on_request(LARGE_RING).also(slow).start().unwrap();
+            record_more_than_a_queue_holds();
+            let finisher = thread::spawn(finish);
+            eventually("the pass is over", || {
+                file.written() + file.dropped() == LARGE_EVENTS
+            });
+            drop(unblock);
+            finisher.join().unwrap().unwrap();
+            for sink in [&file, &file.others()[0]] {
+                assert_eq!((sink.written(), sink.dropped()), (LARGE_EVENTS, 0));
+            }
+            stop_streaming().unwrap();
+        }
+    });
+}
+
+#[test]
+fn a_flush_reports_what_a_queue_lost_once() {
+    isolated(|| {
+        let (unblock, blocked) = channel();
+        let slow = Stream::to_writer(Stuck(blocked, fs::File::create(TRACE).unwrap()));
+        let slow = slow.capacity(LARGE_RING).flush_interval(Duration::MAX);
+        let flight = Stream::flight_recorder(HOUR, 1 << 20);
+        let stream = slow.also(flight).start().unwrap();
+        record_more_than_a_queue_holds();
+        drain();
+        assert!(stream.dropped() > 0);
+        drop(unblock);
+        let error = flush_trace().unwrap_err().to_string();
+        assert!(error.contains(&stream.dropped().to_string()), "{error}");
+        flush_trace().unwrap();
+    });
+}
+
+#[test]
+fn a_flush_counts_what_the_first_sink_wrote() {
+    isolated(|| {
+        let copy = Stream::builder("copy.json").min_duration(HOUR);
+        on_request(64).also(copy).start().unwrap();
+        for count in [5, 0, 3] {
+            (0..count).for_each(|_| drop(span("work")));
+            assert_eq!(flush_trace().unwrap(), count);
+        }
+    });
+}
+
+#[test]
+fn a_flush_reports_the_error_of_the_sink_whose_thread_has_gone() {
+    #[derive(Debug)]
+    struct Unprintable;
+    impl std::error::Error for Unprintable {}
+    impl std::fmt::Display for Unprintable {
+        fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            panic!("this ends the sink's thread")
+        }
+    }
+    impl Write for Unprintable {
+        fn write(&mut self, _: &[u8]) -> io::Result<usize> {
+            Err(io::Error::other(Self))
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    isolated(|| {
+        let broken = Stream::to_writer(Unprintable);
+        let stream = on_request(64).also(broken).start().unwrap();
+        eventually("it has failed", || stream.others()[0].error().is_some());
+        let error = flush_trace().unwrap_err().to_string();
+        assert_eq!(error, "the writer thread panicked");
+        assert!(stream.error().is_none());
+    });
+}
+
+#[test]
+fn under_wait_the_exit_finishes_a_file_beside_a_stuck_sink() {
+    let program = program(|case| {
+        let (_unblock, blocked) = channel();
+        let stuck = Stream::to_writer(Stuck(blocked, fs::File::create("stuck.json").unwrap()));
+        let file = on_request(LARGE_RING).when_full(WhenFull::Wait);
+        let file = file.also(stuck).start().unwrap();
+        record_more_than_a_queue_holds();
+        if case == "in a pass" {
+            thread::spawn(drain);
+            eventually("the queue is nearly full", || file.written() > 800);
+        }
+        let _open = span("open");
+        std::process::exit(0);
+    });
+    for case in ["idle", "in a pass"] {
+        assert!(program.run(case).status.success());
+        let trace = program.trace(TRACE);
+        assert_eq!(trace.count(), LARGE_EVENTS, "{case}");
+        assert_eq!(trace.only("open")["ph"], "B");
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_failed_start_keeps_the_buffered_events() {
+    use crate::common::streams::limit_file_size;
+    isolated(|| {
+        set_enabled(true);
+        instants(3);
+        limit_file_size(0);
+        let first = Stream::to_writer(io::sink());
+        first.also(Stream::builder(TRACE)).start().unwrap_err();
+        limit_file_size(libc::RLIM_INFINITY);
+        assert_eq!(snapshot_default_buffer().len(), 3);
+    });
+}

@@ -44,7 +44,7 @@ pub struct Status {
     pub written: Count,
     /// Events left out on purpose.
     pub filtered: Count,
-    /// Events that a failed write took with it.
+    /// Events that this sink lost: in a write that failed, or because its queue took no more.
     pub lost: Count,
     /// Moves while the writer gets work done, so that a slow one can be told from a hung one.
     pub progress: Count,

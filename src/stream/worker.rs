@@ -27,7 +27,10 @@ pub(crate) struct Worker<S> {
     started: Mutex<Receiver<()>>,
     /// Never has a message: it disconnects when the writer is done.
     done: Mutex<Receiver<()>>,
-    outcome: Mutex<Option<Receiver<io::Result<()>>>>,
+    /// The same for [`Worker::join`], whose wait must not keep the exit from `done`.
+    ended: Mutex<Option<Receiver<()>>>,
+    /// Not sent through `ended`: each further type of channel slows down the build of `ringtrace run`'s runtime.
+    error: Arc<Mutex<Option<io::Error>>>,
 }
 
 /// What a [`Worker`] is to do.
@@ -68,15 +71,18 @@ impl<S: Source + 'static> Worker<S> {
             (job.end)(writer.source);
             outcome
         };
-        let outcome = os::spawn(c"ringtrace-writer", move || {
+        let error = Arc::new(Mutex::new(None));
+        let report_error = Arc::clone(&error);
+        let ended = os::spawn(c"ringtrace-writer", move || {
             let _finished = finished;
-            catch_unwind(AssertUnwindSafe(write)).unwrap_or_else(|_| {
+            let outcome = catch_unwind(AssertUnwindSafe(write)).unwrap_or_else(|_| {
                 registry().backpressure.set_wake_writer(None);
                 Err(io::Error::other("the writer thread panicked"))
                     .inspect_err(|error| job.status.fail(error))
-            })
+            });
+            *lock(&report_error) = outcome.err();
         });
-        let outcome = outcome.map_err(|error| {
+        let ended = ended.map_err(|error| {
             io::Error::new(
                 error.kind(),
                 format!("cannot start the writer thread: {error}"),
@@ -87,7 +93,8 @@ impl<S: Source + 'static> Worker<S> {
             status,
             started: Mutex::new(started),
             done: Mutex::new(done),
-            outcome: Mutex::new(Some(outcome)),
+            ended: Mutex::new(Some(ended)),
+            error,
         })
     }
 
@@ -127,10 +134,11 @@ impl<S: Source + 'static> Worker<S> {
 
     /// Waits for the thread's work to end. Only the first call gets its error.
     pub fn join(&self) -> io::Result<()> {
-        let outcome = lock(&self.outcome).take();
-        outcome
-            .and_then(|outcome| outcome.recv().ok())
-            .unwrap_or(Ok(()))
+        let Some(ended) = lock(&self.ended).take() else {
+            return Ok(());
+        };
+        let _ = ended.recv();
+        lock(&self.error).take().map_or(Ok(()), Err)
     }
 
     /// Whether the writer finished before `patience` ran out.

@@ -1,6 +1,7 @@
 //! A thread that runs a [`Writer`].
 
 use std::io;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel, sync_channel};
 use std::sync::{Arc, Mutex};
@@ -16,6 +17,9 @@ pub(super) const STALL: Duration = Duration::from_secs(2);
 /// ...and for one that is merely slow.
 const PATIENCE: Duration = Duration::from_secs(20);
 
+/// The answer to a flush: the count of events written, before its pass and after it.
+pub(crate) type Flushed = io::Result<Range<u64>>;
+
 pub(crate) struct Worker<S> {
     pub commands: Sender<Command<S>>,
     status: Arc<Status>,
@@ -23,7 +27,10 @@ pub(crate) struct Worker<S> {
     started: Mutex<Receiver<()>>,
     /// Never has a message: it disconnects when the writer is done.
     done: Mutex<Receiver<()>>,
-    outcome: Mutex<Option<Receiver<io::Result<()>>>>,
+    /// The same for [`Worker::join`], whose wait must not keep the exit from `done`.
+    ended: Mutex<Option<Receiver<()>>>,
+    /// Not sent through `ended`: each further type of channel slows down the build of `ringtrace run`'s runtime.
+    error: Arc<Mutex<Option<io::Error>>>,
 }
 
 /// What a [`Worker`] is to do.
@@ -64,15 +71,18 @@ impl<S: Source + 'static> Worker<S> {
             (job.end)(writer.source);
             outcome
         };
-        let outcome = os::spawn(c"ringtrace-writer", move || {
+        let error = Arc::new(Mutex::new(None));
+        let report_error = Arc::clone(&error);
+        let ended = os::spawn(c"ringtrace-writer", move || {
             let _finished = finished;
-            catch_unwind(AssertUnwindSafe(write)).unwrap_or_else(|_| {
+            let outcome = catch_unwind(AssertUnwindSafe(write)).unwrap_or_else(|_| {
                 registry().backpressure.set_wake_writer(None);
                 Err(io::Error::other("the writer thread panicked"))
                     .inspect_err(|error| job.status.fail(error))
-            })
+            });
+            *lock(&report_error) = outcome.err();
         });
-        let outcome = outcome.map_err(|error| {
+        let ended = ended.map_err(|error| {
             io::Error::new(
                 error.kind(),
                 format!("cannot start the writer thread: {error}"),
@@ -83,7 +93,8 @@ impl<S: Source + 'static> Worker<S> {
             status,
             started: Mutex::new(started),
             done: Mutex::new(done),
-            outcome: Mutex::new(Some(outcome)),
+            ended: Mutex::new(Some(ended)),
+            error,
         })
     }
 
@@ -103,42 +114,106 @@ impl<S: Source + 'static> Worker<S> {
         answer
     }
 
-    /// Asks for a flush, whose answer is the events that it wrote.
-    pub fn flush(&self) -> Receiver<io::Result<usize>> {
+    /// Asks for a flush.
+    pub fn flush(&self) -> Receiver<Flushed> {
         let status = Arc::clone(&self.status);
         self.ask(move |writer| {
             let before = status.written.get();
             writer.pass(Reason::Flush)?;
-            Ok((status.written.get() - before) as usize)
+            Ok(before..status.written.get())
+        })
+    }
+
+    /// Waits for the answer to [`Worker::flush`]. If the thread has gone, its latest error is the answer.
+    pub fn await_flush(&self, answer: &Receiver<Flushed>) -> Flushed {
+        answer.recv().unwrap_or_else(|_| {
+            let written = self.status.written.get();
+            self.status.error().map_or(Ok(written..written), Err)
         })
     }
 
     /// Waits for the thread's work to end. Only the first call gets its error.
     pub fn join(&self) -> io::Result<()> {
-        let outcome = lock(&self.outcome).take();
-        outcome
-            .and_then(|outcome| outcome.recv().ok())
-            .unwrap_or(Ok(()))
+        let Some(ended) = lock(&self.ended).take() else {
+            return Ok(());
+        };
+        let _ = ended.recv();
+        lock(&self.error).take().map_or(Ok(()), Err)
     }
 
-    /// Waits for an answer while the writer makes progress, and for a bounded time.
-    pub fn wait_briefly<T>(&self, answer: &Receiver<T>) -> Result<T, RecvTimeoutError> {
-        let start = Instant::now();
-        let (mut progress, mut progressed) = (self.status.progress.get(), start);
+    /// Whether the writer finished before `patience` ran out.
+    pub fn finishes_within(&self, patience: &mut Patience<'_>) -> bool {
+        patience.wait(&lock(&self.done)) != Err(RecvTimeoutError::Timeout)
+    }
+}
+
+/// When a process that begins to die now gives up on its trace.
+pub(crate) fn exit_deadline() -> Instant {
+    Instant::now() + PATIENCE
+}
+
+/// Limits any number of waits together: they go on while one of the sinks makes progress, up to a deadline.
+pub(crate) struct Patience<'a> {
+    sinks: &'a [Arc<Status>],
+    deadline: Instant,
+    /// The sum of the sinks' progress, and when it was last seen to move.
+    progress: u64,
+    progressed: Instant,
+}
+
+impl<'a> Patience<'a> {
+    pub fn new(sinks: &'a [Arc<Status>], deadline: Instant) -> Self {
+        Self {
+            sinks,
+            deadline,
+            progress: 0,
+            progressed: Instant::now(),
+        }
+    }
+
+    pub fn wait<T>(&mut self, answer: &Receiver<T>) -> Result<T, RecvTimeoutError> {
         loop {
             match answer.recv_timeout(STALL / 20) {
-                Err(RecvTimeoutError::Timeout)
-                    if progressed.elapsed() < STALL && start.elapsed() < PATIENCE => {}
+                Err(RecvTimeoutError::Timeout) if self.lasts(Instant::now()) => {}
                 outcome => return outcome,
-            }
-            if std::mem::replace(&mut progress, self.status.progress.get()) != progress {
-                progressed = Instant::now();
             }
         }
     }
 
-    /// Whether the writer finished within [`Worker::wait_briefly`].
-    pub fn finishes_soon(&self) -> bool {
-        self.wait_briefly(&lock(&self.done)) != Err(RecvTimeoutError::Timeout)
+    fn lasts(&mut self, now: Instant) -> bool {
+        let progress = self.sinks.iter().map(|sink| sink.progress.get()).sum();
+        if std::mem::replace(&mut self.progress, progress) != progress {
+            self.progressed = now;
+        }
+        now < self.deadline && now < self.progressed + STALL
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ringtrace_writer::{Destination, FileSink, Format, Pipe, queue};
+
+    use super::*;
+    use crate::stream::host::process;
+
+    #[test]
+    fn patience_lasts_while_any_sink_makes_progress_and_until_the_deadline() {
+        let sinks = [Arc::default(), Arc::default()];
+        let (_, source) = queue(channel().0, &sinks[1], false, &Arc::default());
+        let mut second = Writer::new(source);
+        let pipe = Destination::Pipe(Pipe::new(Box::new(io::sink())));
+        let file = FileSink::new(pipe, Format::Json, process(), Duration::ZERO, &sinks[1]);
+        second.add(Box::new(file)).unwrap();
+
+        let start = Instant::now();
+        let mut patience = Patience::new(&sinks, start + 3 * STALL);
+        let mut after_a_write = |patience: &mut Patience<'_>, stalls| {
+            second.pass(Reason::Request).unwrap();
+            patience.lasts(start + stalls * STALL)
+        };
+        assert!(after_a_write(&mut patience, 1));
+        assert!(!patience.lasts(start + 2 * STALL));
+        assert!(after_a_write(&mut patience, 2));
+        assert!(!after_a_write(&mut patience, 3));
     }
 }

@@ -31,3 +31,14 @@ pub const SUBSYSTEMS: usize = 3;
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+/// Closes a file. In a debug build, dropping it aborts the process if the program has just closed its descriptor.
+pub fn close(file: std::fs::File) {
+    // SAFETY: the file gives up the descriptor.
+    #[cfg(unix)]
+    unsafe {
+        libc::close(std::os::fd::IntoRawFd::into_raw_fd(file))
+    };
+    #[cfg(not(unix))]
+    let _ = file;
+}

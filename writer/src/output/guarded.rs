@@ -7,6 +7,7 @@
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind, Read, Write};
+use std::mem::ManuallyDrop;
 use std::path::Path;
 
 /// An open file that is neither used nor closed once its descriptor is no longer ours.
@@ -24,13 +25,15 @@ pub struct GuardedFile {
 impl GuardedFile {
     /// Guards a file that has just been opened.
     pub fn new(file: File) -> io::Result<Self> {
-        let file = system::prepare(file)?;
+        // After an error it is not closed: most likely the program has done that already.
+        let mut file = ManuallyDrop::new(file);
+        system::prepare(&mut file)?;
         let about = file.metadata()?;
         Ok(Self {
             fingerprint: system::fingerprint(&file, &about),
             position: about.is_file().then_some(0),
             opened: Box::new(about),
-            file: Some(file),
+            file: Some(ManuallyDrop::into_inner(file)),
         })
     }
 
@@ -127,8 +130,9 @@ impl Write for GuardedFile {
 
 impl Drop for GuardedFile {
     fn drop(&mut self) {
-        if self.checked().is_err() {
-            std::mem::forget(self.file.take());
+        match (self.checked().is_ok(), self.file.take()) {
+            (true, Some(file)) => ringtrace_core::os::close(file),
+            (_, file) => std::mem::forget(file),
         }
     }
 }
@@ -141,18 +145,19 @@ mod system {
     use std::os::fd::AsRawFd;
     use std::os::unix::fs::{FileExt, MetadataExt};
 
-    pub fn prepare(mut file: File) -> io::Result<File> {
+    pub fn prepare(file: &mut File) -> io::Result<()> {
         // A program that has closed its standard streams must not print into our file. A clone's number
         // is at least 3.
-        if number(&file) < 3 {
-            file = file.try_clone()?;
+        if number(file) < 3 {
+            let clone = file.try_clone()?;
+            ringtrace_core::os::close(std::mem::replace(file, clone));
         }
         if file.metadata()?.is_file() {
             // Below 2 GiB, which every file system can reach.
             let place = (RandomState::new().hash_one(()) >> 33) | 1;
             let _ = file.seek(SeekFrom::Start(place));
         }
-        Ok(file)
+        Ok(())
     }
 
     pub fn fingerprint(mut file: &File, about: &Metadata) -> u64 {
@@ -187,8 +192,8 @@ mod system {
     use std::fs::{File, Metadata};
     use std::io::{self, Read, Seek, SeekFrom, Write};
 
-    pub fn prepare(file: File) -> io::Result<File> {
-        Ok(file)
+    pub fn prepare(_: &mut File) -> io::Result<()> {
+        Ok(())
     }
 
     pub fn fingerprint(_: &File, _: &Metadata) -> u64 {

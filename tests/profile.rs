@@ -72,7 +72,8 @@ fn the_table_has_exact_counts_and_consistent_times() {
     let outcome = run(&mut program("recursive"));
     let table = &outcome.stderr;
     assert!(outcome.status.success() && outcome.stdout.is_empty());
-    let headings = table.lines().next().unwrap().split("  ").map(str::trim);
+    let mut lines = table.lines().skip_while(|line| line.contains("distorted"));
+    let headings = lines.next().unwrap().split("  ").map(str::trim);
     let headings: Vec<_> = headings.filter(|text| !text.is_empty()).collect();
     assert_eq!(
         headings,

@@ -8,7 +8,7 @@ use ringtrace::profile::Profile;
 const AWKWARD: &str = "<T as Trait>::f & ]]><script>alert(1)</script>\0";
 
 /// In microseconds: main 100, with parse 200 and 500 of recursion, which calls parse for 100 more.
-fn profile_of_run(nanos: u64) -> Profile {
+fn profile_of_run(nanos: u64, cpu_nanos: Option<u64>) -> Profile {
     let mut builder: ProfileBuilder = ProfileBuilder::default();
     let [main, parse, walk, awkward, _never_called] =
         ["main", "parse", "walk", AWKWARD, "unused"].map(|name| builder.function(name, "", 0));
@@ -27,14 +27,16 @@ fn profile_of_run(nanos: u64) -> Profile {
     builder.set_values(parse, vec![0, 300_000]);
     builder.set_values(walk, vec![1]);
     builder.finish(Origin::Timers(TimedRun {
+        command: ["app", "<in> put"].map(str::to_owned).into(),
         nanos,
+        cpu_nanos,
         call_cost: 20.0,
         ..TimedRun::default()
     }))
 }
 
 fn profile() -> Profile {
-    profile_of_run(2_000_000)
+    profile_of_run(2_000_000, None)
 }
 
 #[test]
@@ -53,8 +55,25 @@ the timers cost about 10.1µs (20ns a call), 0.5% of the run
 }
 
 #[test]
+fn the_timers_are_judged_against_cpu_time() {
+    let mild = profile_of_run(2_000_000, Some(100_000));
+    assert!(mild.table().starts_with("self%") && mild.table().contains("10.0% of the CPU time"));
+    assert!(!mild.flame_graph().contains("distorted"));
+
+    let warning = "the times are distorted, as the timers took about 50.4% of the CPU time; \
+        for true times use `ringtrace profile`";
+    let costly = profile_of_run(2_000_000, Some(20_000));
+    let (table, svg) = (costly.table(), costly.flame_graph());
+    assert!(
+        table.starts_with(&format!("ringtrace: {warning}\nself%")),
+        "{table}"
+    );
+    assert!(svg.contains(warning) && svg.contains("app '&lt;in&gt; put'"));
+}
+
+#[test]
 fn shares_never_sum_past_the_whole() {
-    let table = profile_of_run(1).table();
+    let table = profile_of_run(1, None).table();
     assert!(table.contains("50.0%  500µs"), "{table}");
 }
 
@@ -149,6 +168,8 @@ fn in_a_browser_a_click_zooms_and_a_search_highlights() {
         "search=PARSE",
         "search=<T as",
         "escape",
+        "click=walk",
+        "resize=1900",
     ];
     let output = Command::new("node")
         .arg(script)
@@ -164,7 +185,7 @@ fn in_a_browser_a_click_zooms_and_a_search_highlights() {
 
     let states = String::from_utf8(output.stdout).unwrap();
     let states: Vec<serde_json::Value> = states.lines().map(|line| line.parse().unwrap()).collect();
-    let [loaded, zoomed, reset, parse, awkward, cleared] = &states[..] else {
+    let [loaded, zoomed, reset, parse, awkward, cleared, _, resized] = &states[..] else {
         panic!("{states:?}");
     };
     assert_eq!(loaded["boxes"].as_array().unwrap().len(), 6);
@@ -175,4 +196,6 @@ fn in_a_browser_a_click_zooms_and_a_search_highlights() {
     assert_eq!(parse["highlighted"], serde_json::json!(["parse", "parse"]));
     assert_eq!(awkward["matched"], "1 match, 5.0%");
     assert_eq!(cleared, loaded);
+    assert_eq!([&loaded["width"], &resized["width"]], [1380, 1880]);
+    assert_eq!(resized["boxes"], expected);
 }

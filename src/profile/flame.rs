@@ -7,8 +7,9 @@
 use std::cmp::Reverse;
 use std::fmt::Write;
 
+use super::footer;
 use super::model::{Origin, Profile, Row};
-use super::text::{counted, format_nanos, printable, share};
+use super::text::{command_line, counted, format_nanos, printable, share};
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
@@ -60,7 +61,13 @@ impl Profile {
     /// The flame graph, as the text of a self-contained SVG file: one box for each call path, above
     /// its caller and as wide as its total time. In a browser, click a box to zoom, or search.
     pub fn flame_graph(&self) -> String {
-        self.annotated_flame_graph(&Annotations::default())
+        let mut annotations = Annotations::default();
+        if let Origin::Timers(run) = &self.origin {
+            annotations.notes.push(command_line(&run.command));
+            annotations.warnings.extend(footer::distortion(self));
+            annotations.warnings.extend(footer::limits(run));
+        }
+        self.annotated_flame_graph(&annotations)
     }
 
     #[doc(hidden)]
@@ -210,6 +217,9 @@ fn heading(annotations: &Annotations, summary: &str) -> (String, usize) {
         let text = printable(text);
         let mut rest = &*text;
         for wraps in 1..=MAX_WRAPS {
+            if rest.is_empty() {
+                break;
+            }
             let end = rest.char_indices().nth(LINE_LENGTH);
             let end = end.map_or(rest.len(), |(end, _)| {
                 rest[..end].rfind(' ').map_or(end, |it| it + 1)
@@ -223,9 +233,6 @@ fn heading(annotations: &Annotations, summary: &str) -> (String, usize) {
                 r#"<text class="{class}" x="{MARGIN}" y="{y}">{line}{more}</text>"#
             );
             y += LINE;
-            if rest.is_empty() {
-                break;
-            }
         }
     };
     for note in &annotations.notes {

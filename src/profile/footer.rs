@@ -1,4 +1,4 @@
-//! The lines under the table, which put a profile's [`Origin`] into words.
+//! The lines under the table, and the warning above it, which put a profile's [`Origin`] into words.
 
 use std::cmp::Reverse;
 
@@ -6,11 +6,11 @@ use super::model::{Origin, Profile, TimedRun, nanos};
 use super::text::{counted, format_nanos, share};
 use ringtrace_core::tree;
 
-/// The timers' share of the run above which the footer says what to leave untimed.
+/// The timers' share of the CPU time above which the report warns, and says what to leave untimed.
 const COSTLY: f64 = 0.2;
 
 pub(super) fn lines(profile: &Profile) -> Vec<String> {
-    let calls = profile.rows.iter().map(|row| row.calls).sum();
+    let calls = profile.calls();
     let noun = match &profile.origin {
         Origin::Timers(run) => return timed_run(profile, run, calls),
         Origin::Samples => return Vec::new(),
@@ -25,6 +25,50 @@ pub(super) fn lines(profile: &Profile) -> Vec<String> {
     )]
 }
 
+/// The warning that the times mostly show the timers, if they do.
+pub(super) fn distortion(profile: &Profile) -> Option<String> {
+    let Origin::Timers(run) = &profile.origin else {
+        return None;
+    };
+    let overhead = Overhead::of(run, profile.calls());
+    overhead.is_costly().then(|| {
+        format!(
+            "the times are distorted, as the timers took about {}; for true times use `ringtrace profile`",
+            overhead.share()
+        )
+    })
+}
+
+/// What the timers cost, and the time to compare that with. That is CPU time where it is known, since waiting
+/// and a busy machine add to the run time and not to the cost.
+struct Overhead {
+    nanos: u64,
+    whole: u64,
+    whole_name: &'static str,
+}
+
+impl Overhead {
+    fn of(run: &TimedRun, calls: u64) -> Self {
+        Self {
+            nanos: (calls as f64 * run.call_cost) as u64,
+            whole: run.cpu_nanos.unwrap_or(run.nanos),
+            whole_name: run.cpu_nanos.map_or("the run", |_| "the CPU time"),
+        }
+    }
+
+    fn is_costly(&self) -> bool {
+        self.nanos as f64 > COSTLY * self.whole as f64
+    }
+
+    fn share(&self) -> String {
+        format!(
+            "{} of {}",
+            share(self.nanos.min(self.whole), self.whole),
+            self.whole_name
+        )
+    }
+}
+
 fn timed_run(profile: &Profile, run: &TimedRun, calls: u64) -> Vec<String> {
     let (threads, call_cost) = (run.threads, run.call_cost);
     let instrumented = profile.self_nanos();
@@ -35,9 +79,8 @@ fn timed_run(profile: &Profile, run: &TimedRun, calls: u64) -> Vec<String> {
         format_nanos(instrumented),
         format_nanos(run.nanos),
     )];
-    let summed = threads > 1 && instrumented > run.nanos;
     if threads > 1 {
-        let whole = if summed {
+        let whole = if instrumented > run.nanos {
             "the time in instrumented code"
         } else {
             "the total run time"
@@ -48,18 +91,22 @@ fn timed_run(profile: &Profile, run: &TimedRun, calls: u64) -> Vec<String> {
         ));
     }
 
-    let cost = (calls as f64 * call_cost) as u64;
+    let overhead = Overhead::of(run, calls);
     lines.push(format!(
-        "the timers cost about {} ({call_cost:.0}ns a call), {} of {}",
-        format_nanos(cost),
-        share(cost.min(profile.denominator), profile.denominator),
-        if summed { "that time" } else { "the run" },
+        "the timers cost about {} ({call_cost:.0}ns a call), {}",
+        format_nanos(overhead.nanos),
+        overhead.share(),
     ));
-    // Threads that only wait add to the denominator, so compare with the run time.
-    if cost as f64 > COSTLY * run.nanos as f64 {
+    if overhead.is_costly() {
         lines.extend(advice(profile, calls, call_cost));
     }
+    lines.extend(limits(run));
+    lines
+}
 
+/// A line for each limit that the run reached.
+pub(super) fn limits(run: &TimedRun) -> Vec<String> {
+    let mut lines = Vec::new();
     if run.merged_paths {
         lines.push(format!(
             "call paths were merged past the limit ({} deep, {} a thread, {} in all); the table is still exact",

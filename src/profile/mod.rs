@@ -5,7 +5,7 @@
 //! at exit; [`snapshot`] gives the profile at any time.
 //!
 //! Timing a call takes time itself, which inflates small, hot functions and their callers. The
-//! table's footer estimates how much.
+//! table's footer estimates how much, and a line above the table warns when it is a lot.
 
 // `snapshot` reads the live call trees, and the command reads traces. Both feed the `builder`, which makes the
 // plain data of `model`. `table`, with its `footer`, and `flame` render that, and `report` writes them at exit.

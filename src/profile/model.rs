@@ -21,6 +21,13 @@ impl Profile {
         &self.rows
     }
 
+    pub(super) fn calls(&self) -> u64 {
+        self.rows
+            .iter()
+            .map(|row| row.calls)
+            .fold(0, u64::saturating_add)
+    }
+
     /// The sum of the self times.
     pub(super) fn self_nanos(&self) -> u64 {
         let times = self.rows.iter().map(|row| nanos(row.self_time));
@@ -106,8 +113,12 @@ pub enum Origin {
 /// Facts about a run whose calls were timed.
 #[derive(Clone, Debug, Default)]
 pub struct TimedRun {
+    /// The program's file name, then its arguments.
+    pub command: Vec<String>,
     /// How long the process had run.
     pub nanos: u64,
+    /// The CPU time of all its threads, if that is known.
+    pub cpu_nanos: Option<u64>,
     /// How many threads made calls.
     pub threads: usize,
     /// What timing one call costs, in nanoseconds.

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hint::black_box;
+use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use super::builder::{FunctionId, PathId, ProfileBuilder};
@@ -38,7 +39,9 @@ pub(super) fn profile_of(pool: &Pool, nanos_per_tick: f64) -> Profile {
     let trees: Vec<_> = pool.trees().map(read_tree).collect();
     // Relaxed: the pool's counters and flags are statistics.
     let run = TimedRun {
+        command: command(),
         nanos: uptime::nanos(nanos_per_tick),
+        cpu_nanos: uptime::cpu_nanos(),
         threads: pool.threads.load(Ordering::Relaxed),
         call_cost: ticks_per_call() * nanos_per_tick,
         merged_paths: pool.merged_paths.load(Ordering::Relaxed),
@@ -74,6 +77,16 @@ pub(super) fn profile_of(pool: &Pool, nanos_per_tick: f64) -> Profile {
         }
     }
     builder.finish(Origin::Timers(run))
+}
+
+/// The program's file name, then its arguments.
+fn command() -> Vec<String> {
+    let mut words = Vec::new();
+    for word in std::env::args_os() {
+        let program = Path::new(&word).file_name().filter(|_| words.is_empty());
+        words.push(program.unwrap_or(&word).to_string_lossy().into_owned());
+    }
+    words
 }
 
 /// What timing one call costs: the best of a few runs on a tree that no report shows.

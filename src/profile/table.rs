@@ -27,7 +27,9 @@ pub fn table_top(profile: &Profile, top: Option<usize>) -> String {
     let mut headings = vec!["self%", "self", "total", "calls", "avg self"];
     headings.extend(times.map(|metric| metric.name.as_str()).chain(["function"]));
     let mut rows = profile.rows.iter().map(|row| cells(profile, row));
-    columns(&headings, &mut rows, top) + "\n" + &paragraph(&footer::lines(profile))
+    let warning =
+        footer::distortion(profile).map_or(String::new(), |it| format!("ringtrace: {it}\n"));
+    warning + &columns(&headings, &mut rows, top) + "\n" + &paragraph(&footer::lines(profile))
 }
 
 /// Lays out at most `top` rows under their headings, and says how many more there are. The last cell of a

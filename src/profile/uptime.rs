@@ -1,11 +1,18 @@
-//! How long the process has run. The loader notes the start, before `main`.
+//! How long the process has run, on the clock and on the CPU. The loader notes the start, before `main`.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use crate::os::OnceBox;
+use crate::os::{self, OnceBox};
 use ringtrace_core::{clock, tree};
 
-static LOADED: OnceBox<Instant> = OnceBox::new();
+static LOADED: OnceBox<Start> = OnceBox::new();
+
+struct Start {
+    at: Instant,
+    pid: u32,
+    /// What an earlier program used in this process, as cargo does before it runs `exec`.
+    cpu_time: Duration,
+}
 
 #[cfg(all(any(unix, windows), not(ringtrace_off)))]
 #[used]
@@ -21,7 +28,11 @@ static LOADED: OnceBox<Instant> = OnceBox::new();
 #[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
-        LOADED.set(Instant::now());
+        LOADED.set(Start {
+            at: Instant::now(),
+            pid: os::pid(),
+            cpu_time: os::cpu_time().unwrap_or_default(),
+        });
     }
     on_load
 };
@@ -35,9 +46,16 @@ pub(super) fn nanos(nanos_per_tick: f64) -> u64 {
     let since = |ticks| (clock::ticks().saturating_sub(ticks) as f64 * nanos_per_tick) as u64;
     match tree::forked_at() {
         None => {
-            let before = origin.duration_since(*LOADED.get().unwrap_or(&origin));
+            let before = origin.duration_since(LOADED.get().map_or(origin, |start| start.at));
             before.as_nanos() as u64 + since(origin_ticks)
         }
         Some(forked) => since(forked),
     }
+}
+
+/// The CPU time since the program started or forked, if the system tells it.
+pub(super) fn cpu_nanos() -> Option<u64> {
+    let start = LOADED.get().filter(|start| start.pid == os::pid());
+    let before = start.map_or(Duration::ZERO, |start| start.cpu_time);
+    Some(os::cpu_time()?.saturating_sub(before).as_nanos() as u64)
 }

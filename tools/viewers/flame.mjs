@@ -1,7 +1,7 @@
 // node flame.mjs FILE.svg [STEP...]
 // Opens a flame graph in Chromium and uses it with the mouse and the keyboard. It prints what is on
 // screen as a line of JSON, at the start and after each step.
-// Steps: click=NAME, reset, search=TEXT, escape, shot=FILE.png
+// Steps: click=NAME, reset, search=TEXT, escape, resize=WIDTH, shot=FILE.png
 // It fails on a script error, a dialog, a request for another file, or a label wider than its box.
 import path from 'node:path';
 import {pathToFileURL} from 'node:url';
@@ -20,6 +20,7 @@ function onScreen() {
   if (spilling) throw new Error(`the label ${label(spilling)} is wider than its box`);
   return {
     boxes: shown.map(box => [label(box), Math.round(100 * width(box, 'rect') / width(shown[0], 'rect'))]),
+    width: Math.round(width(shown[0], 'rect')),
     highlighted: shown.filter(recoloured).map(label),
     matched: document.getElementById('matched').textContent,
   };
@@ -45,6 +46,10 @@ try {
     async search(text) {
       await page.locator('#search').click({clickCount: 3});
       await page.keyboard.type(text);
+    },
+    async resize(width) {
+      await page.setViewportSize({width: Number(width), height: page.viewportSize().height});
+      await page.evaluate(() => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done))));
     },
     shot: to => page.screenshot({path: to}),
   };

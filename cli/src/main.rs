@@ -1,6 +1,7 @@
 //! The `ringtrace` command.
 
 mod commands;
+mod diff;
 mod join;
 mod profile;
 mod read;
@@ -27,6 +28,7 @@ struct Cli {
 const EXAMPLES: &str = "Examples:
   ringtrace run --flame -- ARGS
   ringtrace report trace.json --flame flame.svg
+  ringtrace diff old.pprof new.pprof --fail-above calls=1%
   ringtrace check trace.json
   ringtrace repair crashed.json -o whole.json
   ringtrace recover killed.json
@@ -38,6 +40,7 @@ enum Command {
     Run(run::Run),
     Build(run::Build),
     Report(report::Args),
+    Diff(commands::diff::Args),
     Check(check::Args),
     Repair(repair::Args),
     Recover(recover::Args),
@@ -52,10 +55,17 @@ fn main() -> ExitCode {
     let done = |()| ExitCode::SUCCESS;
     let command = Cli::parse().command;
     let quotes_cargo = matches!(command, Command::Run(_) | Command::Build(_));
+    // `diff` keeps 1 for a limit that was passed.
+    let failure = if matches!(command, Command::Diff(_)) {
+        2
+    } else {
+        1
+    };
     let outcome = match command {
         Command::Run(args) => args.run(),
         Command::Build(args) => args.run(),
         Command::Report(args) => report::run(&args).map(done),
+        Command::Diff(args) => commands::diff::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Recover(args) => recover::run(&args).map(done),
         Command::Repair(args) => repair::run(&args).map(done),
@@ -79,7 +89,7 @@ fn main() -> ExitCode {
         ExitCode::from(if terminal::check_interrupt().is_err() {
             130
         } else {
-            1
+            failure
         })
     })
 }

@@ -1,19 +1,19 @@
 //! `ringtrace report`: walks a trace's spans into two profiles, one of threads' spans and one of async spans,
-//! and prints them as tables or JSON.
+//! and prints them as tables or JSON. A saved profile goes to [`View`] instead.
 
-use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
-use clap::builder::{PathBufValueParser, TypedValueParser};
+use anyhow::{Result, bail, ensure};
 use ringtrace::__private::{
-    FunctionId, Origin, PathId, ProfileBuilder, TERMINAL_ROWS, Unit, format_nanos, nanos, table_top,
+    Annotations, FunctionId, Origin, PathId, ProfileBuilder, TERMINAL_ROWS, Unit, format_nanos,
+    nanos, table_top,
 };
 use ringtrace::profile::{Profile, Row};
-use ringtrace_writer::WholeFile;
 use serde_json::json;
 
 use crate::join::Joined;
+use crate::profile::{View, flame, pprof};
 use crate::read::{Event, Input};
 use crate::spans::{Names, Span, Spans, Step, Thread, Threads};
 use crate::terminal::{self, counted, harmless, say};
@@ -21,6 +21,8 @@ use crate::write;
 
 /// The most call paths in a flame graph. The time of any further one stays with its caller.
 const MAX_PATHS: usize = 100_000;
+const MERGED_PATHS: &str =
+    "too many call paths: in the flame graph, some are merged into their callers";
 
 /// A row's values are these percentiles of its durations, and then how many of its spans never ended.
 const PERCENTILES: [(&str, usize); 4] = [("p50", 50), ("p95", 95), ("p99", 99), ("max", 100)];
@@ -32,44 +34,94 @@ const NEVER_ENDED: usize = PERCENTILES.len();
   ringtrace report trace.json
   ringtrace report trace.0*.json.gz --thread worker --top 10
   ringtrace report trace.pftrace --flame flame.svg
-  ringtrace report trace.json --json | jq '.functions[0]'")]
+  ringtrace report trace.json --json | jq '.functions[0]'
+  ringtrace report run.pprof --frames workspace --callers parse")]
 pub struct Args {
-    /// The traces; - for standard input
+    /// The traces, or one saved profile; - for standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
-    /// Also write a flame graph
-    #[arg(long, value_name = "OUT.svg")]
-    #[arg(value_parser = PathBufValueParser::new().try_map(crate::write::flame_path))]
-    flame: Option<PathBuf>,
-    /// Count only this thread: a name, a TID or PID:TID. May be repeated
+    #[command(flatten)]
+    view: View,
+    /// Count only this thread of a trace: a name, a TID or PID:TID. May be repeated
     #[arg(long)]
     thread: Vec<String>,
-    /// Show the first N rows [default: 30 on a terminal, else all]
-    #[arg(long, value_name = "N")]
-    top: Option<usize>,
     /// Print JSON, with every row
     #[arg(long)]
     json: bool,
 }
 
 /// What is reported.
-struct Report<'a> {
-    on_threads: Profile,
-    of_async: Profile,
-    threads: Vec<&'a Thread>,
+pub struct Report {
+    /// What messages call the files.
+    pub name: String,
+    pub on_threads: Profile,
+    pub of_async: Profile,
+    threads: Vec<Thread>,
+    merged_paths: bool,
     /// From the first event to the last, in nanoseconds.
     length: u64,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    if let Some(flame) = &args.flame {
+    let view = &args.view;
+    if let Some(flame) = &view.flame {
         write::check_path(flame, &args.files)?;
     }
-    let (spans, name) = read_spans(&args.files)?;
-    let chosen = choose(&spans.index.threads, &args.thread)?;
+    if let Some(file) = args.files.iter().find(|file| pprof::is_profile(file)) {
+        return report_profile(file, args);
+    }
+    let report = read_traces(&args.files, &args.thread, view.flame.is_some())?;
+    ensure!(
+        view.frames.is_none() && view.callers.is_none(),
+        "--frames and --callers apply to a saved profile, not to a trace"
+    );
+    let top = view
+        .top
+        .or(io::stdout().is_terminal().then_some(TERMINAL_ROWS));
+    terminal::print(&if args.json {
+        report.json()
+    } else {
+        report.text(top)
+    })?;
+    if let Some(path) = &view.flame {
+        if report.merged_paths {
+            say(MERGED_PATHS);
+        }
+        flame::write(path, &report.on_threads, &report.annotations())?;
+    }
+    Ok(())
+}
+
+fn report_profile(file: &Path, args: &Args) -> Result<()> {
+    let (view, name) = (&args.view, pprof::name(file));
+    ensure!(
+        args.files.len() == 1,
+        "{name} is a profile, which is reported alone; `ringtrace diff` compares two"
+    );
+    ensure!(
+        args.thread.is_empty(),
+        "--thread applies to a trace, and {name} is a profile"
+    );
+    ensure!(
+        !args.json || view.callers.is_none(),
+        "--callers has no JSON form; leave out --json"
+    );
+    let recording = pprof::load(file)?;
+    terminal::print(&if args.json {
+        view.json(&recording)
+    } else {
+        view.text(&recording, io::stdout().is_terminal())?
+    })?;
+    view.write_flame(&recording)
+}
+
+/// Walks the traces' spans on the `wanted` threads, or on all if none is named.
+pub fn read_traces(files: &[PathBuf], wanted: &[String], wants_paths: bool) -> Result<Report> {
+    let (spans, name) = read_spans(files)?;
+    let chosen = choose(&spans.index.threads, wanted)?;
     let length = spans.length();
     let (mut on_threads, mut of_async) = (SpanProfiler::default(), SpanProfiler::default());
-    on_threads.wants_paths = args.flame.is_some();
+    on_threads.wants_paths = wants_paths;
     let (index, flaws) = spans.walk(|step, index| {
         if let Step::Enter(span) | Step::Leave(span, _) = step
             && chosen[span.thread as usize]
@@ -93,34 +145,18 @@ pub fn run(args: &Args) -> Result<()> {
     let threads = index
         .threads
         .all
-        .iter()
+        .into_iter()
         .zip(chosen)
         .filter(|(_, chosen)| *chosen);
     let merged_paths = on_threads.merged_paths;
-    let report = Report {
+    Ok(Report {
+        name,
+        merged_paths,
         on_threads: on_threads.finish(Origin::Spans),
         of_async: of_async.finish(Origin::AsyncSpans),
         threads: threads.map(|(thread, _)| thread).collect(),
         length,
-    };
-    let top = args
-        .top
-        .or(io::stdout().is_terminal().then_some(TERMINAL_ROWS));
-    terminal::print(&if args.json {
-        report.json()
-    } else {
-        report.text(top)
-    })?;
-    if let Some(path) = &args.flame {
-        if merged_paths {
-            say("too many call paths: in the flame graph, some are merged into their callers");
-        }
-        let mut file = WholeFile::create(path)?;
-        file.write_all(report.on_threads.flame_graph().as_bytes())?;
-        file.commit()?;
-        say(&format!("wrote the flame graph to {}", path.display()));
-    }
-    Ok(())
+    })
 }
 
 /// Feeds spans to a [`ProfileBuilder`], as the walk enters and leaves them.
@@ -267,13 +303,13 @@ fn choose(threads: &Threads, wanted: &[String]) -> Result<Vec<bool>> {
     Ok(threads.all.iter().map(counts).collect())
 }
 
-impl Report<'_> {
+impl Report {
     fn sum(&self, of: impl Fn(&Row) -> u64) -> u64 {
         let rows = self.on_threads.rows().iter().chain(self.of_async.rows());
         rows.map(of).sum()
     }
 
-    fn dropped(&self) -> u64 {
+    pub fn dropped(&self) -> u64 {
         self.threads
             .iter()
             .map(|thread| thread.dropped)
@@ -314,6 +350,22 @@ impl Report<'_> {
             }
         }
         text
+    }
+
+    /// The heading of the flame graph.
+    fn annotations(&self) -> Annotations {
+        let mut warnings = Vec::from_iter(self.merged_paths.then(|| MERGED_PATHS.to_owned()));
+        if let dropped @ 1.. = self.dropped() {
+            warnings.push(format!(
+                "{} dropped, so counts and times are too low",
+                counted(dropped, "event")
+            ));
+        }
+        Annotations {
+            notes: vec![self.name.clone()],
+            warnings,
+            marks: Vec::new(),
+        }
     }
 
     fn json(&self) -> String {

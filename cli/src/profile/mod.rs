@@ -8,12 +8,12 @@ mod callers;
 mod data;
 pub mod flame;
 pub mod fold;
-mod footer;
+pub mod footer;
 mod json;
 pub mod pprof;
 pub mod table;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod view;
 
 pub use data::*;

@@ -1,9 +1,11 @@
-//! The subcommands that read traces, run as a user runs them.
+//! The subcommands that read traces and profiles, run as a user runs them.
 
 mod check;
+mod diff;
 mod input;
 mod live;
 mod merge;
+mod profiles;
 mod recover;
 mod report;
 mod rewrite;

@@ -54,14 +54,18 @@ pub fn is_profile(path: &Path) -> bool {
 
 /// Reads a file, or standard input for `-`, gzipped or not.
 pub fn load(path: &Path) -> Result<Recording> {
-    let name = if path == "-" {
-        Path::new("standard input")
-    } else {
-        path
-    }
-    .display();
+    let name = name(path);
     let source = open(path).with_context(|| format!("cannot open {name}"))?;
     read(source).with_context(|| format!("cannot read {name}"))
+}
+
+/// What messages call the input.
+pub fn name(path: &Path) -> String {
+    if path == "-" {
+        "standard input".to_owned()
+    } else {
+        path.display().to_string()
+    }
 }
 
 pub(super) fn read(source: impl BufRead) -> Result<Recording> {

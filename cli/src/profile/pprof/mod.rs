@@ -18,4 +18,4 @@ mod schema;
 #[cfg(test)]
 mod tests;
 
-pub use file::{is_profile, load, save};
+pub use file::{is_profile, load, name, save};

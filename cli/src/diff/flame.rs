@@ -1,0 +1,86 @@
+//! Colours the new side's flame graph by the change in each call path's total time.
+
+use std::collections::HashMap;
+
+use ringtrace::__private::{Annotations, Mark, call_paths, format_nanos};
+
+use super::compare::{Comparison, difference, percentage};
+use super::side::Side;
+
+const GREY: [u8; 3] = [0xe2, 0xdf, 0xd9];
+
+/// The paths of both sides. Two are the same if they have the same names from the root on.
+#[derive(Default)]
+struct Paths<'a> {
+    /// By the caller's index and the function's name.
+    indices: HashMap<(Option<usize>, &'a str), usize>,
+    /// The old and the new total time.
+    times: Vec<[u64; 2]>,
+}
+
+impl<'a> Paths<'a> {
+    /// Adds the side's times to `column`, and returns the index of each of its paths.
+    fn add(&mut self, side: &'a Side, column: usize) -> Vec<usize> {
+        let mut indices = Vec::new();
+        for path in call_paths(&side.call_tree) {
+            let name = side
+                .call_tree
+                .rows()
+                .get(path.row)
+                .map_or("", |row| &row.name);
+            let key = (path.parent.map(|parent| indices[parent]), name);
+            let index = *self.indices.entry(key).or_insert_with(|| {
+                self.times.push([0; 2]);
+                self.times.len() - 1
+            });
+            let time = &mut self.times[index][column];
+            *time = time.saturating_add(path.total);
+            indices.push(index);
+        }
+        indices
+    }
+}
+
+pub fn annotations(comparison: &Comparison) -> Annotations {
+    let mut paths = Paths::default();
+    paths.add(comparison.old, 0);
+    let drawn = paths.add(comparison.new, 1);
+    let mark = |index: usize| {
+        let [old, new] = paths.times[index];
+        let mut text = match percentage(old, new) {
+            Some(percent) => {
+                let change = difference(old, new, format_nanos);
+                format!("was {}: {change}, {percent}", format_nanos(old))
+            }
+            None => "new".to_owned(),
+        };
+        if comparison.is_noise(old, new) {
+            text += ", within the noise";
+            return Mark { colour: GREY, text };
+        }
+        Mark {
+            colour: colour(old, new),
+            text,
+        }
+    };
+    let mut notes = comparison.sides();
+    notes.push(
+        "Widths are the new times. Red grew, blue shrank, grey is within the noise. A path that is gone has no box.".to_owned(),
+    );
+    Annotations {
+        notes,
+        warnings: comparison.warnings(),
+        marks: drawn.into_iter().map(mark).collect(),
+    }
+}
+
+/// Red for growth and blue for the opposite, deeper for a larger ratio.
+fn colour(old: u64, new: u64) -> [u8; 3] {
+    let depth = old.abs_diff(new) as f64 / old.max(new) as f64;
+    let pale = (200.0 - 105.0 * depth) as u8;
+    if new > old {
+        [0xff, pale, pale]
+    } else {
+        [pale, pale + 25, 0xff]
+    }
+}

@@ -1,0 +1,128 @@
+//! `--fail-above`: which functions, and whether the whole run, grew past a limit.
+
+use std::cmp::Reverse;
+use std::str::FromStr;
+
+use anyhow::{Result, ensure};
+use clap::ValueEnum;
+use ringtrace::__private::format_nanos;
+
+use super::compare::{Comparison, Pair, percentage};
+use super::side::Metric;
+use crate::terminal::counted;
+
+/// How many functions a failure of the whole run names.
+const CULPRITS: usize = 5;
+
+/// How much a metric may grow, as in `calls=1%`.
+#[derive(Clone, Debug)]
+pub struct Limit {
+    metric: Metric,
+    /// The metric, as the user spelled it.
+    name: String,
+    percent: f64,
+}
+
+impl FromStr for Limit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (name, amount) = text
+            .trim()
+            .split_once('=')
+            .ok_or("expected METRIC=PERCENT, as in calls=1%")?;
+        let metric = Metric::from_str(name, false)
+            .or(Err("the metrics are time, calls, allocations and bytes"))?;
+        let percent = amount
+            .strip_suffix('%')
+            .and_then(|it| it.parse::<f64>().ok());
+        let percent = percent.filter(|it| it.is_finite() && *it >= 0.0);
+        let percent = percent.ok_or("expected a percentage of 0 or more, as in calls=1%")?;
+        Ok(Self {
+            metric,
+            name: name.to_owned(),
+            percent,
+        })
+    }
+}
+
+impl Limit {
+    /// A line for each failure. It is an error if the files cannot tell.
+    pub fn check(&self, comparison: &Comparison) -> Result<Vec<String>> {
+        let (metric, name) = (self.metric, &self.name);
+        for side in [comparison.old, comparison.new] {
+            let cause = match (metric, side.period_nanos) {
+                (_, None) => "a trace has none",
+                (Metric::Time, _) => "it was not sampled",
+                (Metric::Calls, _) => "it was made with --no-counts",
+                _ => "it was made without --allocations",
+            };
+            let file = &side.name;
+            ensure!(
+                side.total.get(metric).is_some(),
+                "cannot check {name} in {file}: {cause}"
+            );
+            ensure!(
+                side.dropped == 0,
+                "cannot check {name} in {file}: it dropped {}",
+                counted(side.dropped, "event")
+            );
+        }
+        // A new function has nothing to grow from, and may only have been renamed. It counts in the whole run.
+        let known = comparison
+            .functions
+            .iter()
+            .filter(|pair| pair.old.is_some());
+        let mut failures: Vec<_> = known
+            .filter_map(|pair| self.failure(comparison, pair))
+            .collect();
+        if let Some(line) = self.failure(comparison, &comparison.total) {
+            failures.push(format!(
+                "{line}; most of all in {}",
+                self.culprits(comparison)
+            ));
+        }
+        Ok(failures)
+    }
+
+    fn failure(&self, comparison: &Comparison, pair: &Pair) -> Option<String> {
+        let (old, new) = pair.both(self.metric)?;
+        let is_time = self.metric == Metric::Time;
+        let is_allowed = 100.0 * new.saturating_sub(old) as f64 <= self.percent * old as f64;
+        if is_allowed || is_time && comparison.is_noise(old, new) {
+            return None;
+        }
+        let spell = |value: u64| {
+            if is_time {
+                format_nanos(value)
+            } else {
+                value.to_string()
+            }
+        };
+        let change = percentage(old, new).map_or(String::new(), |it| format!(" ({it})"));
+        Some(format!(
+            "{}: {} grew from {} to {}{change}, above the limit of {}%",
+            pair.name,
+            self.name,
+            spell(old),
+            spell(new),
+            self.percent,
+        ))
+    }
+
+    /// The functions that added the most.
+    fn culprits(&self, comparison: &Comparison) -> String {
+        let growth = |pair: &Pair| {
+            let (old, new) = pair.values(self.metric);
+            new.unwrap_or(0).saturating_sub(old.unwrap_or(0))
+        };
+        let mut grown: Vec<_> = comparison
+            .functions
+            .iter()
+            .filter(|it| growth(it) > 0)
+            .collect();
+        grown.sort_by_key(|pair| Reverse(growth(pair)));
+        let name = |pair: &&Pair| format!("{}{}", pair.name, pair.old.map_or(" [new]", |_| ""));
+        Vec::from_iter(grown.iter().take(CULPRITS).map(name)).join(", ")
+    }
+}

@@ -93,11 +93,9 @@ fn read(path: &Path, args: &Args) -> Result<Side> {
         ));
     }
     let report = read_traces(&[path.to_owned()], &[], args.flame.is_some())?;
-    let dropped = report.dropped();
-    Ok(Side::of_trace(
-        report.name,
-        report.on_threads,
-        &report.of_async,
-        dropped,
-    ))
+    Ok(Side {
+        dropped: report.dropped(),
+        warnings: report.warnings(),
+        ..Side::of_trace(report.name, report.on_threads, &report.of_async)
+    })
 }

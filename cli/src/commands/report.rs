@@ -87,7 +87,12 @@ pub fn run(args: &Args) -> Result<()> {
         if report.merged_paths {
             say(MERGED_PATHS);
         }
-        flame::write(path, &report.on_threads, &report.annotations())?;
+        let annotations = Annotations {
+            warnings: report.warnings(),
+            notes: vec![report.name],
+            marks: Vec::new(),
+        };
+        flame::write(path, &report.on_threads, &annotations)?;
     }
     Ok(())
 }
@@ -352,8 +357,8 @@ impl Report {
         text
     }
 
-    /// The heading of the flame graph.
-    fn annotations(&self) -> Annotations {
+    /// What limits the result, for a flame graph's heading and for `diff`.
+    pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::from_iter(self.merged_paths.then(|| MERGED_PATHS.to_owned()));
         if let dropped @ 1.. = self.dropped() {
             warnings.push(format!(
@@ -361,11 +366,7 @@ impl Report {
                 counted(dropped, "event")
             ));
         }
-        Annotations {
-            notes: vec![self.name.clone()],
-            warnings,
-            marks: Vec::new(),
-        }
+        warnings
     }
 
     fn json(&self) -> String {

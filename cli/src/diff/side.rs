@@ -7,7 +7,6 @@ use ringtrace::profile::Profile;
 
 use crate::profile::fold::{Folded, Frames};
 use crate::profile::{Recording, Sampler, flame, footer};
-use crate::terminal::counted;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Metric {
@@ -86,16 +85,10 @@ impl Side {
         side
     }
 
-    pub fn of_trace(name: String, on_threads: Profile, of_async: &Profile, dropped: u64) -> Self {
-        let warning = format!(
-            "{} dropped, so counts and times are too low",
-            counted(dropped, "event")
-        );
+    pub fn of_trace(name: String, on_threads: Profile, of_async: &Profile) -> Self {
         let mut side = Self {
             name,
             total: Figures([Some(0), Some(0), None, None]),
-            dropped,
-            warnings: Vec::from_iter((dropped > 0).then_some(warning)),
             ..Self::default()
         };
         for (profile, is_async) in [(&on_threads, false), (of_async, true)] {

@@ -247,7 +247,7 @@ impl StreamBuilder {
                     WhenFull::Drop,
                 )
                 || options.black_box
-                || !options.categories.is_empty()
+                || !(options.categories.is_empty() || options.categories == self.options.categories)
             {
                 return Err(invalid(
                     "capacity(), flush_interval(), when_full(), categories() and black_box() are the whole stream's: set them before also()",

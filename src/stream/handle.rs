@@ -79,7 +79,13 @@ impl StreamBuilder {
     ///
     /// If a setting makes no sense, the path cannot be written, another process is streaming to it, or it
     /// has an unrecovered black box. A running stream and the buffered events are then left as they were.
-    pub fn start(self) -> io::Result<Stream> {
+    pub fn start(mut self) -> io::Result<Stream> {
+        // Every destination states the stream's categories.
+        for (_, other) in &mut self.others {
+            if other.categories.is_empty() {
+                other.categories.clone_from(&self.options.categories);
+            }
+        }
         control::start(self).map(Stream::of)
     }
 }
@@ -171,7 +177,11 @@ impl Stream {
     /// If the list makes no sense, or the stream has stopped.
     pub fn set_categories(&self, list: &str) -> io::Result<()> {
         let filter = Filter::parse(list).map_err(invalid)?;
-        self.while_running(|| filter.install())
+        self.while_running(|| {
+            // First, so that no file lacks events without saying why.
+            (self.running.statuses.iter()).for_each(|status| status.add_categories(list));
+            filter.install();
+        })
     }
 
     /// Writes a flight recorder's window to `path` as a whole trace, with the spans that began before it,

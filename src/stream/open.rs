@@ -34,6 +34,7 @@ pub(super) struct Opened {
 
 pub(super) fn open(target: Target, options: &Options) -> io::Result<Opened> {
     let status = Arc::new(Status::new(HOST));
+    status.add_categories(&options.categories);
     let file = |destination, format| -> (Speed, Box<dyn Sink>) {
         let speed = if matches!(destination, Destination::Pipe(_)) {
             Speed::Unknown

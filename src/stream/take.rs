@@ -6,11 +6,12 @@ use std::path::Path;
 use ringtrace_core::record::local::registry;
 use ringtrace_core::{clock, gate};
 use ringtrace_writer::chrome::Objects;
-use ringtrace_writer::{Reason, Source, TraceFile, Writer};
+use ringtrace_writer::{Filters, Reason, Source, TraceFile, Writer};
 
 use super::control::on_writer;
 use super::host::process;
 use super::ring_source::RingSource;
+use super::running;
 use crate::collect::live;
 use crate::collect::snapshot::Snapshot;
 use crate::collect::snapshot_buffer::SnapshotBuffer;
@@ -108,7 +109,15 @@ pub fn save_trace(path: impl AsRef<Path>) -> io::Result<usize> {
     let path = expand(path.as_ref());
     let copied = {
         let path = path.clone();
-        move |writer: &mut Writer<RingSource>, capacity| save_copy(&path, copy(writer, capacity))
+        // The copy has every span, however short, but not what the call sites turned away.
+        let categories = running::current().map(|stream| stream.statuses[0].categories());
+        let filters = Filters {
+            min_duration: 0,
+            categories: categories.unwrap_or_default(),
+        };
+        move |writer: &mut Writer<RingSource>, capacity| {
+            save_copy(&path, &filters, copy(writer, capacity))
+        }
     };
     let direct = {
         let path = path.clone();
@@ -137,7 +146,7 @@ pub fn save_trace(path: impl AsRef<Path>) -> io::Result<usize> {
 
 /// Returns the events written and dropped. The records stay in their rings until the file is in place.
 fn save_rings(path: &Path) -> io::Result<(usize, u64)> {
-    let mut trace = TraceFile::create(path, &process())?;
+    let mut trace = TraceFile::create(path, &process(), &Filters::default())?;
     let mut source = RingSource::new(None);
     let reported = source.collector.reported_drops();
     let bookmark = source.collector.begin_trial_pass();
@@ -152,9 +161,10 @@ fn save_rings(path: &Path) -> io::Result<(usize, u64)> {
 
 fn save_copy(
     path: &Path,
+    filters: &Filters,
     (buffer, source): (&mut SnapshotBuffer, &mut RingSource),
 ) -> io::Result<(usize, u64)> {
-    let mut trace = TraceFile::create(path, &process())?;
+    let mut trace = TraceFile::create(path, &process(), filters)?;
     buffer.replay(clock::clock_nanos(), &mut trace);
     source.open_spans(true, &mut |event| trace.trailer_event(event));
     let saved = (trace.finish()?, buffer.dropped());

@@ -1,9 +1,10 @@
 use std::time::Duration;
 
 use ringtrace::*;
+use serde_json::{Value, json};
 
-use crate::common::isolated;
-use crate::{on_request, pause, stopped};
+use crate::common::{Trace, isolated, listing};
+use crate::{instants, on_request, pause, stopped};
 
 #[test]
 fn short_spans_are_filtered_unless_open_or_anchoring_an_arrow() {
@@ -93,5 +94,71 @@ fn categories_choose_at_the_call_site_and_can_change() {
         set_enabled(true);
         record(&mut evaluated);
         assert_eq!(snapshot_default_buffer().len(), 5);
+    });
+}
+
+/// The arguments of each event that states a filter.
+fn stated(path: &str) -> Value {
+    let trace = Trace::read(path);
+    let events = trace.0.iter();
+    let filters = events.filter(|event| event["name"] == "ringtrace.filter" && event["ph"] == "M");
+    filters.map(|event| event["args"].clone()).collect()
+}
+
+#[test]
+fn every_kind_of_file_states_its_filters() {
+    isolated(|| {
+        let (us, hour) = (Duration::from_micros, Duration::from_secs(3600));
+        let stream = Stream::flight_recorder(hour, 1 << 20)
+            .min_duration(us(1))
+            .categories(" io, -io.poll")
+            .also(Stream::builder("whole.json"))
+            .also(
+                Stream::builder("part.json")
+                    .rotate(4096, 100)
+                    .min_duration(us(2)),
+            )
+            .start()
+            .unwrap();
+        instants(200);
+        stream.dump("dump.json").unwrap();
+        save_trace("saved.json").unwrap();
+        stop_streaming().unwrap();
+
+        let categories = json!(["io,-io.poll"]);
+        let both = |nanos| json!([{"min_duration_ns": nanos, "categories": categories}]);
+        assert_eq!(stated("dump.json"), both(1000));
+        for path in ["whole.json", "saved.json"] {
+            assert_eq!(stated(path), json!([{"categories": categories}]), "{path}");
+        }
+        let mut segments = listing(".");
+        segments.retain(|name| name.starts_with("part."));
+        assert!(segments.len() > 1);
+        for segment in segments {
+            assert_eq!(stated(&segment), both(2000), "{segment}");
+        }
+    });
+}
+
+#[test]
+fn a_new_category_list_is_stated_once_and_no_filter_never() {
+    isolated(|| {
+        let stream = on_request(64).categories(" , ").start().unwrap();
+        flush_trace().unwrap();
+        assert_eq!(stated("trace.json"), json!([]));
+        for list in ["io", "", "-db", "io"] {
+            stream.set_categories(list).unwrap();
+            flush_trace().unwrap();
+        }
+        stop_streaming().unwrap();
+        assert_eq!(
+            stated("trace.json"),
+            json!([{"categories": ["io"]}, {"categories": ["io", "-db"]}])
+        );
+        assert_eq!(stream.written(), 0);
+
+        on_request(64).start().unwrap();
+        stop_streaming().unwrap();
+        assert_eq!(stated("trace.json"), json!([]));
     });
 }

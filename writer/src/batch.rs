@@ -1,6 +1,6 @@
 //! The events of one write: filtered, encoded and counted.
 
-use crate::{Buffer, Encoder, Event, Format, PlainSpan, Process, Sink};
+use crate::{Buffer, Encoder, Event, Filters, Format, Kind, PlainSpan, Process, Sink, chrome};
 
 /// How much a write carries. Writes of 64 to 256 KiB are the fastest; smaller ones reach half the rate.
 pub(crate) const WRITE_BYTES: usize = 256 << 10;
@@ -46,9 +46,21 @@ impl Batch {
         }
     }
 
-    pub(crate) fn begin_file(&mut self, process: &Process) {
+    pub(crate) fn begin_file(&mut self, process: &Process, filters: &Filters) {
         self.encoder.header(&mut self.bytes, process);
+        self.state_filters(process.pid, filters);
         (self.header, self.needs_event) = (self.bytes.len(), true);
+    }
+
+    /// Appends the metadata event for `filters`, if they leave anything out. It is not counted.
+    pub(crate) fn state_filters(&mut self, pid: u32, filters: &Filters) {
+        if let Some(object) = chrome::filters(filters, pid) {
+            let event = Event {
+                raw: &[object],
+                ..Event::new(Kind::Raw, pid, 0)
+            };
+            self.encoder.event(&mut self.bytes, &event);
+        }
     }
 
     pub(crate) fn trailer_event(&mut self, event: &Event<'_>) {

@@ -2,12 +2,14 @@
 //!
 //! The JSON encoder spells them. Whoever needs them as data gets [`Object`]s, with no text in between.
 
-use crate::{Arg, Event, Kind, Object, Process, Value};
+use crate::{Arg, Event, Filters, Kind, Object, Process, Value};
 
 /// The name of the instant that marks a hole.
 pub const DROPPED: &str = "ringtrace.dropped";
 /// The name of the metadata event that holds the wall-clock time of `ts` 0.
 pub const CLOCK: &str = "ringtrace.clock";
+/// The name of the metadata event that says what was left out of a trace on purpose.
+pub const FILTER: &str = "ringtrace.filter";
 
 /// Takes the keys of one Chrome event after another. Each begins with `open` and ends with `close`.
 pub(crate) trait Keys {
@@ -117,6 +119,23 @@ pub fn object(name: &str, cat: &str, ph: &str, [pid, tid]: [u32; 2], ts: Value) 
         .chain([ts]);
     let keys = ["name", "cat", "ph", "pid", "tid", "ts"].map(Into::into);
     Object(keys.into_iter().zip(values).collect())
+}
+
+/// The metadata event for the `filters` of the process `pid`. None if they leave nothing out.
+pub(crate) fn filters(filters: &Filters, pid: u32) -> Option<Object> {
+    let mut args = Object::default();
+    if filters.min_duration > 0 {
+        args.push("min_duration_ns", Value::count(filters.min_duration));
+    }
+    if !filters.categories.is_empty() {
+        let lists = filters.categories.iter().map(|list| list.as_str().into());
+        args.push("categories", Value::List(lists.collect()));
+    }
+    (!args.0.is_empty()).then(|| {
+        let mut event = object(FILTER, "", "M", [pid, pid], Value::Time(0));
+        event.push("args", Value::Map(args));
+        event
+    })
 }
 
 /// Arguments as the value of `args`.

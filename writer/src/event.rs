@@ -1,6 +1,7 @@
 //! What a sink is given. Times are nanoseconds since the process's origin.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 pub use ringtrace_core::record::UNTRACKED;
 pub use ringtrace_core::record::entry::Text;
@@ -199,6 +200,15 @@ pub struct Process {
     pub name: String,
     /// The wall-clock time of `ts` 0, in nanoseconds since 1970.
     pub unix_origin: u64,
+}
+
+/// What a file says was left out of it on purpose.
+#[derive(Clone, Debug, Default)]
+pub struct Filters {
+    /// Shorter spans were left out.
+    pub min_duration: u64,
+    /// Every category list that the stream has had.
+    pub categories: Arc<[String]>,
 }
 
 /// What a `Record` is.

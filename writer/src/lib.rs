@@ -32,7 +32,9 @@ mod writer;
 pub use batch::Batch;
 pub use buffer::Buffer;
 pub use encoder::{Encoder, Format};
-pub use event::{Arg, Event, Kind, PlainSpan, Process, RecordKind, Text, Thread, UNTRACKED};
+pub use event::{
+    Arg, Event, Filters, Kind, PlainSpan, Process, RecordKind, Text, Thread, UNTRACKED,
+};
 pub use event_log::EventLog;
 pub use output::{
     Appender, Destination, GuardedFile, LockedFile, Pipe, Rotation, Series, WholeFile,

@@ -58,6 +58,8 @@ pub struct Status {
     host: Host,
     /// Nothing is allocated or freed under this lock: a global allocator may record, and wait for the writer.
     error: Mutex<Option<Arc<io::Error>>>,
+    /// The category lists that the stream has had. Nothing is allocated or freed under this lock either.
+    categories: Mutex<Arc<[String]>>,
 }
 
 impl Status {
@@ -74,6 +76,26 @@ impl Status {
             first_stderr: (host.stderr)(),
             host,
             error: Mutex::default(),
+            categories: Mutex::default(),
+        }
+    }
+
+    /// The category lists that the stream has had, oldest first.
+    pub fn categories(&self) -> Arc<[String]> {
+        Arc::clone(&lock(&self.categories))
+    }
+
+    /// Adds a category list, unless it is known or names nothing. Calls must not overlap.
+    pub fn add_categories(&self, list: &str) {
+        let names = list
+            .split(',')
+            .map(str::trim)
+            .filter(|name| !name.is_empty());
+        let (list, known) = (Vec::from_iter(names).join(","), self.categories());
+        if !list.is_empty() && !known.contains(&list) {
+            let all = known.iter().cloned().chain([list]).collect();
+            // `known` keeps the old value from being freed here.
+            *lock(&self.categories) = all;
         }
     }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use ringtrace_writer::{Event, Kind, Process, Sink, Text, TraceFile};
+use ringtrace_writer::{Event, Filters, Kind, Process, Sink, Text, TraceFile};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
@@ -72,7 +72,7 @@ fn write_trace(path: &Path, pid: u32, count: u64) -> f64 {
         unix_origin: 1 << 60,
     };
     let start = own_cpu_seconds();
-    let mut trace = TraceFile::create(path, &process).unwrap();
+    let mut trace = TraceFile::create(path, &process, &Filters::default()).unwrap();
     for n in 0..count {
         let group = 1_000_000_000 + n / 5 * 1000;
         let (ts, dur, depth) = match n % 5 {

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use ringtrace::__private::{format_nanos, parse_duration};
-use ringtrace_writer::chrome::DROPPED;
+use ringtrace_writer::chrome::{DROPPED, FILTER};
+use ringtrace_writer::{Object, Value};
 
 use crate::read::{Event, Input};
 use crate::spans::{Span, Spans, Step};
@@ -36,6 +37,21 @@ pub struct Args {
     /// Leave out shorter spans, unless they never ended or anchor an arrow
     #[arg(long, value_name = "TIME", value_parser = nanos)]
     min_duration: Option<u64>,
+}
+
+impl Args {
+    /// The keys of the metadata event that states these filters.
+    fn filter_keys(&self) -> Value {
+        let filters = [
+            ("min_duration_ns", self.min_duration),
+            ("from_ns", self.from),
+            ("to_ns", self.to),
+        ];
+        let args = filters.into_iter();
+        let args = args.filter_map(|(key, nanos)| Some((key.into(), Value::count(nanos?))));
+        let args = Value::Map(Object(args.collect()));
+        Value::Map(Object(vec![("args".into(), args)]))
+    }
 }
 
 fn nanos(text: &str) -> Result<u64, String> {
@@ -126,6 +142,11 @@ pub fn run(args: &Args) -> Result<()> {
             .is_none_or(|selection| selection.keeps(event, position))
         {
             return output.push(event);
+        }
+        // The filters are stated in place of the first event that they leave out.
+        if left_out == 0 {
+            let keys = args.filter_keys();
+            output.push(&Event::metadata(FILTER, event.thread(), &keys))?;
         }
         left_out += 1;
         markers += u64::from(event.is_named(DROPPED));

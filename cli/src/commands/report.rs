@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::join::Joined;
 use crate::read::{Event, Input};
-use crate::spans::{Names, Span, Spans, Step, Thread, Threads};
+use crate::spans::{Filters, Names, Span, Spans, Step, Thread, Threads};
 use crate::terminal::{self, counted, harmless, say};
 use crate::write;
 
@@ -57,6 +57,7 @@ struct Report<'a> {
     on_threads: Profile,
     of_async: Profile,
     threads: Vec<&'a Thread>,
+    filters: &'a Filters,
     /// From the first event to the last, in nanoseconds.
     length: u64,
 }
@@ -101,6 +102,7 @@ pub fn run(args: &Args) -> Result<()> {
         on_threads: on_threads.finish(Origin::Spans),
         of_async: of_async.finish(Origin::AsyncSpans),
         threads: threads.map(|(thread, _)| thread).collect(),
+        filters: &index.filters,
         length,
     };
     let top = args
@@ -313,7 +315,7 @@ impl Report<'_> {
                 text.push('\n');
             }
         }
-        text
+        text + &self.filters.to_string()
     }
 
     fn json(&self) -> String {
@@ -337,7 +339,7 @@ impl Report<'_> {
                 let (pid, tid) = (&thread.pid, &thread.tid);
                 json!({ "pid": pid, "tid": tid, "name": thread.name, "dropped": thread.dropped })
             });
-        let report = json!({
+        let mut report = json!({
             "functions": functions,
             "threads": Vec::from_iter(threads),
             "spans": self.sum(|row| row.calls),
@@ -345,6 +347,9 @@ impl Report<'_> {
             "dropped": self.dropped(),
             "duration_ns": self.length,
         });
+        if !self.filters.is_empty() {
+            report["filters"] = json!(self.filters);
+        }
         harmless(&report.to_string()) + "\n"
     }
 }

@@ -20,7 +20,7 @@ use ringtrace_writer::{Object, Value};
 
 use self::ids::Ids;
 use self::overview::{Anchor, Overview, segment};
-use crate::read::{Event, Field, Id, Input};
+use crate::read::{Event, Id, Input};
 use crate::spans::Key;
 use crate::terminal::say;
 use crate::write::Members;
@@ -147,24 +147,14 @@ const TOO_FAR: &str = "the files' wall-clock anchors are too far apart for one t
 /// Calls `each` with a metadata event that has one argument.
 fn emit_metadata(
     name: &str,
-    (pid, tid): (Id<'_>, Id<'_>),
+    thread: (Id<'_>, Id<'_>),
     key: &'static str,
     value: &str,
     each: impl FnOnce(Option<&Event<'_>>) -> Result<()>,
 ) -> Result<()> {
     let args = Value::Map(Object(vec![(key.into(), value.into())]));
     let keys = Value::Map(Object(vec![("args".into(), args)]));
-    each(Some(&Event {
-        keys: Field::Typed(&keys),
-        phase: b'M',
-        ts: Some(0),
-        pid,
-        tid,
-        name: Field::Str(name),
-        cat: Field::Str(""),
-        args: Field::Typed(keys.get("args")),
-        ..Event::default()
-    }))
+    each(Some(&Event::metadata(name, thread, &keys)))
 }
 
 /// Sorts each recording's segments by their numbers, or else by their last times, among the positions

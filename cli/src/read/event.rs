@@ -125,6 +125,21 @@ pub struct Event<'a> {
 }
 
 impl<'a> Event<'a> {
+    /// A metadata event. `keys` is an object that holds its `args`.
+    pub fn metadata(name: &'a str, (pid, tid): (Id<'a>, Id<'a>), keys: &'a Value) -> Self {
+        Self {
+            keys: Field::Typed(keys),
+            phase: b'M',
+            ts: Some(0),
+            pid,
+            tid,
+            name: Field::Str(name),
+            cat: Field::Str(""),
+            args: Field::Typed(keys.get("args")),
+            ..Self::default()
+        }
+    }
+
     /// Fills in an empty event from the object at which `scanner` stands.
     #[inline(always)]
     pub fn scan(&mut self, scanner: &mut Scanner<'a>) -> Result<(), ScanError> {

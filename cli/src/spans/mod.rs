@@ -5,6 +5,7 @@
 //! (`pair`), and once to put every span after the one that holds it. Memory grows only with the
 //! number of threads, and of spans open at one time.
 
+mod filters;
 mod index;
 mod pair;
 mod sorter;
@@ -17,6 +18,7 @@ use std::hash::BuildHasher;
 use anyhow::Result;
 use foldhash::quality::FixedState;
 
+pub use self::filters::Filters;
 pub use self::index::{Key, Names, Thread, Threads};
 use self::pair::{Endpoint, Paired};
 use self::sorter::Sorter;
@@ -38,11 +40,12 @@ pub enum Step<'a> {
     Rejected(u64),
 }
 
-/// The names and threads that spans refer to by number.
+/// The names and threads that spans refer to by number, and the filters that they have passed.
 #[derive(Default)]
 pub struct Index {
     pub names: Names,
     pub threads: Threads,
+    pub filters: Filters,
 }
 
 /// Gathers spans from events.
@@ -72,6 +75,7 @@ impl Spans {
     pub fn add(&mut self, event: &Event<'_>, position: u64) -> Result<bool> {
         let thread = self.index.threads.note(event);
         let Some((start, end)) = event.extent() else {
+            self.index.filters.note(event);
             return Ok(false);
         };
         self.range = widen(self.range, (start, end));

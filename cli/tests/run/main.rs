@@ -128,6 +128,11 @@ fn the_timeline_is_lossless_and_a_child_process_has_its_own() {
     success(&mut project.ringtrace("run --trace out.json --min-duration 250ms"));
     assert_eq!(slices(&project, "out.json", "nap"), 1);
     assert!(slices(&project, "out.json", "fib") < 1000);
+    success(&mut project.ringtrace("run --trace out.pftrace --min-duration 250ms"));
+    for file in ["out.json", "out.pftrace"] {
+        let report = success(&mut project.ringtrace(&format!("report {file}"))).stdout;
+        assert!(report.contains("only spans of at least 250ms"), "{report}");
+    }
 }
 
 #[test]

@@ -169,3 +169,46 @@ fn flame_does_not_replace_a_file_that_it_was_given_by_mistake() {
     }
     assert_eq!(folder.text("precious.json"), "kept");
 }
+
+#[test]
+fn filters_are_shown_and_outlive_convert_and_merge() {
+    let filter = filter(json!({"min_duration_ns": 10_000, "categories": ["io,-io.poll"]}));
+    let folder = Folder::with(&[filter, span("a", 0.0, 20.0), span("b", 30.0, 90.0)]);
+    let recorded = json!([{"min_duration_ns": 10_000}, {"categories": "io,-io.poll"}]);
+    assert_eq!(folder.report("in.json")["filters"], recorded);
+    let text = folder.succeed("report in.json").stdout;
+    assert_has(&text, "the trace was filtered");
+    assert_has(
+        &text,
+        "  only spans of at least 10.0µs\n  only the categories io,-io.poll\n",
+    );
+
+    folder.save("plain.json", &[span("c", 0.0, 1.0)]);
+    folder.succeed("convert plain.json --min-duration 1us -o same.json");
+    assert_eq!(folder.report("same.json").get("filters"), None);
+    assert!(
+        !folder
+            .succeed("report same.json")
+            .stdout
+            .contains("filtered")
+    );
+
+    folder.succeed("convert in.json -o in.pftrace");
+    folder.succeed("merge plain.json in.pftrace -o merged.json");
+    for files in ["in.pftrace", "merged.json", "plain.json in.json"] {
+        assert_eq!(folder.report(files)["filters"], recorded, "{files}");
+    }
+    for cut in ["cut.json", "cut.pftrace"] {
+        folder.succeed(&format!(
+            "convert in.json --min-duration 50us --from 1us --to 1ms -o {cut}"
+        ));
+        assert_eq!(
+            folder.report(cut)["filters"],
+            json!([
+                {"min_duration_ns": 10_000}, {"min_duration_ns": 50_000},
+                {"categories": "io,-io.poll"}, {"from_ns": 1000}, {"to_ns": 1_000_000},
+            ])
+        );
+        folder.succeed(&format!("check {cut}"));
+    }
+}

@@ -163,7 +163,8 @@ fn a_window_keeps_whole_spans_and_counts_from_the_first_event() {
         on(2, event("B", "open", 1002.0)),
     ];
     let folder = Folder::with(&events);
-    let kept = [0, 1, 3, 4, 7, 8].map(|at| events[at].clone());
+    let mut kept = Vec::from([0, 1, 3, 4, 7, 8].map(|at| events[at].clone()));
+    kept.insert(2, filter(json!({"from_ns": 10_000, "to_ns": 20_000})));
     assert_eq!(
         folder.events("convert in.json --from 10us --to 0.02ms"),
         kept
@@ -196,7 +197,8 @@ fn a_minimum_duration_spares_open_spans_and_arrows_anchors() {
         arrow("s", 10.0, 1),
         event("B", "open", 12.0),
     ];
-    let kept = [0, 6, 7, 8].map(|at| events[at].clone());
+    let mut kept = Vec::from([0, 6, 7, 8].map(|at| events[at].clone()));
+    kept.insert(1, filter(json!({"min_duration_ns": 5000})));
     assert_eq!(
         Folder::with(&events).events("convert in.json --min-duration 5us"),
         kept

@@ -127,6 +127,10 @@ pub fn anchor(unix_ns: u64) -> Value {
     )
 }
 
+pub fn filter(args: Value) -> Value {
+    with(event("M", "ringtrace.filter", 0.0), json!({"args": args}))
+}
+
 pub fn dropped(ts: f64, count: u64) -> Value {
     with(
         event("i", "ringtrace.dropped", ts),

@@ -11,7 +11,7 @@ use super::holes::Holes;
 use crate::batch::WRITE_BYTES;
 use crate::output::Reserve;
 use crate::{
-    Batch, Destination, Event, FilePosition, Format, Process, Reason, Sink, Source, Status,
+    Batch, Destination, Event, FilePosition, Filters, Format, Process, Reason, Sink, Source, Status,
 };
 
 /// The trailer is written again with every write. A long one makes writes this many times its size...
@@ -36,6 +36,9 @@ pub struct FileSink {
     /// Events were lost, and none has been written since.
     failing: bool,
     reserve: Option<Reserve>,
+    /// How many category lists the file states, and how many it will once the batch is written.
+    lists_in_file: usize,
+    lists_in_batch: usize,
 }
 
 impl Sink for FileSink {
@@ -132,9 +135,27 @@ impl FileSink {
             unreported_loss: false,
             failing: false,
             reserve: None,
+            lists_in_file: 0,
+            lists_in_batch: 0,
         };
         sink.next_batch();
         sink
+    }
+
+    fn filters(&self) -> Filters {
+        Filters {
+            min_duration: self.batch.min_duration,
+            categories: self.status.categories(),
+        }
+    }
+
+    /// States the filters again if the stream has had another category list.
+    fn state_new_categories(&mut self) {
+        let filters = self.filters();
+        if filters.categories.len() > self.lists_in_batch {
+            self.lists_in_batch = filters.categories.len();
+            self.batch.state_filters(self.process.pid, &filters);
+        }
     }
 
     fn report_loss(&mut self) -> io::Result<()> {
@@ -144,6 +165,7 @@ impl FileSink {
 
     /// Writes the batch and a new trailer, unless the file would stay as it is.
     fn write(&mut self, source: &mut dyn Source, last: bool) -> io::Result<()> {
+        self.state_new_categories();
         let Self { batch, status, .. } = self;
         status.filtered.add(std::mem::take(&mut batch.filtered));
         status.progress.add(1);
@@ -165,6 +187,7 @@ impl FileSink {
         match &outcome {
             Ok(()) => {
                 status.written.add(batch.events);
+                self.lists_in_file = self.lists_in_batch;
                 self.failing &= batch.events == 0;
                 batch.bytes[body..].clone_into(&mut self.trailer);
             }
@@ -202,8 +225,11 @@ impl FileSink {
 
     fn next_batch(&mut self) {
         self.batch.clear();
+        self.lists_in_batch = self.lists_in_file;
         if self.destination.needs_header() {
-            self.batch.begin_file(&self.process);
+            let filters = self.filters();
+            self.lists_in_batch = filters.categories.len();
+            self.batch.begin_file(&self.process, &filters);
         }
         for marker in self.holes.take_markers() {
             self.batch.needs_event = true;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::{Batch, Event, Format, PlainSpan, Process, Sink, WholeFile};
+use crate::{Batch, Event, Filters, Format, PlainSpan, Process, Sink, WholeFile};
 
 /// A whole trace of one process, in the format that its path asks for.
 pub struct TraceFile {
@@ -15,10 +15,11 @@ pub struct TraceFile {
 }
 
 impl TraceFile {
-    /// Starts a trace at `path`, as [`WholeFile::create`] does.
-    pub fn create(path: &Path, process: &Process) -> io::Result<Self> {
+    /// Starts a trace at `path`, as [`WholeFile::create`] does. It states the `filters` that its events
+    /// have passed, and applies none.
+    pub fn create(path: &Path, process: &Process, filters: &Filters) -> io::Result<Self> {
         let mut trace = Self::continuing(WholeFile::create(path)?, Format::of(path), process.pid);
-        trace.batch.begin_file(process);
+        trace.batch.begin_file(process, filters);
         Ok(trace)
     }
 

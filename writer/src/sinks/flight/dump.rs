@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::sinks::names::Names;
-use crate::{Event, EventLog, Kind, Process, Series, Sink, Status, TraceFile};
+use crate::{Event, EventLog, Filters, Kind, Process, Series, Sink, Status, TraceFile};
 
 /// When an event leaves the window. An arrow goes by its start, so that it leaves before either of its slices.
 fn end(event: &Event<'_>) -> u64 {
@@ -68,12 +68,13 @@ pub struct Dump {
     /// The spans that were open.
     pub(super) open: EventLog,
     pub(super) process: Process,
+    pub(super) filters: Filters,
 }
 
 impl Dump {
     /// Writes it as a whole trace. Returns how many events that holds.
     pub fn write(self, path: &Path) -> io::Result<usize> {
-        let mut trace = TraceFile::create(path, &self.process)?;
+        let mut trace = TraceFile::create(path, &self.process, &self.filters)?;
         let mut names = Names::default();
         let is_wanted =
             |event: &Event<'_>| matches!(event.kind, Kind::ThreadName) || end(event) >= self.cutoff;

@@ -17,7 +17,7 @@ pub use dump::Dump;
 pub use watch::SlowSpan;
 use watch::Watch;
 
-use crate::{Event, EventLog, Process, Reason, Sink, Source, Status, Thread, nanos};
+use crate::{Event, EventLog, Filters, Process, Reason, Sink, Source, Status, Thread, nanos};
 
 /// The window is let go of in pieces of at most this share of its size, and at most this many bytes.
 const CHUNKS: usize = 16;
@@ -127,6 +127,10 @@ impl FlightRecorder {
             cutoff: source.now().saturating_sub(self.window),
             open,
             process: self.process.clone(),
+            filters: Filters {
+                min_duration: self.min_duration,
+                categories: self.status.categories(),
+            },
         }
     }
 

@@ -1,5 +1,7 @@
 //! What the benchmarks share.
 
+pub mod command;
+
 use std::time::Duration;
 
 /// One bare read of the cycle counter.

@@ -3,29 +3,14 @@
 //! `reader [SPANS]` measures at SPANS (2 million) and at ten times that. It needs 4 GB in the
 //! temporary folder, and `tools/viewers/setup.sh` for the comparison with Perfetto.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
-use std::time::Instant;
 
+use ringtrace_benches::command::{Cost, ROOT, build_command, cpu_seconds, measure};
 use ringtrace_writer::{Event, Filters, Kind, Process, Sink, Text, TraceFile};
-
-const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
 /// Spans on one thread before the next takes over, as in a stream's pass.
 const TURN: u64 = 10_000;
-
-/// Seconds, and bytes.
-#[derive(Clone, Copy)]
-struct Cost {
-    wall: f64,
-    cpu: f64,
-    memory: u64,
-}
-
-fn cpu_seconds(usage: &libc::rusage) -> f64 {
-    let seconds = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
-    seconds(usage.ru_utime) + seconds(usage.ru_stime)
-}
 
 fn own_cpu_seconds() -> f64 {
     // SAFETY: `rusage` is plain data, and the call only fills it in.
@@ -35,31 +20,6 @@ fn own_cpu_seconds() -> f64 {
         usage
     };
     cpu_seconds(&usage)
-}
-
-#[expect(clippy::zombie_processes, reason = "wait4 reaps it")]
-fn measure(command: &mut Command) -> Cost {
-    let start = Instant::now();
-    let child = command
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
-    let mut status = -1;
-    // SAFETY: the child is ours and not yet reaped; `rusage` is plain data.
-    let usage = unsafe {
-        let mut usage = std::mem::zeroed();
-        libc::wait4(child.id() as libc::pid_t, &mut status, 0, &mut usage);
-        usage
-    };
-    assert_eq!(status, 0, "{command:?} failed");
-    let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
-    let memory = usage.ru_maxrss as u64 * unit;
-    Cost {
-        wall: start.elapsed().as_secs_f64(),
-        cpu: cpu_seconds(&usage),
-        memory,
-    }
 }
 
 /// Writes `count` spans with 50 names on 4 threads: a parent after every four children. Returns
@@ -111,28 +71,6 @@ fn perfetto_load(path: &Path, spans: u64) -> Option<(f64, f64)> {
     Some((after("load ")? / 1000.0, after("cpu ")? / 1000.0))
 }
 
-fn build_command() -> PathBuf {
-    let target = Path::new(ROOT).join("target");
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args([
-        "build",
-        "--quiet",
-        "--release",
-        "-p",
-        "ringtrace-cli",
-        "--target-dir",
-    ]);
-    assert!(
-        cargo
-            .arg(&target)
-            .current_dir(ROOT)
-            .status()
-            .unwrap()
-            .success()
-    );
-    target.join("release/ringtrace")
-}
-
 fn main() {
     let base = std::env::args()
         .nth(1)
@@ -166,8 +104,9 @@ fn main() {
         .map(|arguments| {
             let mut command = Command::new(&program);
             command.args(arguments.split(' ')).current_dir(&folder);
+            command.stderr(Stdio::null());
             let runs = (0..if spans == base { 3 } else { 1 }).map(|_| {
-                let cost = measure(&mut command);
+                let cost = measure(&mut command).expect(arguments);
                 _ = ["out.json", "out.pftrace"].map(|name| std::fs::remove_file(path(name)));
                 cost
             });

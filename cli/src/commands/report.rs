@@ -15,7 +15,7 @@ use serde_json::json;
 use crate::join::Joined;
 use crate::profile::{View, flame, pprof};
 use crate::read::{Event, Input};
-use crate::spans::{Names, Span, Spans, Step, Thread, Threads};
+use crate::spans::{Filters, Names, Span, Spans, Step, Thread, Threads};
 use crate::terminal::{self, counted, harmless, say};
 use crate::write;
 
@@ -58,6 +58,7 @@ pub struct Report {
     pub of_async: Profile,
     threads: Vec<Thread>,
     merged_paths: bool,
+    filters: Filters,
     /// From the first event to the last, in nanoseconds.
     length: u64,
 }
@@ -160,6 +161,7 @@ pub fn read_traces(files: &[PathBuf], wanted: &[String], wants_paths: bool) -> R
         on_threads: on_threads.finish(Origin::Spans),
         of_async: of_async.finish(Origin::AsyncSpans),
         threads: threads.map(|(thread, _)| thread).collect(),
+        filters: index.filters,
         length,
     })
 }
@@ -354,7 +356,7 @@ impl Report {
                 text.push('\n');
             }
         }
-        text
+        text + &self.filters.to_string()
     }
 
     /// What limits the result, for a flame graph's heading and for `diff`.
@@ -365,6 +367,9 @@ impl Report {
                 "{} dropped, so counts and times are too low",
                 counted(dropped, "event")
             ));
+        }
+        if !self.filters.is_empty() {
+            warnings.push(Filters::WARNING.to_owned());
         }
         warnings
     }
@@ -390,7 +395,7 @@ impl Report {
                 let (pid, tid) = (&thread.pid, &thread.tid);
                 json!({ "pid": pid, "tid": tid, "name": thread.name, "dropped": thread.dropped })
             });
-        let report = json!({
+        let mut report = json!({
             "functions": functions,
             "threads": Vec::from_iter(threads),
             "spans": self.sum(|row| row.calls),
@@ -398,6 +403,9 @@ impl Report {
             "dropped": self.dropped(),
             "duration_ns": self.length,
         });
+        if !self.filters.is_empty() {
+            report["filters"] = json!(self.filters);
+        }
         harmless(&report.to_string()) + "\n"
     }
 }

@@ -161,7 +161,7 @@ fn own_anchor() -> usize {
 
 /// Has the calling thread count in a slot from now on.
 #[inline(never)]
-pub(crate) fn attach() {
+pub(crate) extern "C" fn attach() {
     let Some(area) = AREA.get() else { return };
     let pid = process::id();
     let is_free = |owner: &AtomicU32| owner.load(SeqCst) == 0;

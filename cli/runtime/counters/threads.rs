@@ -5,8 +5,8 @@ use std::mem::transmute;
 
 use crate::{libc, shared};
 
-/// `pthread_exit` unwinds through it.
-pub type Routine = unsafe extern "C-unwind" fn(*mut c_void) -> *mut c_void;
+/// Not `"C-unwind"`: a crate that calls such a function cannot be linked under `panic = "abort"`.
+pub type Routine = unsafe extern "C" fn(*mut c_void) -> *mut c_void;
 pub type Create = unsafe extern "C" fn(*mut c_void, *const c_void, Routine, *mut c_void) -> c_int;
 
 /// Goes in the root of a program. With a dynamic C library, the program's own `pthread_create` hides the
@@ -86,7 +86,8 @@ pub unsafe fn create(
 ) -> c_int {
     type Job = (Routine, *mut c_void);
 
-    unsafe extern "C-unwind" fn begin(job: *mut c_void) -> *mut c_void {
+    // `pthread_exit` unwinds through this frame, so it must have no landing pad: it calls only `"C"` functions.
+    unsafe extern "C" fn begin(job: *mut c_void) -> *mut c_void {
         shared::attach();
         // SAFETY: `create` wrote the job, and gave it to this thread alone.
         unsafe {

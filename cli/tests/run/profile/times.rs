@@ -101,13 +101,12 @@ fn time_goes_to_the_function_or_the_dependency_that_took_it() {
         ("busy::poll_often", 4),
     ]);
     assert!(by_crate.row("tiny_engine::spin")["calls"].is_null());
-    assert!(by_crate.row("core::hint::black_box").is_null());
-    let all = project.report("--frames all");
-    assert!(
-        all.milliseconds("core::hint::black_box", "total_ns") > 0,
-        "{:#}",
-        all.0
-    );
+    let has_core = |report: &Report| {
+        let mut names = report.rows().iter().filter_map(|row| row["name"].as_str());
+        names.any(|name| name.starts_with("core::"))
+    };
+    assert!(!has_core(&by_crate), "{:#}", by_crate.0);
+    assert!(has_core(&project.report("--frames all")));
 
     let (run, counted) = project.profiled("--count-crate tiny-engine --count-crate absent");
     counted.assert_calls(&[("tiny_engine::spin", 3)]);

@@ -130,7 +130,8 @@ fn available(ringtrace: PathBuf, work: &Path) -> Vec<Profiler> {
     };
     let all = [
         (Kind::Ringtrace, "ringtrace", ringtrace.clone(), "profile"),
-        (Kind::NoCounts, "no counts", ringtrace, "profile"),
+        (Kind::NoCounts, "no counts", ringtrace.clone(), "profile"),
+        (Kind::Allocations, "allocations", ringtrace, "profile"),
         (Kind::Perf, "perf", "perf".into(), "version"),
         (Kind::Samply, "samply", peer("samply"), "record"),
         (Kind::Piano, "piano", peer("piano"), "build"),

@@ -19,6 +19,7 @@ const RATE: &str = "997";
 pub enum Kind {
     Ringtrace,
     NoCounts,
+    Allocations,
     Perf,
     Samply,
     Piano,
@@ -80,7 +81,7 @@ impl Bench<'_> {
     /// Has the profiler make its own build, if it needs one, so that no measured run does.
     pub fn warm_up(&self, profiler: &Profiler) -> io::Result<()> {
         match profiler.kind {
-            Kind::Ringtrace | Kind::NoCounts => {
+            Kind::Ringtrace | Kind::NoCounts | Kind::Allocations => {
                 self.run(profiler, &mut SelfTimes::default()).map(drop)
             }
             Kind::Piano => {
@@ -94,7 +95,9 @@ impl Bench<'_> {
     /// Runs the program under a profiler, and adds what that found to `times`.
     pub fn run(&self, profiler: &Profiler, times: &mut SelfTimes) -> io::Result<CpuTime> {
         let (time, samples) = match profiler.kind {
-            Kind::Ringtrace | Kind::NoCounts => return self.run_ringtrace(profiler, times),
+            Kind::Ringtrace | Kind::NoCounts | Kind::Allocations => {
+                return self.run_ringtrace(profiler, times);
+            }
             Kind::Piano => return self.run_piano(&profiler.command, times),
             Kind::Perf => self.run_perf()?,
             Kind::Samply => self.run_samply(&profiler.command)?,
@@ -110,9 +113,13 @@ impl Bench<'_> {
         let saved = scratch.path().join("profile.pprof");
         let mut profile = self.command(&profiler.command);
         profile.arg("profile");
-        // A target folder for each build, so that neither replaces the other between rounds.
-        if profiler.kind == Kind::NoCounts {
-            profile.args(["--no-counts", "--target-dir=target/no-counts"]);
+        // A target folder for each build, so that none replaces another between rounds.
+        match profiler.kind {
+            Kind::NoCounts => _ = profile.args(["--no-counts", "--target-dir=target/no-counts"]),
+            Kind::Allocations => {
+                _ = profile.args(["--allocations", "--target-dir=target/allocations"])
+            }
+            _ => {}
         }
         profile.args(["--bin", self.subject.name, "--save"]);
         let time = self.measure(profile.arg(&saved).arg("--"))?;

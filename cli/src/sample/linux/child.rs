@@ -149,7 +149,7 @@ fn set_of(signal: c_int) -> sigset_t {
 
 pub enum Change {
     Ended(ExitStatus, CpuTime),
-    Stopped(Stop),
+    Stopped(Box<Stop>),
 }
 
 /// The end of the program, or the stop of a traced thread, if either has happened.
@@ -165,7 +165,7 @@ pub fn next_change(program: pid_t) -> io::Result<Option<Change>> {
         if tid == 0 {
             return Ok(None);
         } else if libc::WIFSTOPPED(status) {
-            return Ok(Some(Change::Stopped(Stop::new(tid, status))));
+            return Ok(Some(Change::Stopped(Box::new(Stop::new(tid, status)))));
         } else if tid == program {
             let (user, kernel) = (time(usage.ru_utime), time(usage.ru_stime));
             let status = ExitStatus::from_raw(status);

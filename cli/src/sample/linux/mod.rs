@@ -66,7 +66,7 @@ pub fn run(program: &mut Command, period: Duration, run: &mut Run) -> Result<Out
         while let Some(change) = child::next_change(pid)? {
             match change {
                 Change::Ended(status, cpu) => break 'running (status, cpu),
-                Change::Stopped(stop) => threads.sample_stopped(stop, &mut samples),
+                Change::Stopped(stop) => threads.sample_stopped(*stop, &mut samples),
             }
         }
         if let Ok(perf) = &mut perf {

@@ -90,7 +90,9 @@ fn main() -> io::Result<()> {
             folder: subject.prepare(&work)?,
             preload: &preload,
         };
-        results.push(compare(&bench, &profilers, rounds)?);
+        let (alone, figures) = compare(&bench, &profilers, rounds)?;
+        eprintln!("{alone:.2} s alone; {figures:.2?}");
+        results.push((alone, figures));
     }
 
     let mut columns = vec![Column {
@@ -173,12 +175,16 @@ fn compare(
             .map(|it| warm_up(it).map(|()| Runs::default())),
     );
     let (mut seconds, mut reference) = (Vec::new(), Vec::new());
-    for _ in 0..rounds {
+    for round in 0..rounds {
         reference.extend(bench.run_perf()?.1);
         let alone = bench.run_alone()?;
         seconds.push(alone.program);
         for (profiler, slot) in zip(profilers, &mut all) {
-            let Some(runs) = slot else { continue };
+            // Under piano a run can take minutes.
+            let is_due = round == 0 || profiler.kind != Kind::Piano;
+            let Some(runs) = slot.as_mut().filter(|_| is_due) else {
+                continue;
+            };
             match bench.run(profiler, &mut runs.times) {
                 Ok(time) => runs.ratios.push(CpuTime {
                     program: time.program / alone.program,

@@ -26,7 +26,8 @@ pub const SUBJECTS: [Subject; 6] = [
         name: "pulldown-cmark",
         version: "0.13.6",
         options: &["--enable-tables"],
-        copies: 150,
+        // It parses each file together with all before it.
+        copies: 12,
         generate: inputs::markdown,
     },
     // Many small writes through `std`.

@@ -20,7 +20,7 @@
 //! | To | Use |
 //! |---|---|
 //! | Record | [`span()`], [`span!`], [`instant()`], [`instant!`], [`counter`], [`gauge`] |
-//! | Record across threads and `.await` | [`FutureExt::traced`], [`async_span`], [`flow`] |
+//! | Record across threads and `.await` | [`FutureExt::traced`], [`async_span`], [`flow`], [`remote_flow`] |
 //! | Record any Chrome event | [`trace_event!`], [`build_event`] |
 //! | Turn recording on | [`Stream`], [`init_from_env`], [`set_enabled`] |
 //! | Take events in the program | [`drain`], [`snapshot_default_buffer`], [`save_trace`] |
@@ -50,6 +50,8 @@ mod os;
 mod pid_path;
 pub mod profile;
 mod raw;
+#[cfg_attr(not(target_os = "linux"), path = "states/unsupported.rs")]
+mod states;
 mod stream;
 
 pub use collect::snapshot::{Record, RecordKind, Snapshot, ThreadTrace, ThreadTrack};
@@ -61,9 +63,9 @@ pub use raw::record::record_trace;
 pub use raw::{Event, build_event};
 #[doc(inline)]
 pub use ringtrace_core::{
-    ArgValue, AsyncSpan, DEFAULT_BUFFER_LIMIT, Flow, FutureExt, MAX_TRACKS, Span, Traced,
-    async_span, clock_nanos, counter, flow, gauge, instant, is_enabled, register_thread,
-    set_enabled, span,
+    ArgValue, AsyncSpan, DEFAULT_BUFFER_LIMIT, Flow, FlowId, FutureExt, MAX_TRACKS,
+    ParseFlowIdError, Span, Traced, async_span, async_span_in, clock_nanos, counter, flow, flow_in,
+    gauge, instant, is_enabled, register_thread, remote_flow, set_enabled, span,
 };
 pub use stream::builder::{DEFAULT_STREAM_FLUSH_INTERVAL, StreamBuilder, WhenFull};
 pub use stream::control::{clear_trace, flush_trace, set_capacity, stop_streaming};

@@ -324,3 +324,92 @@ fn perfetto_keeps_overlapping_lives_apart_and_binds_arrows() {
         }
     });
 }
+
+#[test]
+fn a_tasks_life_and_polls_name_it_and_its_parent() {
+    isolated(|| {
+        start(256);
+        let (mut spawned, earlier) = (None, yield_once().traced("made earlier"));
+        let parent = async {
+            spawned = Some(yield_once().traced("spawned"));
+            earlier.await;
+        };
+        let mut parent = Box::pin(parent.traced("parent"));
+        assert!(poll(parent.as_mut()).is_pending());
+        std::thread::sleep(Duration::from_millis(20));
+        assert!(poll(parent.as_mut()).is_ready());
+        drop(parent);
+        assert!(elsewhere(|| poll(pin!(spawned.unwrap())).is_pending()));
+
+        let trace = stop();
+        let links = |name| {
+            let begins = trace
+                .named(name)
+                .into_iter()
+                .filter(|event| event["ph"] != "e");
+            let mut links: Vec<_> = begins
+                .map(|event| {
+                    ["ringtrace.task", "ringtrace.parent"].map(|key| event["args"][key].as_u64())
+                })
+                .collect();
+            links.dedup();
+            assert_eq!(links.len(), 1, "{name}: {links:?}");
+            links[0]
+        };
+        let [parent, none] = links("parent");
+        assert!(parent.is_some() && none.is_none());
+        for child in ["spawned", "made earlier"] {
+            assert!(links(child)[0].is_some() && links(child)[0] != parent);
+            assert_eq!(links(child)[1], parent);
+        }
+        let [.., begin, end] = trace.named("parent")[..] else {
+            unreachable!()
+        };
+        let awaiting = begin["args"]["ringtrace.awaiting_ns"].as_u64().unwrap();
+        assert!((19_000_000..nanos(&end["ts"]) - nanos(&begin["ts"])).contains(&awaiting));
+    });
+}
+
+#[test]
+fn the_filter_turns_away_futures_async_spans_and_arrows_by_category() {
+    isolated(|| {
+        let stream = Stream::builder(FILE).categories("-noise").start().unwrap();
+        for cat in ["db", "noise"] {
+            let _outer = span("outer");
+            assert!(poll(pin!(async {}.traced_in(cat, "task"))).is_ready());
+            drop(ringtrace::async_span_in(cat, "wait"));
+            ringtrace::flow_in(cat, "job").finish();
+        }
+        let trace = stop();
+        for (name, count) in [("task", 3), ("wait", 2), ("job", 2)] {
+            let cats = Vec::from_iter(trace.named(name).into_iter().map(|event| &event["cat"]));
+            assert_eq!(cats, vec!["db"; count], "{name}");
+        }
+        assert_eq!(stream.filtered(), 0);
+    });
+}
+
+#[test]
+fn a_remote_arrow_needs_a_span_and_an_id_of_sixteen_digits() {
+    isolated(|| {
+        assert_eq!(ringtrace::remote_flow(), None);
+        let stream = start(64);
+        let loose = ringtrace::remote_flow().unwrap();
+        let call = span("call");
+        let id = ringtrace::remote_flow().unwrap();
+        drop(call);
+        assert_ne!(id, loose);
+        assert_eq!(id.to_string().parse(), Ok(id));
+        for bad in [
+            "",
+            "12",
+            "+123456789abcdef",
+            "0123456789abcdefa",
+            "0123456789abcdeg",
+        ] {
+            assert!(bad.parse::<ringtrace::FlowId>().is_err(), "{bad}");
+        }
+        assert_eq!(stop().outline(), ["s ringtrace.remote", "X call"]);
+        assert_eq!((stream.written(), stream.filtered()), (2, 1));
+    });
+}

@@ -49,6 +49,8 @@ mod from_library {
     pub mod os;
     pub mod pid_path;
     pub mod profile;
+    #[path = "states/unsupported.rs"]
+    pub mod states;
     pub mod stream {
         pub mod host;
         pub mod ring_source;

@@ -45,10 +45,11 @@ pub use {
     clock::clock_nanos,
     gate::{is_enabled, set_enabled},
     record::args::ArgValue,
-    record::cross_thread::{AsyncSpan, Flow, async_span, flow},
+    record::cross_thread::{AsyncSpan, Flow, async_span, async_span_in, flow, flow_in},
     record::future::{FutureExt, Traced},
     record::local::register_thread,
     record::point::{counter, gauge, instant},
+    record::remote::{FlowId, ParseFlowIdError, remote_flow},
     record::span::{Span, span},
     record::{DEFAULT_BUFFER_LIMIT, MAX_TRACKS},
 };

@@ -1,14 +1,16 @@
 //! A clock that stands still.
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Segment;
+pub(crate) struct Segment {
+    pub slope: u64,
+}
 
 impl Segment {
     pub fn nanos_within(&self, ticks: u64) -> u64 {
         self.nanos_at(ticks)
     }
 
-    pub const EMPTY: Self = Self;
+    pub const EMPTY: Self = Self { slope: 1 << 32 };
 
     pub fn covers(&self, _ticks: u64) -> bool {
         true

@@ -56,7 +56,7 @@ pub(crate) mod live {
         }
 
         fn segment_at(&self, _ticks: u64) -> Segment {
-            Segment
+            Segment::EMPTY
         }
 
         fn now(&self) -> u64 {

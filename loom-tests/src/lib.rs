@@ -37,6 +37,8 @@ mod record;
 mod ring_source;
 #[path = "../../core/src/site.rs"]
 mod site;
+#[path = "../../src/states/unsupported.rs"]
+mod states;
 mod sync;
 mod tree;
 

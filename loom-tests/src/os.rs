@@ -58,6 +58,8 @@ pub(crate) fn end_thread() {
 
 fn stay_loaded() {}
 
+pub(crate) fn say(_: &str) {}
+
 pub(crate) fn may_wait() -> bool {
     true
 }

@@ -67,13 +67,18 @@ impl<C: Context> Collector<C> {
     /// Starts a pass. It covers every event that was recorded before this call (rule 11).
     pub fn begin_pass(&mut self) {
         self.registry.backpressure.begin_pass();
+        self.meet_new_tracks();
+        self.decoder.now = self.decoder.context.now();
+        (self.next, self.taken) = (0, 0.0);
+    }
+
+    /// Gives each new track a reader. Only between passes.
+    pub fn meet_new_tracks(&mut self) {
         let new_tracks = self.registry.take_new_tracks();
         if !new_tracks.is_empty() {
             self.readers.extend(new_tracks.into_iter().map(Reader::new));
             self.readers.sort_by_key(|reader| reader.state.tid);
         }
-        self.decoder.now = self.decoder.context.now();
-        (self.next, self.taken) = (0, 0.0);
     }
 
     /// Goes on with the pass. False if the sink filled up before its end.

@@ -1,6 +1,6 @@
 //! Decodes async spans and arrows, which may begin on one thread and end on another.
 
-use ringtrace_writer::{Kind, RecordKind};
+use ringtrace_writer::{Event, Kind, RecordKind, Value, chrome};
 
 use super::context::Context;
 use super::decoder::Decoder;
@@ -38,15 +38,13 @@ impl<C: Context> Decoder<C> {
                 (tid, frame.ts > self.pairs.file_began)
             }
             None if slot.tag() >= head::FLOW_START => {
-                // In JSON, Perfetto binds an arrow to the slice or instant that began last, even one
-                // that has ended. So an end goes ahead of whatever its slice holds already.
-                let around = state.frames.last().filter(|around| around.ts < before);
-                frame.ts = around.map_or(frame.ts, |around| around.ts + 1);
+                frame.ts = arrow_time(state, before);
                 (state.tid, anchor(state))
             }
             None => (state.tid, false),
         };
-        self.recycle(frame.detail.take_if(|detail| detail.size() == 0));
+        let is_spent = |detail: &mut Box<Detail>| detail.size() == 0 && detail.awaiting.is_none();
+        self.recycle(frame.detail.take_if(is_spent));
         self.pairs.add(
             Ticket(ticket),
             UnpairedEvent {
@@ -57,6 +55,33 @@ impl<C: Context> Decoder<C> {
             },
             sink,
         );
+    }
+
+    /// One end of an arrow whose other end is in another process's trace.
+    pub(super) fn remote_arrow(
+        &mut self,
+        state: &mut TrackState,
+        slot: &Slot,
+        sink: &mut impl Sink,
+    ) {
+        let (kind, phase) = match slot.tag() {
+            head::REMOTE_START => (RecordKind::FlowStart, "s"),
+            _ => (RecordKind::FlowEnd, "f"),
+        };
+        let before = state.last;
+        let frame = self.frame(state, slot, None);
+        record(&frame, kind, state, frame.ts, sink);
+        if !anchor(state) {
+            return sink.filter(1);
+        }
+        let ts = Value::Time(arrow_time(state, before).cast_signed());
+        let mut raw = chrome::object(frame.name, "", phase, [self.context.pid(), state.tid], ts);
+        raw.push("id", Value::Str(format!("{:#x}", slot.value())));
+        raw.push("bp", "e");
+        sink.event(&Event {
+            raw: &[raw],
+            ..frame.event(Kind::Raw, state.tid)
+        });
     }
 
     /// Moves a frame to the time that its `SINCE` part gives, and returns that part's track.
@@ -74,13 +99,26 @@ impl<C: Context> Decoder<C> {
         detail: Option<Box<Detail>>,
         sink: &mut impl Sink,
     ) {
-        let id = detail.as_ref().map_or(0, |detail| detail.ticket);
+        let Some(&Detail {
+            ticket: id,
+            until,
+            may_be_filtered,
+            awaiting,
+            ..
+        }) = detail.as_deref()
+        else {
+            return self.malformed(state);
+        };
         let mut frame = self.frame(state, slot, detail);
         let Some(tid) = self.backdate(&mut frame) else {
             return self.malformed(state);
         };
-        frame.pinned = true;
-        let (dur, end_tid) = (state.last - frame.ts, state.tid);
+        frame.pinned = !may_be_filtered;
+        let (end, end_tid) = until.map_or((state.last, state.tid), |(ticks, tid)| {
+            (self.context.segment_at(ticks).nanos_at(ticks), tid)
+        });
+        let dur = end.saturating_sub(frame.ts).max(1);
+        frame.note_awaiting(awaiting, dur);
         sink.event(&frame.event(Kind::Async { id, dur, end_tid }, tid));
         self.recycle(frame.detail);
     }
@@ -129,4 +167,13 @@ impl<C: Context> Decoder<C> {
         }
         true
     }
+}
+
+/// Where an end of an arrow is written, if it is the latest record and the one before it was at `before`.
+///
+/// In JSON, Perfetto binds an arrow to the slice or instant that began last, even one that has ended. So an
+/// end goes ahead of whatever its slice holds already.
+fn arrow_time(state: &TrackState, before: u64) -> u64 {
+    let around = state.frames.last().filter(|around| around.ts < before);
+    around.map_or(state.last, |around| around.ts + 1)
 }

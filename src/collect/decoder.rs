@@ -150,7 +150,10 @@ impl<C: Context> Decoder<C> {
         });
         match slot.tag() {
             head::BEGIN | head::BLOCK => {
-                let frame = self.frame(state, slot, detail);
+                let mut frame = self.frame(state, slot, detail);
+                if let Some(poll) = frame.detail.as_mut().filter(|it| it.life_began != 0) {
+                    poll.age_micros = state.micros_in(slot.ticks().saturating_sub(poll.life_began));
+                }
                 open(state, frame, sink);
             }
             head::INSTANT | head::COUNTER | head::GAUGE => self.point(state, slot, detail, sink),
@@ -165,6 +168,7 @@ impl<C: Context> Decoder<C> {
             head::RAW | head::RAW_AT => self.raw_event(state, slot, detail, sink),
             head::ASYNC_BEGIN..=head::FLOW_END => self.begin_or_end(state, slot, detail, sink),
             head::WHOLE_ASYNC => self.whole_async(state, slot, detail, sink),
+            head::REMOTE_START | head::REMOTE_END => self.remote_arrow(state, slot, sink),
             _ => self.malformed(state),
         }
         Some(taken)

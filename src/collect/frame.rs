@@ -4,6 +4,7 @@ use ringtrace_writer::{Arg, Event, Kind, Text, Value};
 
 use super::context::Context;
 use ringtrace_core::record::slot::{BYTES_IN_PART, Slot, part, part_slots};
+use ringtrace_core::record::task;
 
 /// The argument of a span that lost some of its own.
 const ARGS_DROPPED: &str = "ringtrace.args_dropped";
@@ -44,6 +45,15 @@ pub struct Detail {
     pub ticket: u64,
     /// The ticks and the track of a begin that was recorded later.
     pub since: Option<(u64, u32)>,
+    /// The same for an end.
+    pub until: Option<(u64, u32)>,
+    /// A minimum duration applies to this whole async span.
+    pub may_be_filtered: bool,
+    /// For a poll: the ticks at which its task's life began, or 0, and the task's age at the poll's begin.
+    pub life_began: u64,
+    pub age_micros: u32,
+    /// For the end of a task's life: the share of it that was between polls.
+    pub awaiting: Option<f64>,
     pub is_block: bool,
     /// The rest is for raw events: `pid` and `tid`, `ph`, the optional keys as a packed object, and the caller's `ts`.
     pub owner: Option<[u32; 2]>,
@@ -95,7 +105,8 @@ impl Frame {
             ..Event::new(kind, tid, self.ts)
         };
         if let Some(detail) = &self.detail {
-            event.args = &detail.args;
+            (event.args, event.age_micros) = (&detail.args, detail.age_micros);
+            event.site_name = self.name;
             if !detail.cat.is_empty() {
                 event.cat = Text::Runtime(&detail.cat);
             }
@@ -111,6 +122,14 @@ impl Frame {
         for arg in args {
             self.detail.get_or_insert_default().set(arg);
         }
+    }
+
+    /// Says how much of a task's life of `dur` was between polls, if that `share` is known.
+    pub fn note_awaiting(&mut self, share: Option<f64>, dur: u64) {
+        self.add_args(share.map(|share| Arg {
+            key: task::AWAITING,
+            value: Value::count((dur as f64 * share) as u64),
+        }));
     }
 
     pub fn note_lost_args(&mut self) {
@@ -152,7 +171,8 @@ impl Detail {
     pub fn clear(&mut self) {
         (self.name, self.cat, self.fields) = Default::default();
         self.args.clear();
-        self.since = None;
+        (self.since, self.until, self.awaiting) = (None, None, None);
+        (self.life_began, self.age_micros) = (0, 0);
         (self.is_block, self.owner, self.phase, self.stamp) = (false, None, None, None);
     }
 
@@ -165,8 +185,12 @@ impl Detail {
     /// Frees the arguments and the end of a long name or category, and says so in their place.
     fn cut(&mut self) {
         let before = self.size();
-        self.args
-            .retain(|arg| matches!(arg.key, ARGS_DROPPED | BYTES_DROPPED));
+        self.args.retain(|arg| {
+            matches!(
+                arg.key,
+                ARGS_DROPPED | BYTES_DROPPED | task::TASK | task::PARENT
+            )
+        });
         self.args.shrink_to_fit();
         self.fields = Vec::new();
         for label in [&mut self.name, &mut self.cat] {
@@ -238,8 +262,15 @@ impl Detail {
             part::STR => argument(Value::Str(text())),
             part::NAME => self.name = text(),
             part::CAT => self.cat = text(),
-            part::TICKET => self.ticket = low,
+            part::TICKET => (self.ticket, self.may_be_filtered) = (low, high != 0),
             part::SINCE => self.since = Some((low, high as u32)),
+            part::UNTIL => self.until = Some((low, high as u32)),
+            part::TASK => {
+                let (key, value) = (task::TASK, Value::count(low));
+                self.set(Arg { key, value });
+                self.life_began = high;
+            }
+            part::AWAITING => self.awaiting = Some(low.min(high) as f64 / high.max(1) as f64),
             part::OWNER => self.owner = Some([low as u32, high as u32]),
             part::PHASE => self.phase = Some(text()),
             part::STAMP => self.stamp = Some(f64::from_bits(low)),

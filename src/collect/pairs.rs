@@ -75,6 +75,8 @@ impl Pairs {
         // The two tracks' times were put in order separately.
         let (id, to_ts) = (ticket.serial(), end.frame.ts.max(frame.ts + 1));
         if tag == head::ASYNC_BEGIN {
+            let awaiting = end.frame.detail.as_ref().and_then(|detail| detail.awaiting);
+            frame.note_awaiting(awaiting, to_ts - frame.ts);
             frame.add_args(end.frame.detail.into_iter().flat_map(|detail| detail.args));
             sink.event(&frame.event(
                 Kind::Async {

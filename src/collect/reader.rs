@@ -60,8 +60,10 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(track: Arc<Track>) -> Self {
+        let mut state = TrackState::new(track.id);
+        state.os_tid = track.thread.id;
         Self {
-            state: TrackState::new(track.id),
+            state,
             track,
             finished: false,
             taken: 0.0,

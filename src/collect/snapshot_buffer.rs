@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::btree_map::{BTreeMap, Entry};
 
 use ringtrace_core::record::MAX_TRACKS;
-use ringtrace_writer::{Event, EventLog, Kind, RecordKind, Sink, Text, Thread, UNTRACKED};
+use ringtrace_writer::{Event, EventLog, Kind, RecordKind, Role, Sink, Text, Thread, UNTRACKED};
 
 use super::frame::NO_ARGS_LEFT;
 use super::snapshot::{Record, Snapshot, ThreadTrace, ThreadTrack};
@@ -22,6 +22,7 @@ const MAX_THREADS: usize = 2 * MAX_TRACKS;
 #[derive(Default)]
 struct ThreadBuffer {
     name: Option<String>,
+    os_tid: u64,
     records: Vec<Record>,
     events: EventLog,
     dropped: u64,
@@ -121,6 +122,7 @@ impl SnapshotBuffer {
                 Thread {
                     tid,
                     name: thread.name.as_deref(),
+                    role: Role::Thread(thread.os_tid),
                 },
                 true,
             );
@@ -186,11 +188,13 @@ impl Sink for SnapshotBuffer {
         self.keeps_records
     }
 
-    fn thread(&mut self, Thread { tid, name }: Thread<'_>, _: bool) {
+    fn thread(&mut self, Thread { tid, name, role }: Thread<'_>, _: bool) {
+        let Role::Thread(os_tid) = role else { return };
         self.merge_if_empty(self.current);
         (self.current, self.admitted) = (tid, None);
         if tid != UNTRACKED {
             let thread = self.threads.entry(tid).or_default();
+            thread.os_tid = thread.os_tid.max(os_tid);
             if name.is_some() && name != thread.name.as_deref() {
                 thread.name = name.map(str::to_owned);
             }
@@ -211,7 +215,8 @@ impl Sink for SnapshotBuffer {
     fn record(&mut self, tid: u32, kind: RecordKind, name: Text<'_>, depth: u32, nanos: u64) {
         // An async span's end may come outside its thread's turn.
         if tid != self.current {
-            self.thread(Thread { tid, name: None }, false);
+            let (name, role) = (None, Role::Thread(0));
+            self.thread(Thread { tid, name, role }, false);
         }
         if !self.keeps_records {
             return;
@@ -253,6 +258,9 @@ impl Sink for SnapshotBuffer {
     }
 
     fn event(&mut self, event: &Event<'_>) {
+        if event.is_about_states() {
+            return;
+        }
         // The `tracing` layer's async spans come without a record.
         let admitted = self.admitted.take().unwrap_or_else(|| self.fits(0));
         let over_limit = self.is_over_limit();

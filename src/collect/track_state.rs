@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ringtrace_writer::{Event, Kind, PlainSpan, RecordKind, Thread};
+use ringtrace_writer::{Event, Kind, PlainSpan, RecordKind, Role, Thread};
 
 use super::context::Context;
 use super::frame::Frame;
@@ -14,6 +14,8 @@ use ringtrace_writer::Sink;
 #[derive(Clone, Debug)]
 pub struct TrackState {
     pub tid: u32,
+    /// The system's number for the thread, or 0.
+    pub os_tid: u64,
     pub name: Option<Arc<str>>,
     /// The file has the name.
     pub announced: bool,
@@ -34,6 +36,7 @@ impl TrackState {
     pub fn new(tid: u32) -> Self {
         Self {
             tid,
+            os_tid: 0,
             name: None,
             announced: false,
             frames: Vec::new(),
@@ -68,6 +71,12 @@ impl TrackState {
         self.last
     }
 
+    /// Roughly how long `ticks` last, at the time of the latest record.
+    pub(super) fn micros_in(&self, ticks: u64) -> u32 {
+        let nanos = (u128::from(ticks) * u128::from(self.segment.slope)) >> 32;
+        (nanos / 1000).try_into().unwrap_or(u32::MAX)
+    }
+
     /// Cuts the open spans that do not fit in `room` bytes. The outer ones are served first.
     pub(super) fn fit(&mut self, room: usize) {
         self.open_bytes = self
@@ -80,6 +89,7 @@ impl TrackState {
         Thread {
             tid: self.tid,
             name: self.name.as_deref(),
+            role: Role::Thread(self.os_tid),
         }
     }
 

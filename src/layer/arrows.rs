@@ -13,7 +13,7 @@ use ringtrace_core::gate;
 use ringtrace_core::record::cross_thread::Flow;
 use ringtrace_core::record::emit;
 use ringtrace_core::record::entry::{Entry, Text};
-use ringtrace_core::record::slot::head;
+use ringtrace_core::record::slot::{head, part};
 
 const NAME: &str = "follows_from";
 /// The name of the marker for a cause that has closed.
@@ -36,7 +36,7 @@ pub(super) fn draw(cause: Option<Key>, effect: Key, innermost: Option<Key>) {
         Some((key, _)) if innermost == Some(key) => Flow::start(NAME, None),
         Some((_, Some((name, state)))) => match point_in_slice(&state) {
             Some(point) => with_scratch(|parts| {
-                parts.push(point.to_part());
+                parts.push(point.to_part(part::SINCE));
                 Flow::start(NAME, Some(parts))
             }),
             None => start_at_marker(&name),

@@ -11,6 +11,7 @@ use ringtrace_core::gate::{self, Gate};
 use ringtrace_core::record::cross_thread::AsyncSpan;
 use ringtrace_core::record::emit::{self, Admitted};
 use ringtrace_core::record::entry::{Entry, PartBuffer, Text};
+use ringtrace_core::record::local;
 use ringtrace_core::record::slot::{head, part};
 use ringtrace_core::site::Site;
 use ringtrace_core::tree::{self, Callee};
@@ -22,7 +23,8 @@ pub(super) struct SpanEntry {
     pub key: Key,
     /// When its slice began.
     ticks: u64,
-    /// Its slice's depth, above the bits `TRACE` and `PROFILE`, which say where it needs an end.
+    /// The bits `TRACE` and `PROFILE`, which say where it needs an end. Above them its slice's depth, and in the
+    /// high half how many calls the profile had open with it.
     bits: u64,
 }
 
@@ -34,14 +36,32 @@ impl SpanEntry {
     #[inline(always)]
     fn new(key: Key, ticks: u64, depth: Option<usize>, profiled: bool) -> Self {
         let slice = depth.map_or(0, |depth| (depth as u64) << DEPTH_SHIFT | u64::from(TRACE));
-        let bits = slice | if profiled { PROFILE.into() } else { 0 };
+        let bits = slice
+            | if profiled {
+                (tree::open_calls() as u64) << 32 | u64::from(PROFILE)
+            } else {
+                0
+            };
         Self { key, ticks, bits }
     }
 
     /// The depth of its slice, if the ring took one.
     #[inline(always)]
     pub fn depth(&self) -> Option<usize> {
-        (self.bits & u64::from(TRACE) != 0).then_some((self.bits >> DEPTH_SHIFT) as usize)
+        (self.bits & u64::from(TRACE) != 0).then_some((self.bits as u32 >> DEPTH_SHIFT) as usize)
+    }
+
+    /// Whether the thread has no span open inside the first of `entries` but the others.
+    pub fn are_innermost(entries: &[Self]) -> bool {
+        let mut slices = entries.iter().filter_map(Self::depth);
+        let open_spans = slices.next().map(|first| first + 1 + slices.count());
+        let mut calls = entries
+            .iter()
+            .map(|it| (it.bits >> 32) as usize)
+            .filter(|open| *open > 0);
+        let open_calls = calls.next().map(|first| first + calls.count());
+        open_spans.is_none_or(|ours| local::open_spans().is_some_and(|all| all <= ours))
+            && open_calls.is_none_or(|ours| tree::open_calls() <= ours)
     }
 
     /// Begins an entry on top of `stack`. False if the table lacks the span.
@@ -84,6 +104,9 @@ impl SpanEntry {
             let copy = |span: &mut SpanData| {
                 let gate = span.gate();
                 if gate.traces() {
+                    if span.state.start.tid == 0 {
+                        span.state.start.tid = tid;
+                    }
                     has_slice = !span.state.is_async;
                     begins_async = !has_slice && span.async_span.is_none();
                     has_arrows = !span.arrows.is_empty();
@@ -134,8 +157,15 @@ impl SpanEntry {
     pub fn end(self, tid: u32) {
         let now = || if self.bits != 0 { clock::ticks() } else { 0 };
         let note = |SpanData { state, .. }: &mut SpanData| {
-            let ticks = now();
+            let ticks = if state.task != 0 {
+                clock::ticks()
+            } else {
+                now()
+            };
             state.open_entries = state.open_entries.saturating_sub(1);
+            if state.task != 0 && state.open_entries == 0 && state.start.ticks != 0 {
+                state.busy += ticks.saturating_sub(self.ticks.max(state.start.ticks));
+            }
             state.exited = true;
             if self.depth().is_some() {
                 (state.slice_start.ticks, state.slice_start.tid) = (self.ticks, tid);
@@ -196,6 +226,7 @@ fn add_unwritten_values(key: Key, depth: usize) -> bool {
 #[inline(always)]
 fn note_entry(SpanData { state, site, .. }: &mut SpanData, gate: Gate) -> Option<Call> {
     state.open_entries += 1;
+    state.entries = state.entries.saturating_add(gate.traces().into());
     state.traced |= gate.traces();
     gate.profiles().then(|| Call {
         site,

@@ -1,11 +1,11 @@
-//! The latest stream's `min_duration` and `dump_when_slower_than` rules.
+//! The latest stream's `min_duration` and `dump_when_slower_than` rules, and whether it rotates.
 //!
 //! An arrow must not start in a slice that the first drops. The second apply to a span's whole duration,
 //! which the writer cannot tell from its slices.
 
 use std::path::PathBuf;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use crate::os::{PerProcess, lock};
@@ -13,14 +13,20 @@ use ringtrace_core::clock;
 
 // Relaxed throughout: a stream sets these before it opens the gate, and a stale value only
 // treats one span as the previous stream would have.
+static ROTATES: AtomicBool = AtomicBool::new(false);
 static MIN_NANOS: AtomicU64 = AtomicU64::new(0);
 /// A span that lasts fewer ticks than this breaks no rule in `SLOW_RULES`.
 static SLOW_TICKS: AtomicU64 = AtomicU64::new(u64::MAX);
 static SLOW_RULES: PerProcess<Mutex<Vec<(String, Duration, PathBuf)>>> =
     PerProcess::new(Mutex::default);
 
-/// Takes a stream's `min_duration` and its `dump_when_slower_than` rules.
-pub(crate) fn set(min_duration: Duration, slow_spans: &[(String, Duration, PathBuf)]) {
+/// Takes a stream's settings.
+pub(crate) fn set(
+    min_duration: Duration,
+    slow_spans: &[(String, Duration, PathBuf)],
+    rotates: bool,
+) {
+    ROTATES.store(rotates, Ordering::Relaxed);
     let nanos = u64::try_from(min_duration.as_nanos()).unwrap_or(u64::MAX);
     MIN_NANOS.store(nanos, Ordering::Relaxed);
     let mut rules = slow_spans.to_vec();
@@ -29,6 +35,10 @@ pub(crate) fn set(min_duration: Duration, slow_spans: &[(String, Duration, PathB
     let ticks = |limit: Duration| (limit.as_nanos() as f64 / clock::nanos_per_tick() / 2.0) as u64;
     let shortest = slow_spans.iter().map(|rule| rule.1).min();
     SLOW_TICKS.store(shortest.map_or(u64::MAX, ticks), Ordering::Relaxed);
+}
+
+pub(super) fn rotates() -> bool {
+    ROTATES.load(Ordering::Relaxed)
 }
 
 pub(super) fn duration(ticks: u64) -> Duration {
@@ -48,9 +58,11 @@ pub(super) fn may_be_slow(start: u64) -> bool {
     limit != u64::MAX && clock::ticks().saturating_sub(start) > limit
 }
 
-/// Whether a span called `name` causes a dump if it lasts this many ticks.
-pub(super) fn is_slow(name: &str, ticks: u64) -> bool {
+/// Whether a span that has these `names` causes a dump if it lasts this many ticks.
+pub(super) fn is_slow(names: [&str; 2], ticks: u64) -> bool {
     let lasted = duration(ticks);
     let rules = lock(SLOW_RULES.get());
-    rules.iter().any(|rule| rule.0 == name && lasted > rule.1)
+    rules
+        .iter()
+        .any(|rule| names.contains(&&*rule.0) && lasted > rule.1)
 }

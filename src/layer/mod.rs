@@ -4,10 +4,11 @@
 //!
 //! | Module | Job |
 //! |---|---|
+//! | [`held`] | Spans that only their children keep open |
 //! | [`spans`], [`events`] | A span's creation, later values and close; an event |
 //! | [`stack`] | The entries that a thread has open, and exits in any order |
 //! | [`entry`] | The begin and the end of one entry, in the ring and in the call tree |
-//! | [`arrows`], [`open_spans`] | `follows_from`; the open spans that a reader shows |
+//! | [`arrows`], [`open_spans`], [`life`] | `follows_from`; the open spans that a reader shows; a whole life |
 //! | [`table`], [`options`] | Each open span's state and fields; the settings |
 //! | [`fields`], [`sites`], [`limits`], [`spin_lock`] | What those are built from |
 
@@ -15,6 +16,8 @@ mod arrows;
 mod entry;
 mod events;
 mod fields;
+pub(crate) mod held;
+mod life;
 pub(crate) mod limits;
 pub(crate) mod open_spans;
 mod options;
@@ -25,7 +28,7 @@ mod stack;
 mod table;
 
 use tracing_core::span::{Attributes, Id, Record};
-use tracing_core::{Event, Subscriber};
+use tracing_core::{Dispatch, Event, Subscriber};
 use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
@@ -76,16 +79,30 @@ fn gate_is_open() -> bool {
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for Layer {
+    fn on_register_dispatch(&self, subscriber: &Dispatch) {
+        if self.subscriber.set(subscriber.downgrade()).is_ok() {
+            held::add_subscriber(self.serial, subscriber.downgrade());
+        }
+    }
+
     #[inline]
-    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, _: Context<'_, S>) {
-        if gate_is_open() {
-            spans::create(self, self.key(id), attributes.metadata(), Some(attributes));
+    fn on_new_span(&self, attributes: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
+        if gate_is_open() || (gate::AVAILABLE && self.keeps_spans) {
+            let parent = || self.parent(id, &context);
+            spans::create(
+                self,
+                self.key(id),
+                attributes.metadata(),
+                Some(attributes),
+                parent,
+            );
         }
     }
 
     fn on_record(&self, id: &Id, values: &Record<'_>, context: Context<'_, S>) {
-        if gate::is_enabled() && self.args && self.find_or_add(id, &context) {
-            spans::record(self.key(id), values);
+        let is_wanted = gate::is_enabled() || (gate::AVAILABLE && self.keeps_fields);
+        if is_wanted && self.args && self.find_or_add(id, &context) {
+            spans::record(self, self.key(id), values);
         }
     }
 
@@ -117,11 +134,26 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
 
     #[inline]
     fn on_close(&self, id: Id, _: Context<'_, S>) {
-        spans::close(self.key(&id));
+        let key = self.key(&id);
+        if self.style == LayerStyle::Tasks
+            && let Some(span @ 1..) = table::with(key, |span| span.state.parent_span)
+            && let Some(subscriber) = self.subscriber.get()
+        {
+            held::note_closing_child(subscriber, Key { span, ..key });
+        }
+        spans::close(key);
     }
 }
 
 impl Layer {
+    fn parent<S: Subscriber + for<'a> LookupSpan<'a>>(
+        &self,
+        id: &Id,
+        context: &Context<'_, S>,
+    ) -> Option<Key> {
+        Some(self.key(&context.span(id)?.parent()?.id()))
+    }
+
     /// Whether the table has the span. One from before the gate opened, or before a fork, is added
     /// now, without its fields, unless it has closed.
     #[cold]
@@ -131,16 +163,21 @@ impl Layer {
         context: &Context<'_, S>,
     ) -> bool {
         let key = self.key(id);
-        let add = |metadata| spans::create(self, key, metadata, None);
+        let add = |metadata| spans::create(self, key, metadata, None, || self.parent(id, context));
         table::with(key, |_| ()).is_some() || context.metadata(id).map(add).is_some()
     }
 }
 
 impl Drop for Layer {
     fn drop(&mut self) {
-        // Leaked spans would be shown as open for ever.
-        table::keys_of(self.serial)
-            .into_iter()
-            .for_each(spans::close);
+        held::remove_subscriber(self.serial);
+        // The spans would be shown as open for ever, and no exit will come for those that are entered.
+        let is_entered = |span: &table::SpanData| span.state.open_entries > 0;
+        let mut spans = table::list(is_entered);
+        spans.retain(|(key, _)| key.layer == self.serial);
+        spans.iter().for_each(|(key, _)| spans::close(*key));
+        if spans.iter().any(|(_, is_entered)| *is_entered) {
+            stack::end_closed_entries();
+        }
     }
 }

@@ -5,21 +5,19 @@
 //! time, and makes events of them with no lock held.
 
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ringtrace_writer::{Event, Kind};
 
 use super::fields::label;
+use super::limits;
 use super::spin_lock::SpinLock;
-use super::table::{self, Moment, Shard, SpanData, SpanState};
-use crate::collect::frame::{CUT_LABEL_BYTES, Frame, MAX_OPEN_BYTES};
+use super::table::{self, LOCK_TIMEOUT, Moment, Shard, SpanData, SpanState};
+use crate::collect::frame::{CUT_LABEL_BYTES, Detail, Frame, MAX_OPEN_BYTES};
 use ringtrace_core::clock::{self, Segment};
 use ringtrace_core::record::entry::{Arg, PartBuffer, Value};
 use ringtrace_core::record::slot::part;
 use ringtrace_core::site::Site;
-
-/// How long one visit of the table goes on waiting for locks. Their holder may have crashed.
-const LOCK_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Called when a file is finished. The spans that it shows open will record their closes.
 pub(crate) fn pin() {
@@ -37,6 +35,10 @@ pub(crate) fn clear() {
                 ..state.start
             },
             is_async: state.is_async,
+            task: state.task,
+            parent_task: state.parent_task,
+            parent_span: state.parent_span,
+            finished: state.finished,
             call_counted: state.call_counted,
             ..SpanState::default()
         }
@@ -59,7 +61,10 @@ fn each_state(mut change: impl FnMut(&mut SpanState)) {
 
 /// In its first entry a span is an open slice already, and in the async style it has records of its own.
 fn is_shown(SpanData { state, .. }: &SpanData) -> bool {
-    state.traced && !state.is_async && (state.open_entries <= state.remote_exits || state.exited)
+    state.traced
+        && !state.is_async
+        && !state.finished
+        && (state.open_entries <= state.remote_exits || state.exited)
 }
 
 /// What is kept of fields that do not fit: the start of each label, with its tag.
@@ -119,6 +124,8 @@ impl OpenSpans {
         if !span.state.shown_open {
             return;
         }
+        // Any trailer may be a segment's last, and the span may close before that is known.
+        span.state.pinned |= limits::rotates();
         if span.state.start.ticks == 0 {
             span.state.start.ticks = clock::ticks();
         }
@@ -159,20 +166,25 @@ pub(crate) fn show(visit: &mut dyn FnMut(&Event<'_>)) {
         (frame.name, frame.cat, frame.ts) = (site.name, site.cat, segment.nanos_at(since.ticks));
         let detail = frame.detail.get_or_insert_default();
         detail.clear();
-        for Arg(key, value) in copy.fields.range(span.fields) {
-            let (tag, words, text) = match value {
-                Value::Words(tag, words) => (tag, words, &[][..]),
-                Value::Bytes(tag, text) => (tag, [0; 2], text),
-                Value::Display(_) | Value::Debug(_) => unreachable!("a buffer holds them as text"),
-            };
-            detail.take_part(
-                tag,
-                || key,
-                words,
-                || String::from_utf8_lossy(text).into_owned(),
-            );
-        }
+        read_parts(detail, copy.fields.range(span.fields));
         detail.note_cut(span.cut);
         visit(&frame.event(Kind::AsyncOpen { id }, since.tid));
+    }
+}
+
+/// Does what the collector does with the same parts from a ring.
+pub(super) fn read_parts<'a>(detail: &mut Detail, parts: impl Iterator<Item = Arg<'a>>) {
+    for Arg(key, value) in parts {
+        let (tag, words, text) = match value {
+            Value::Words(tag, words) => (tag, words, &[][..]),
+            Value::Bytes(tag, text) => (tag, [0; 2], text),
+            Value::Display(_) | Value::Debug(_) => unreachable!("a buffer holds them as text"),
+        };
+        detail.take_part(
+            tag,
+            || key,
+            words,
+            || String::from_utf8_lossy(text).into_owned(),
+        );
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use tracing_core::dispatcher::WeakDispatch;
 use tracing_core::field::{Field, Visit};
 use tracing_core::span::Attributes;
 use tracing_core::{Event, Metadata};
@@ -34,6 +35,11 @@ pub struct Layer {
     pub(super) style: LayerStyle,
     pub(super) args: bool,
     pub(super) locations: bool,
+    pub(super) keeps_fields: bool,
+    /// Spans go into the table while the gate is off, too.
+    pub(super) keeps_spans: bool,
+    #[allow(clippy::disallowed_types, reason = "reading it never waits")]
+    pub(super) subscriber: std::sync::OnceLock<WeakDispatch>,
     name: Option<LabelFn>,
     category: Option<LabelFn>,
 }
@@ -47,6 +53,10 @@ pub enum LayerStyle {
     Threads,
     /// It is one async span from its creation until it closes, in a row that belongs to no thread.
     Async,
+    /// Both, tied together: the span's life is an async span, each entry is a slice, and all name their task
+    /// and its parent. `ringtrace report` counts it as one call that lasts as long as its life, and
+    /// `min_duration` judges that. A span that is entered once is only a slice. Use it for a service.
+    Tasks,
 }
 
 impl Layer {
@@ -58,6 +68,9 @@ impl Layer {
             style: LayerStyle::default(),
             args: true,
             locations: false,
+            keeps_fields: false,
+            keeps_spans: false,
+            subscriber: Default::default(),
             name: None,
             category: None,
         }
@@ -82,13 +95,24 @@ impl Layer {
         self
     }
 
-    /// Chooses names. `name` is called once for each span, when it is created, and once for each event.
-    /// `None`, an empty text or a panic keeps the usual name.
+    /// Whether to keep the fields of spans that are made while nothing is recorded, so that a later stream shows
+    /// them. It is for spans that are made once and entered often, as Bevy's are. Off by default: with it, every
+    /// span's fields are formatted, always.
+    pub fn keep_fields(mut self, on: bool) -> Self {
+        self.keeps_fields = on;
+        self.keeps_spans = on || self.has_label_fn();
+        self
+    }
+
+    /// Chooses names. `name` is called once for each recorded event, and once for each span, when it is created:
+    /// also while nothing is recorded, since the span may outlast that. `None`, an empty text or a panic keeps
+    /// the usual name.
     pub fn name_with(
         mut self,
         name: impl Fn(&SpanOrEvent<'_>) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
         self.name = Some(Box::new(name));
+        self.keeps_spans = true;
         self
     }
 
@@ -98,6 +122,7 @@ impl Layer {
         category: impl Fn(&SpanOrEvent<'_>) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
         self.category = Some(Box::new(category));
+        self.keeps_spans = true;
         self
     }
 
@@ -127,6 +152,7 @@ impl fmt::Debug for Layer {
             .field("style", &self.style)
             .field("args", &self.args)
             .field("locations", &self.locations)
+            .field("keep_fields", &self.keeps_fields)
             .finish_non_exhaustive()
     }
 }
@@ -137,7 +163,7 @@ pub struct SpanOrEvent<'a>(pub(super) Subject<'a>);
 
 #[derive(Debug)]
 pub(super) enum Subject<'a> {
-    /// Without attributes if the span was made while nothing was recorded.
+    /// Without attributes if the span was made before the layer was added, or before a fork.
     Span(&'static Metadata<'static>, Option<&'a Attributes<'a>>),
     Event(&'a Event<'a>),
 }

@@ -2,6 +2,7 @@
 //!
 //! They are in a lock-free hash table of linked lists, keyed by the address of the call site's metadata.
 
+use std::path::Path;
 use std::ptr;
 
 use tracing_core::Metadata;
@@ -41,11 +42,19 @@ fn new_call_site(metadata: &'static Metadata<'static>) -> CallSite {
     let (file, line) = (metadata.file().unwrap_or(""), metadata.line().unwrap_or(0));
     let (name, target) = (metadata.name(), metadata.target());
     let from_log = target == "log" && name == "log event";
+    let named_by_place = name.starts_with("event ") && name.contains(file);
+    // A dependency's path is absolute and long, and the target already says which module it is.
+    let name = match Path::new(file).file_name() {
+        Some(last) if named_by_place && Path::new(file).is_absolute() => {
+            format!("event {}:{line}", last.display()).leak()
+        }
+        _ => name,
+    };
     CallSite {
         metadata,
         site: Site::new(name, target, file, line),
         from_log,
-        unnamed: from_log || name.starts_with("event ") && name.contains(file),
+        unnamed: from_log || named_by_place,
         next: OnceBox::new(),
     }
 }

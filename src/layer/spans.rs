@@ -9,13 +9,14 @@ use tracing_core::span::{Attributes, Record};
 use super::fields::{self, FieldVisitor, gate_of, unless_too_deep, with_scratch};
 use super::options::{Layer, LayerStyle, SpanOrEvent, Subject};
 use super::table::{self, Key, SpanData};
-use super::{arrows, entry, limits, sites, stack};
+use super::{arrows, entry, life, limits, sites, stack};
 use ringtrace_core::clock;
 use ringtrace_core::gate::{self, Gate};
 use ringtrace_core::record::emit;
-use ringtrace_core::record::entry::{Arg, Entry, Value};
+use ringtrace_core::record::entry::Entry;
 use ringtrace_core::record::local::track_id;
-use ringtrace_core::record::slot::{head, part};
+use ringtrace_core::record::slot::head;
+use ringtrace_core::record::task;
 use ringtrace_core::site::Site;
 
 #[inline]
@@ -24,11 +25,19 @@ pub(super) fn create(
     key: Key,
     metadata: &'static Metadata<'static>,
     attributes: Option<&Attributes<'_>>,
+    parent: impl FnOnce() -> Option<Key>,
 ) {
     let site = &sites::of(metadata).site;
     let has_fields = layer.args && !metadata.fields().is_empty();
-    if has_fields || layer.locations || layer.has_label_fn() || layer.style == LayerStyle::Async {
-        return create_slow_path(layer, key, site, Subject::Span(metadata, attributes));
+    if has_fields || layer.locations || layer.has_label_fn() || layer.style != LayerStyle::Threads {
+        let parent = (layer.style == LayerStyle::Tasks).then(parent).flatten();
+        return create_slow_path(
+            layer,
+            key,
+            site,
+            Subject::Span(metadata, attributes),
+            parent,
+        );
     }
     table::insert(key, site, |span| note_creation(span, Gate::at(site)));
 }
@@ -36,11 +45,26 @@ pub(super) fn create(
 #[inline]
 fn note_creation(span: &mut SpanData, gate: Gate) {
     span.state.traced = gate.traces();
-    span.state.start.tid = track_id();
+    span.state.start.tid = if gate.traces() { track_id() } else { 0 };
+}
+
+/// The number of the task that a child of `parent` belongs to. A span that the filter turns away is passed over.
+fn task_of(parent: Key) -> u64 {
+    let task = |span: &mut SpanData| match gate::is_enabled() && !span.gate().traces() {
+        true => span.state.parent_task,
+        false => span.state.task,
+    };
+    table::with(parent, task).unwrap_or(0)
 }
 
 #[inline(never)]
-fn create_slow_path(layer: &Layer, key: Key, site: &'static Site, subject: Subject<'_>) {
+fn create_slow_path(
+    layer: &Layer,
+    key: Key,
+    site: &'static Site,
+    subject: Subject<'_>,
+    parent: Option<Key>,
+) {
     let subject = SpanOrEvent(subject);
     with_scratch(|fields| {
         if layer.has_label_fn() {
@@ -50,13 +74,30 @@ fn create_slow_path(layer: &Layer, key: Key, site: &'static Site, subject: Subje
         if layer.locations {
             fields::push_location(fields, subject.metadata());
         }
-        if gate.traces() && layer.args {
+        if (gate.traces() || layer.keeps_fields) && layer.args {
             unless_too_deep(|| subject.visit(&mut FieldVisitor(fields)));
         }
         let is_async = layer.style == LayerStyle::Async;
         let mut async_span = (is_async && gate.traces()).then(|| entry::begin_async(site, fields));
+        let link = (layer.style == LayerStyle::Tasks).then(|| {
+            let link = (
+                task::new_number(),
+                clock::ticks(),
+                parent.map_or(0, task_of),
+            );
+            task::with_parts(link.0, link.1, link.2, |parts| {
+                parts.iter().for_each(|part| fields.push(*part))
+            });
+            link
+        });
         table::insert(key, site, |span| {
             note_creation(span, gate);
+            if let Some((number, ticks, parent_task)) = link {
+                let state = &mut span.state;
+                (state.task, state.parent_task) = (number, parent_task);
+                state.parent_span = parent.map_or(0, |parent| parent.span);
+                state.start.ticks = if gate.traces() { ticks } else { 0 };
+            }
             (span.state.is_async, span.async_span) = (is_async, async_span.take());
             std::mem::swap(&mut span.fields, fields);
         });
@@ -64,8 +105,8 @@ fn create_slow_path(layer: &Layer, key: Key, site: &'static Site, subject: Subje
 }
 
 /// Later values go to the slice that is open on this thread, and to every slice after it.
-pub(super) fn record(key: Key, values: &Record<'_>) {
-    if table::with(key, |span| span.gate().traces()) != Some(true) {
+pub(super) fn record(layer: &Layer, key: Key, values: &Record<'_>) {
+    if !layer.keeps_fields && table::with(key, |span| span.gate().traces()) != Some(true) {
         return;
     }
     with_scratch(|fields| {
@@ -85,6 +126,7 @@ pub(super) fn close(key: Key) {
         let state = &span.state;
         state.unwritten_values
             || state.pinned
+            || life::is_task(state)
             || state.open_entries > 0
             || span.async_span.is_some()
             || !span.arrows.is_empty()
@@ -111,35 +153,14 @@ fn finish(span: &mut SpanData) {
     if let Some(mut async_span) = span.async_span.take() {
         return async_span.end(state.unwritten_values.then_some(&span.fields));
     }
-    if !traces || state.is_async {
+    if !traces || state.is_async || state.finished {
         return;
     }
-    let record =
-        |entry: Entry<'_>, fields| emit::record(gate::load(), &entry.with_buffered(fields));
-    if state.pinned || was_slow(span) {
-        // One async span from its start until now.
-        let id = Arg("", Value::Words(part::TICKET, [span.state.async_id(), 0]));
-        let parts = [state.start.to_part(), id];
-        if record(
-            Entry::at(head::WHOLE_ASYNC, site).with_parts(&parts),
-            &span.fields,
-        )
-        .is_none()
-        {
-            // It is two events of the file, and the ring counted one.
-            emit::refuse(1);
-        }
+    let end = life::end_of(&state);
+    if life::is_recorded(span, end.ticks) {
+        life::record(span, end);
     } else if state.unwritten_values {
-        record(Entry::at(head::INSTANT, site), &span.fields);
+        let instant = Entry::at(head::INSTANT, site);
+        emit::record(gate::load(), &instant.with_buffered(&span.fields));
     }
-}
-
-/// Whether the span's whole duration causes a dump that its last slice has not already caused.
-fn was_slow(span: &SpanData) -> bool {
-    let state = &span.state;
-    let whole = clock::ticks().saturating_sub(state.start.ticks);
-    let slice = state.slice_end.saturating_sub(state.slice_start.ticks);
-    state.start.ticks != 0
-        && limits::is_slow(span.name(), whole)
-        && !limits::is_slow(span.name(), slice)
 }

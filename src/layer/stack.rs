@@ -3,7 +3,7 @@
 //! A track closes its slices last in, first out, and `tracing` promises no order. So an exit from the
 //! middle ends the slices above it too, and begins them again. An exit on a thread other than the entry's
 //! is a *remote exit*. It is counted in the table, and the thread that has the slice ends it at its next
-//! call of the layer.
+//! call of the layer. The same goes for a span that closes while it is entered, as when the layer is removed.
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::entry::{self, SpanEntry};
 use super::table::{self, Key, SpanData};
 use ringtrace_core::gate;
+use ringtrace_core::record::cleanup;
 use ringtrace_core::record::entry::PartBuffer;
 use ringtrace_core::record::local::track_id;
 
@@ -72,6 +73,13 @@ fn exit_on_this_thread(key: Key) {
 #[inline]
 pub(super) fn end_remote_exits() {
     with_stack(|_| ());
+}
+
+/// Has every thread end its slices of spans that have closed, also one that never calls a layer again.
+pub(super) fn end_closed_entries() {
+    cleanup::request(end_remote_exits);
+    announce_remote_exit();
+    end_remote_exits();
 }
 
 pub(super) fn announce_remote_exit() {
@@ -145,18 +153,38 @@ impl Stack {
 
     #[cold]
     fn end_remote_exits(&mut self) {
+        // The caller may be an allocator or a signal handler that interrupted this thread's own use of the table.
+        if self
+            .entries
+            .iter()
+            .any(|entry| table::stays_locked(entry.key))
+        {
+            return;
+        }
         // Acquire: see `announce_remote_exit`.
-        self.remote_exits_seen = REMOTE_EXITS.load(Ordering::Acquire);
-        let claim = |SpanData { state, .. }: &mut SpanData| {
-            let any = state.remote_exits > 0;
-            state.remote_exits -= u32::from(any);
-            any
-        };
+        let (exits, requests) = (REMOTE_EXITS.load(Ordering::Acquire), cleanup::requests());
+        let mut is_done = true;
         for at in (0..self.entries.len()).rev() {
+            let key = self.entries[at].key;
             // A span that the table lacks has closed.
-            if table::with(self.entries[at].key, claim).unwrap_or(true) {
+            if table::with(key, |span| span.state.remote_exits > 0) == Some(false) {
+                continue;
+            }
+            let claim = |SpanData { state, .. }: &mut SpanData| {
+                let any = state.remote_exits > 0;
+                state.remote_exits -= u32::from(any);
+                any
+            };
+            // Its end would go to a span of `ringtrace`'s own that is still open inside it.
+            if !SpanEntry::are_innermost(&self.entries[at..]) {
+                is_done = false;
+            } else if table::with(key, claim).unwrap_or(true) {
                 self.remove(at);
             }
+        }
+        if is_done {
+            self.remote_exits_seen = exits;
+            cleanup::done(requests);
         }
     }
 }

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hash, Hasher};
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use super::fields::{KEPT_TEXT, gate_of, label};
 use super::spin_lock::{Guard, SpinLock};
@@ -16,6 +17,7 @@ use ringtrace_core::record::cross_thread::{AsyncSpan, Flow};
 use ringtrace_core::record::entry::{Arg, PartBuffer, Value};
 use ringtrace_core::record::slot::part;
 use ringtrace_core::site::Site;
+use ringtrace_writer::chrome::FIRST_LAYER_ID;
 
 const SHARD_BITS: u32 = 9;
 /// The registry counts the reuses of its slots in this many high bits of an id. Leaving them out keeps a
@@ -23,8 +25,8 @@ const SHARD_BITS: u32 = 9;
 const GENERATION_BITS: u32 = 13;
 /// The boxes that a shard keeps for later spans.
 const SPARES: usize = 2;
-/// Above every ticket's serial number, which other async spans have as their ids.
-const FIRST_ASYNC_ID: u64 = 1 << 47;
+/// How long one visit of the table by a reader goes on waiting for locks. Their holder may have crashed.
+pub(super) const LOCK_TIMEOUT: Duration = Duration::from_millis(250);
 
 static NO_SITE: Site = Site::new("", "", "", 0);
 static SHARDS: PerProcess<Box<Shards>> = PerProcess::new(|| {
@@ -48,16 +50,17 @@ pub(super) struct Moment {
 }
 
 impl Moment {
-    /// The part that makes an event begin here, and not where it is recorded.
-    pub fn to_part(self) -> Arg<'static> {
-        Arg("", Value::Words(part::SINCE, [self.ticks, self.tid.into()]))
+    /// The `SINCE` or `UNTIL` part that makes an event begin or end here, and not where it is recorded.
+    pub fn to_part(self, tag: u8) -> Arg<'static> {
+        Arg("", Value::Words(tag, [self.ticks, self.tid.into()]))
     }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct SpanState {
     /// Where the span is shown to begin: at its first slice, or when a reader first saw it. The ticks
-    /// are 0 until then, since a third clock read for each span would cost a quarter more.
+    /// are 0 until then, since a third clock read for each span would cost a quarter more. In the
+    /// tasks style it is the span's creation.
     pub start: Moment,
     /// Where its latest slice began. The `tid` is 0 if it has had none.
     pub slice_start: Moment,
@@ -65,6 +68,13 @@ pub(super) struct SpanState {
     pub slice_end: u64,
     /// 0 until [`Self::async_id`] is called.
     pub async_id: u64,
+    /// In the tasks style: its number, its parent's and its parent's id in the registry. Each may be 0.
+    pub task: u64,
+    pub parent_task: u64,
+    pub parent_span: u64,
+    /// Also in that style: the ticks for which it has been entered, and how often that was while it was traced.
+    pub busy: u64,
+    pub entries: u32,
     /// Its entries that are open, on all threads.
     pub open_entries: u32,
     /// How many of those were exited on another thread, and wait for their own to end them.
@@ -82,6 +92,10 @@ pub(super) struct SpanState {
     pub shown_open: bool,
     /// A finished file shows it open, so its close has to be recorded.
     pub pinned: bool,
+    /// Only its children keep it open.
+    pub only_held: bool,
+    /// The reader has ended it for that reason.
+    pub finished: bool,
 }
 
 impl SpanState {
@@ -93,9 +107,9 @@ impl SpanState {
         }
     }
 
-    /// Its id wherever a span of the threads style is shown as an async span.
+    /// Its id wherever a span that is not of the async style is shown as an async span.
     pub fn async_id(&mut self) -> u64 {
-        static NEXT: AtomicU64 = AtomicU64::new(FIRST_ASYNC_ID);
+        static NEXT: AtomicU64 = AtomicU64::new(FIRST_LAYER_ID);
         if self.async_id == 0 {
             // Relaxed: only uniqueness matters.
             self.async_id = NEXT.fetch_add(1, Ordering::Relaxed);
@@ -157,6 +171,15 @@ impl Shard {
         newest
             .into_iter()
             .chain(self.older.values_mut().map(|span| &mut **span))
+    }
+
+    #[inline(always)]
+    fn find(&mut self, key: Key) -> Option<&mut SpanData> {
+        if self.newest.key == key {
+            Some(&mut self.newest)
+        } else {
+            self.find_older(key)
+        }
     }
 
     #[inline(never)]
@@ -225,9 +248,14 @@ impl Hasher for KeyHasher {
 
 #[inline(always)]
 fn lock(shards: &'static Shards, key: Key) -> Guard<'static, Shard> {
+    shard_of(shards, key).lock()
+}
+
+#[inline(always)]
+fn shard_of(shards: &'static Shards, key: Key) -> &'static SpinLock<Shard> {
     let mixed =
         (key.span << GENERATION_BITS >> GENERATION_BITS).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    shards[(mixed >> (u64::BITS - SHARD_BITS)) as usize].lock()
+    &shards[(mixed >> (u64::BITS - SHARD_BITS)) as usize]
 }
 
 /// Empty until a span has been recorded.
@@ -254,12 +282,45 @@ pub(super) fn insert(key: Key, site: &'static Site, fill: impl FnOnce(&mut SpanD
 #[inline(always)]
 pub(super) fn with<T>(key: Key, work: impl FnOnce(&mut SpanData) -> T) -> Option<T> {
     let shard = &mut *lock(SHARDS.existing()?, key);
-    let span = if shard.newest.key == key {
-        &mut shard.newest
-    } else {
-        shard.find_older(key)?
-    };
-    Some(work(span))
+    Some(work(shard.find(key)?))
+}
+
+/// [`with`], for a reader.
+pub(super) fn with_before<T>(
+    deadline: Instant,
+    key: Key,
+    work: impl FnOnce(&mut SpanData) -> T,
+) -> Option<T> {
+    let shard = &mut *shard_of(SHARDS.existing()?, key).lock_before(deadline)?;
+    Some(work(shard.find(key)?))
+}
+
+/// Whether the span's lock cannot be had after a short wait.
+pub(super) fn stays_locked(key: Key) -> bool {
+    let deadline = Instant::now() + Duration::from_micros(100);
+    (SHARDS.existing()).is_some_and(|shards| shard_of(shards, key).lock_before(deadline).is_none())
+}
+
+/// Every span, and whether `test` holds for it. It does not allocate under a lock (rule 8).
+pub(super) fn list(test: fn(&SpanData) -> bool) -> Vec<(Key, bool)> {
+    let mut spans = Vec::new();
+    // A target that has no clock has no spans either.
+    if shards().is_empty() {
+        return spans;
+    }
+    let deadline = Instant::now() + LOCK_TIMEOUT;
+    for shard in shards() {
+        while let Some(mut shard) = shard.lock_before(deadline) {
+            let count = shard.iter_mut().count();
+            if count <= spans.spare_capacity_mut().len() {
+                spans.extend(shard.iter_mut().map(|span| (span.key, test(span))));
+                break;
+            }
+            drop(shard);
+            spans.reserve(2 * count);
+        }
+    }
+    spans
 }
 
 /// Removes a span. It is returned if `needs_finish` holds, as it must for one with an async span or
@@ -278,14 +339,4 @@ pub(super) fn remove(key: Key, needs_finish: impl Fn(&SpanData) -> bool) -> Opti
 /// Takes back what [`remove`] returned, to reuse its memory.
 pub(super) fn recycle(span: Box<SpanData>) {
     lock(SHARDS.get(), span.key).keep_spare(span);
-}
-
-pub(super) fn keys_of(layer: u64) -> Vec<Key> {
-    let mut keys = Vec::new();
-    for shard in shards() {
-        let mut shard = shard.lock();
-        let all = shard.iter_mut().map(|span| span.key);
-        keys.extend(all.filter(|key| key.layer == layer));
-    }
-    keys
 }

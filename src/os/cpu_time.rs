@@ -6,13 +6,7 @@ use std::time::Duration;
 /// at zero in a forked child.
 #[cfg(unix)]
 pub(crate) fn cpu_time() -> Option<Duration> {
-    let mut time = std::mem::MaybeUninit::uninit();
-    // SAFETY: the call fills `time` when it returns 0, and only then is `time` read.
-    let time = unsafe {
-        let status = libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, time.as_mut_ptr());
-        (status == 0).then(|| time.assume_init())?
-    };
-    Some(Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
+    super::read_clock(libc::CLOCK_PROCESS_CPUTIME_ID).map(Duration::from_nanos)
 }
 
 /// Windows counts CPU time in steps of 16 ms, which is too coarse for a short run.

@@ -23,7 +23,8 @@ pub struct PathId(usize);
 /// A caller that looks up a path for every call can choose a faster hasher `S`.
 #[derive(Debug, Default)]
 pub struct ProfileBuilder<S = RandomState> {
-    /// Until `finish`, the rows are unsorted, and a path's total leaves out its children.
+    /// Until `finish`, the rows are unsorted, their `entries` leave out the calls, and a path's total leaves
+    /// out its children.
     profile: Profile,
     edges: HashMap<(Option<PathId>, FunctionId), PathId, S>,
     /// For each function, whether it is on any path.
@@ -103,6 +104,12 @@ impl<S: BuildHasher> ProfileBuilder<S> {
         row.total_time = row.total_time.saturating_add(Duration::from_nanos(total));
     }
 
+    /// Adds entries of a function that went on with a call, and began none.
+    pub fn add_resumes(&mut self, function: FunctionId, resumes: u64) {
+        let row = &mut self.profile.rows[function.0];
+        row.entries = row.entries.saturating_add(resumes);
+    }
+
     /// Gives a function this total, in place of the sum over its paths.
     pub fn set_total(&mut self, function: FunctionId, nanos: u64) {
         self.exact_totals.push((function, nanos));
@@ -137,8 +144,10 @@ impl<S: BuildHasher> ProfileBuilder<S> {
             rows[function.0].total_time = Duration::from_nanos(nanos);
         }
         for row in rows.iter_mut() {
+            row.entries = row.entries.saturating_add(row.calls);
             // Only a call that began before profiling did has time and no count.
             row.calls = row.calls.max(u64::from(!row.total_time.is_zero()));
+            row.entries = row.entries.max(row.calls);
             row.total_time = row.total_time.max(row.self_time);
         }
         sort_rows(&mut profile);

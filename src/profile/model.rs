@@ -48,6 +48,9 @@ pub struct Row {
     pub line: u32,
     /// How often it was called. Never zero.
     pub calls: u64,
+    /// How often it was entered. That is more than `calls` for a future, which is entered at each poll, and for
+    /// a `tracing` span that is used again.
+    pub entries: u64,
     /// The time in it, without the instrumented functions that it called.
     pub self_time: Duration,
     /// The time in it and all that it called. Of recursive calls, only the outermost counts.

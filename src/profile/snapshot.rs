@@ -64,6 +64,7 @@ pub(super) fn profile_of(pool: &Pool, nanos_per_tick: f64) -> Profile {
                 let new = || builder.function(name, file, line);
                 *by_location.entry((name, file, line)).or_insert_with(new)
             });
+            builder.add_resumes(function, node.resumes());
             let (own, pathless) = (nanos(self_ticks), nanos(pathless_ticks));
             let caller = node.parent.map(|parent| paths[parent.index as usize]);
             let path = caller.map(|caller| builder.path(caller, function));

@@ -83,6 +83,9 @@ fn cells(profile: &Profile, row: &Row) -> Vec<String> {
     if let Some(location) = row.location() {
         function += &format!(" ({location})");
     }
+    if row.entries > row.calls {
+        function += &format!(" [{} entries]", row.entries);
+    }
     for (index, metric) in profile.metrics.iter().enumerate() {
         match (metric.unit, row.values.get(index).copied()) {
             (Unit::Nanos, time) => cells.push(time.map_or("-".into(), format_nanos)),

@@ -61,6 +61,7 @@ pub(super) struct Options {
     pub rotate: Option<(u64, usize)>,
     pub gzip: bool,
     pub black_box: bool,
+    pub thread_states: bool,
     pub slow_spans: Vec<(String, Duration, PathBuf)>,
     pub on_crash: Option<PathBuf>,
     pub on_signals: Vec<(i32, PathBuf)>,
@@ -85,6 +86,7 @@ impl StreamBuilder {
             rotate: None,
             gzip: false,
             black_box: false,
+            thread_states: false,
             slow_spans: Vec::new(),
             on_crash: None,
             on_signals: Vec::new(),
@@ -189,8 +191,19 @@ impl StreamBuilder {
         self
     }
 
+    /// Records when each recording thread was running, blocked or preempted, in a row under the thread's own.
+    /// `ringtrace report --slowest` then tells a spin from a sleep. It needs no root.
+    ///
+    /// The kernel's records of context switches make the states exact. Where those are denied, they are
+    /// estimates from each thread's CPU time at each pass, and say so. On systems other than Linux the stream
+    /// starts without states, and says so on stderr.
+    pub fn thread_states(mut self, on: bool) -> Self {
+        self.options.thread_states = on;
+        self
+    }
+
     /// Has a flight recorder dump when a span called `name` runs longer than `limit`, also one that never
-    /// ends. Call it once for each name to watch.
+    /// ends. A `tracing` span that `name_with` has renamed answers to both names. Call it once for each name to watch.
     ///
     /// Automatic dumps are numbered, as `slow.000001.json` for the path `slow.json`, and never overwrite
     /// one another. Those for one name are half a window apart, within 1 to 60 seconds.
@@ -247,10 +260,11 @@ impl StreamBuilder {
                     WhenFull::Drop,
                 )
                 || options.black_box
+                || (options.thread_states && !self.options.thread_states)
                 || !(options.categories.is_empty() || options.categories == self.options.categories)
             {
                 return Err(invalid(
-                    "capacity(), flush_interval(), when_full(), categories() and black_box() are the whole stream's: set them before also()",
+                    "capacity(), flush_interval(), when_full(), categories(), thread_states() and black_box() are the whole stream's: set them before also()",
                 ));
             }
             if !options.slow_spans.is_empty() && self.options.flush_interval == Duration::MAX {

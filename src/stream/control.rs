@@ -96,6 +96,8 @@ fn replace_stream(
     let triggers = Triggers::new(&dumps)?;
     #[cfg(feature = "tracing")]
     let min_duration = sinks.iter().map(|(_, options)| options.min_duration).max();
+    #[cfg(feature = "tracing")]
+    let rotates = sinks.iter().any(|(_, options)| options.rotate.is_some());
     let mut paths = sinks
         .iter()
         .filter_map(|(target, _)| identity(target.path()?));
@@ -119,7 +121,7 @@ fn replace_stream(
         Ok(opened)
     };
     #[cfg(feature = "tracing")]
-    crate::layer::limits::set(min_duration.unwrap_or_default(), &dumps.slow_spans);
+    crate::layer::limits::set(min_duration.unwrap_or_default(), &dumps.slow_spans, rotates);
     let running = opened.and_then(|opened| Running::start(opened, &options));
     let running = Arc::new(running.inspect_err(|_| go_idle(idle_capacity))?);
     running::set_current(Some(Arc::clone(&running)));

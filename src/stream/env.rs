@@ -25,6 +25,7 @@ use ringtrace_core::gate;
 /// | `RINGTRACE_CATEGORIES` | Such as `io,db,-db.pool` |
 /// | `RINGTRACE_ROTATE` | A segment's size and how many to keep, such as `100MB,5` |
 /// | `RINGTRACE_GZIP` | A flag: compress closed segments |
+/// | `RINGTRACE_THREAD_STATES` | A flag: record when threads run, block and are preempted |
 /// | `RINGTRACE_CLOCK` | `os`: use the OS clock, not the cycle counter. This works without the call. |
 /// | `PROFILE`, `PROFILE_FILE`, `FLAME_GRAPH` | See [`profile`](crate::profile) |
 ///
@@ -111,6 +112,9 @@ fn start_stream(path: &Path, capacity: Option<usize>) -> io::Result<()> {
     });
     apply(&mut builder, "RINGTRACE_GZIP", |builder, text| {
         Ok(builder.gzip(parse_flag(text)?))
+    });
+    apply(&mut builder, "RINGTRACE_THREAD_STATES", |builder, text| {
+        Ok(builder.thread_states(parse_flag(text)?))
     });
 
     let start = |path: &Path| {

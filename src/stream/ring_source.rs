@@ -1,17 +1,23 @@
-//! The rings as a writer's source, with the black box and the `tracing` layer's open spans beside them.
+//! The rings as a writer's source, with the black box, thread states and the `tracing` layer's open spans
+//! beside them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use ringtrace_core::clock;
 use ringtrace_core::record::local::registry;
-use ringtrace_writer::{Event, FilePosition, Fill, Sink, Source};
+use ringtrace_writer::{Event, FilePosition, Fill, Reason, Sink, Source};
 
 use crate::black_box::BlackBox;
 use crate::collect::live::{self, Live};
+use crate::states::ThreadStates;
 
 pub(crate) struct RingSource {
     pub collector: Live,
     black_box: Option<Arc<BlackBox>>,
+    pub states: Option<ThreadStates>,
+    #[cfg(feature = "tracing")]
+    pub sweeper: crate::layer::held::Sweeper,
     /// The stream has had a file before the current one.
     continued: bool,
     /// The last checkpoint failed, so no record can be released.
@@ -26,6 +32,9 @@ impl RingSource {
         Self {
             collector,
             black_box,
+            states: None,
+            #[cfg(feature = "tracing")]
+            sweeper: Default::default(),
             continued: false,
             stalled: false,
         }
@@ -33,26 +42,40 @@ impl RingSource {
 }
 
 impl Source for RingSource {
-    fn begin_pass(&mut self) {
+    fn begin_pass(&mut self, reason: Reason) {
+        #[cfg(feature = "tracing")]
+        self.sweeper.sweep(reason != Reason::Poll);
         self.collector.begin_pass();
+        if let Some(states) = &mut self.states {
+            states.look(self.collector.readers(), reason == Reason::Stop);
+        }
     }
 
     fn pull(&mut self, sink: &mut impl Sink) -> bool {
-        self.collector.pull(sink)
+        #[cfg(feature = "tracing")]
+        if !self.sweeper.pull(&mut self.collector.decoder.pairs, sink) {
+            return false;
+        }
+        self.states.as_mut().is_none_or(|states| states.pull(sink)) && self.collector.pull(sink)
     }
 
     fn open_spans(&mut self, all_names: bool, visit: &mut dyn FnMut(&Event<'_>)) {
         self.collector.open_spans(all_names, visit);
+        if let Some(states) = &self.states {
+            states.open_states(all_names, visit);
+        }
         #[cfg(feature = "tracing")]
         crate::layer::open_spans::show(visit);
     }
 
     fn forget_names(&mut self) {
         self.collector.forget_names();
+        self.states.iter_mut().for_each(ThreadStates::forget_names);
     }
 
     fn next_file(&mut self) {
         self.collector.next_file();
+        self.states.iter_mut().for_each(ThreadStates::forget_names);
         if std::mem::replace(&mut self.continued, true) {
             self.pin_open_spans();
         }
@@ -83,7 +106,17 @@ impl Source for RingSource {
     }
 
     fn fill(&mut self) -> Fill {
-        self.collector.fill()
+        let mut fill = self.collector.fill();
+        if let Some(states) = &self.states {
+            fill.taken = fill.taken.max(states.taken());
+        }
+        fill
+    }
+
+    fn note_delay(&mut self, delay: Duration) {
+        if let Some(states) = &mut self.states {
+            states.note_delay(delay);
+        }
     }
 
     fn now(&self) -> u64 {

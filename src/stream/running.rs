@@ -20,6 +20,7 @@ use super::ring_source::RingSource;
 use super::worker::{Flushed, Job, Patience, Worker};
 use crate::collect::live;
 use crate::os::{self, PerProcess, lock};
+use crate::states::ThreadStates;
 
 /// The stream that is running or being stopped. Locked only to read or replace it, so that an exit
 /// never waits for this lock.
@@ -110,10 +111,16 @@ impl Running {
         gate::next_epoch();
         let queued: Arc<[_]> = queued.into();
         let others = Arc::clone(&queued);
+        let thread_states = options.thread_states;
         let begin = move || {
             // If a queued sink fails to start, this writer must fail too, before a pass empties the rings.
             let started = others.iter().try_for_each(Worker::await_start);
-            let mut writer = Writer::new(RingSource::new(black_box.clone()));
+            let mut source = RingSource::new(black_box.clone());
+            if thread_states {
+                source.collector.meet_new_tracks();
+                source.states = ThreadStates::start(source.collector.readers());
+            }
+            let mut writer = Writer::new(source);
             let mut begun =
                 started.and_then(|()| sinks.into_iter().try_for_each(|sink| writer.add(sink)));
             if let Some(black_box) = black_box {

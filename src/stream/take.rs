@@ -151,11 +151,18 @@ fn save_rings(path: &Path) -> io::Result<(usize, u64)> {
     let reported = source.collector.reported_drops();
     let bookmark = source.collector.begin_trial_pass();
     source.next_file();
+    #[cfg(feature = "tracing")]
+    let found = {
+        source.sweeper.sweep(true);
+        source.sweeper.clone()
+    };
     source.pull(&mut trace);
     source.open_spans(false, &mut |event| trace.trailer_event(event));
-    let written = trace
-        .finish()
-        .inspect_err(|_| source.collector.rewind(bookmark))?;
+    let written = trace.finish().inspect_err(|_| {
+        source.collector.rewind(bookmark);
+        #[cfg(feature = "tracing")]
+        found.put_back();
+    })?;
     Ok((written, source.collector.reported_drops() - reported))
 }
 
@@ -166,7 +173,11 @@ fn save_copy(
 ) -> io::Result<(usize, u64)> {
     let mut trace = TraceFile::create(path, &process(), filters)?;
     buffer.replay(clock::clock_nanos(), &mut trace);
-    source.open_spans(true, &mut |event| trace.trailer_event(event));
+    source.open_spans(true, &mut |event| {
+        if !event.is_about_states() {
+            trace.trailer_event(event);
+        }
+    });
     let saved = (trace.finish()?, buffer.dropped());
     buffer.clear(true);
     Ok(saved)

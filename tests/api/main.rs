@@ -23,6 +23,8 @@ mod sinks;
 mod spans;
 mod streams;
 mod teardown;
+#[cfg(target_os = "linux")]
+mod thread_states;
 mod threads;
 mod viewers;
 

@@ -1,6 +1,8 @@
 //! What the test files share: child processes, reading a trace back, and real Perfetto.
 #![allow(dead_code, reason = "each test file uses its own part")]
 
+#[cfg(target_os = "linux")]
+pub mod confine;
 pub mod streams;
 
 use std::collections::BTreeMap;
@@ -236,11 +238,12 @@ impl Trace {
         Self(events)
     }
 
-    /// Everything but metadata and drop markers, in the file's order.
+    /// Everything but metadata, drop markers and thread states, in the file's order.
     pub fn events(&self) -> Vec<&Value> {
         self.0
             .iter()
             .filter(|event| event["ph"] != "M" && event["name"] != "ringtrace.dropped")
+            .filter(|event| event["cat"] != "ringtrace.state")
             .collect()
     }
 

@@ -5,17 +5,20 @@ mod arrows;
 #[path = "../common/mod.rs"]
 mod common;
 mod fields;
+mod long_lived;
 mod open_spans;
 mod service;
 mod spans;
+mod tasks;
 
 use std::time::Duration;
 
 use common::{FILE, Trace, flush, stop};
 use ringtrace::{Layer, LayerStyle, Stream, StreamBuilder};
+use tracing_subscriber::Registry;
 use tracing_subscriber::prelude::*;
 
-fn install(layer: Layer) {
+fn install(layer: impl tracing_subscriber::Layer<Registry> + Send + Sync) {
     tracing_subscriber::registry().with(layer).init();
 }
 
@@ -36,15 +39,24 @@ fn elsewhere(work: impl FnOnce() + Send) {
     std::thread::scope(|scope| scope.spawn(work).join().unwrap());
 }
 
-/// Runs `body` in a process of its own for each style.
-fn for_both_styles(body: impl FnOnce(LayerStyle)) {
-    let program = common::program(|case| match case {
-        "threads" => body(LayerStyle::Threads),
-        _ => body(LayerStyle::Async),
-    });
-    for case in ["threads", "async"] {
+fn phases(trace: &Trace, name: &str) -> String {
+    let events = trace.named(name).into_iter();
+    events.map(|event| event["ph"].as_str().unwrap()).collect()
+}
+
+/// Runs `body` in a process of its own for each case.
+fn for_cases(cases: &[&str], body: impl FnOnce(&str)) {
+    let program = common::program(body);
+    for case in cases {
         let output = program.run(case);
         let errors = common::text(&output.stderr);
         assert!(output.status.success(), "{case}: {errors}");
     }
+}
+
+fn for_both_styles(body: impl FnOnce(LayerStyle)) {
+    for_cases(&["threads", "async"], |case| match case {
+        "threads" => body(LayerStyle::Threads),
+        _ => body(LayerStyle::Async),
+    });
 }

@@ -25,11 +25,6 @@ fn stuck_task() -> tokio::runtime::Runtime {
     runtime
 }
 
-fn phases(trace: &Trace, name: &str) -> String {
-    let events = trace.named(name).into_iter();
-    events.map(|event| event["ph"].as_str().unwrap()).collect()
-}
-
 #[test]
 fn a_stuck_task_is_an_open_async_span_until_it_is_dropped() {
     for_both_styles(|style| {

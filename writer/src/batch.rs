@@ -11,6 +11,20 @@ pub(crate) struct Run {
     pub tid: u32,
     pub ts: u64,
     pub count: u64,
+    pub is_of_states: bool,
+}
+
+impl Run {
+    /// What `event` alone accounts for.
+    #[inline(always)]
+    pub fn of(event: &Event<'_>) -> Self {
+        Self {
+            tid: event.tid,
+            ts: event.ts,
+            count: event.accounts_for(),
+            is_of_states: event.is_about_states(),
+        }
+    }
 }
 
 /// Encoded events on their way to a file.
@@ -74,11 +88,11 @@ impl Batch {
     }
 
     #[inline(always)]
-    fn add_to_run(&mut self, tid: u32, ts: u64, count: u64) {
+    fn add_to_run(&mut self, more: Run) {
         match self.runs.last_mut() {
-            Some(run) if run.tid == tid => run.count += count,
-            _ if count == 0 => {}
-            _ => self.runs.push(Run { tid, ts, count }),
+            Some(run) if run.tid == more.tid => run.count += more.count,
+            _ if more.count == 0 => {}
+            _ => self.runs.push(more),
         }
     }
 }
@@ -98,7 +112,8 @@ impl Sink for Batch {
         }
         self.encoder.event(&mut self.bytes, event);
         self.events += event.weight();
-        self.add_to_run(event.tid, event.ts, event.accounts_for());
+        self.needs_event &= !matches!(event.kind, Kind::State(_));
+        self.add_to_run(Run::of(event));
     }
 
     #[inline(always)]
@@ -117,7 +132,12 @@ impl Sink for Batch {
         };
         self.events += written;
         self.filtered += filtered;
-        self.add_to_run(tid, ts, written);
+        self.add_to_run(Run {
+            tid,
+            ts,
+            count: written,
+            is_of_states: false,
+        });
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 //!
 //! The JSON encoder spells them. Whoever needs them as data gets [`Object`]s, with no text in between.
 
-use crate::{Arg, Event, Filters, Kind, Object, Process, Value};
+use crate::{Arg, Event, Filters, Kind, Object, Process, Role, Value};
 
 /// The name of the instant that marks a hole.
 pub const DROPPED: &str = "ringtrace.dropped";
@@ -10,6 +10,30 @@ pub const DROPPED: &str = "ringtrace.dropped";
 pub const CLOCK: &str = "ringtrace.clock";
 /// The name of the metadata event that says what was left out of a trace on purpose.
 pub const FILTER: &str = "ringtrace.filter";
+/// The name of the metadata event whose `ts` is when a flight recorder's dump was taken.
+pub const DUMP: &str = "ringtrace.dump";
+/// The `tracing` layer's async spans have ids from here on, except in its async style. Others have far smaller ones.
+pub const FIRST_LAYER_ID: u64 = 1 << 47;
+
+/// What the events for thread states are called.
+pub mod state {
+    /// Their category.
+    pub const CATEGORY: &str = "ringtrace.state";
+    /// The thread is on a CPU.
+    pub const RUNNING: &str = "running";
+    /// It is asleep, or waits for a lock or for I/O.
+    pub const BLOCKED: &str = "blocked";
+    /// It could run, but has no CPU.
+    pub const PREEMPTED: &str = "preempted";
+    /// No thread of the process runs.
+    pub const PAUSED: &str = "ringtrace.paused";
+    /// A slice for which the kernel's records were lost, or an instant that counts states that a sink lost.
+    pub const LOST: &str = "ringtrace.states_lost";
+    /// The key of a state that is an estimate: how far off its begin and its end may be.
+    pub const RESOLUTION: &str = "resolution_ns";
+    /// The key in a row's `thread_name`: the `tid` whose states it has.
+    pub const STATES_OF: &str = "states_of";
+}
 
 /// Takes the keys of one Chrome event after another. Each begins with `open` and ends with `close`.
 pub(crate) trait Keys {
@@ -55,12 +79,12 @@ pub(crate) fn event(out: &mut impl Keys, event: &Event<'_>) {
     } = *event;
     let (name, cat) = (name.as_str(), cat.as_str());
     match event.kind {
-        Kind::Span { dur, .. } => {
+        Kind::Span { dur, .. } | Kind::State(Some(dur)) => {
             out.open(name, cat, "X", tid, ts);
             out.value("dur", Value::Time(dur.cast_signed()));
             out.close(args);
         }
-        Kind::Open { .. } => {
+        Kind::Open { .. } | Kind::State(None) => {
             out.open(name, cat, "B", tid, ts);
             out.close(args);
         }
@@ -99,12 +123,24 @@ pub(crate) fn event(out: &mut impl Keys, event: &Event<'_>) {
                 out.close(&[]);
             }
         }
-        Kind::Dropped(count) => {
-            out.open(DROPPED, "ringtrace", "i", tid, ts);
+        Kind::Dropped(count) | Kind::LostStates(count) => {
+            match event.is_about_states() {
+                true => out.open(state::LOST, state::CATEGORY, "i", tid, ts),
+                false => out.open(DROPPED, "ringtrace", "i", tid, ts),
+            }
             out.text("s", "t");
             close_with(out, "count", Value::count(count));
         }
-        Kind::ThreadName => metadata(out, "thread_name", tid, "name", name),
+        Kind::ThreadName(role) => {
+            let (key, number) = match role {
+                Role::Thread(0) => return metadata(out, "thread_name", tid, "name", name),
+                Role::Thread(os_tid) => ("os_tid", os_tid),
+                Role::States(of) => (state::STATES_OF, of.into()),
+            };
+            out.open("thread_name", "", "M", tid, 0);
+            let members = [("name", name.into()), (key, Value::count(number))];
+            out.close(&members.map(|(key, value)| Arg { key, value }));
+        }
         Kind::Raw | Kind::Block { .. } => event.raw.iter().for_each(|raw| out.raw(raw)),
     }
 }
@@ -136,6 +172,11 @@ pub(crate) fn filters(filters: &Filters, pid: u32) -> Option<Object> {
         event.push("args", Value::Map(args));
         event
     })
+}
+
+/// The metadata event that says that the process `pid` took a dump at `ts`.
+pub(crate) fn dump(pid: u32, ts: u64) -> Object {
+    object(DUMP, "", "M", [pid, pid], Value::Time(ts.cast_signed()))
 }
 
 /// Arguments as the value of `args`.

@@ -59,13 +59,27 @@ pub enum Kind {
     /// A hole: this many events of the thread are missing here.
     Dropped(u64),
     /// The event's name is the thread's.
-    ThreadName,
+    ThreadName(Role),
+    /// A stretch of time in one state, which is the event's name, on a row of [`Role::States`]. It has no
+    /// length until it has ended.
+    State(Option<u64>),
+    /// This many states are missing here.
+    LostStates(u64),
     /// Any Chrome event, which is written as it is.
     Raw,
     /// The `B` and the `E` of a closed block, each like [`Kind::Raw`].
     Block {
         dur: u64,
     },
+}
+
+/// What a `tid` stands for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// A thread, with the system's number for it, or 0.
+    Thread(u64),
+    /// The states of the thread that has this `tid`; with 0, of the whole process.
+    States(u32),
 }
 
 /// One event, or a pair that is written together.
@@ -82,6 +96,10 @@ pub struct Event<'a> {
     pub raw: &'a [Object],
     /// A minimum duration must not leave it out.
     pub pinned: bool,
+    /// For a task's poll, how old the task was when it began. A minimum duration counts that time too.
+    pub age_micros: u32,
+    /// The name at its call site, where `name` was chosen at run time.
+    pub site_name: &'static str,
 }
 
 impl<'a> Event<'a> {
@@ -98,6 +116,8 @@ impl<'a> Event<'a> {
             args: &[],
             raw: &[],
             pinned: false,
+            age_micros: 0,
+            site_name: "",
         }
     }
 
@@ -107,15 +127,28 @@ impl<'a> Event<'a> {
         match self.kind {
             Kind::Span { .. } | Kind::Instant | Kind::Counter(_) | Kind::Gauge(_) | Kind::Raw => 1,
             Kind::Async { .. } | Kind::Arrow { .. } | Kind::Block { .. } => 2,
-            Kind::Open { .. } | Kind::AsyncOpen { .. } | Kind::Dropped(_) | Kind::ThreadName => 0,
+            Kind::Open { .. } | Kind::AsyncOpen { .. } | Kind::Dropped(_) | Kind::ThreadName(_) => {
+                0
+            }
+            Kind::State(_) | Kind::LostStates(_) => 0,
         }
+    }
+
+    /// Whether it is about thread states, which the application did not record and no counter includes.
+    #[inline]
+    pub fn is_about_states(&self) -> bool {
+        matches!(
+            self.kind,
+            Kind::State(_) | Kind::LostStates(_) | Kind::ThreadName(Role::States(_))
+        )
     }
 
     /// The events that the file cannot account for if this one is lost: its own, or those that it marks.
     #[inline]
     pub(crate) fn accounts_for(&self) -> u64 {
         match self.kind {
-            Kind::Dropped(count) => count,
+            Kind::Dropped(count) | Kind::LostStates(count) => count,
+            Kind::State(Some(_)) => 1,
             _ => self.weight(),
         }
     }
@@ -123,9 +156,10 @@ impl<'a> Event<'a> {
     /// Whether a file that leaves out spans under `min_duration` has it.
     #[inline]
     pub fn passes(&self, min_duration: u64) -> bool {
+        let age = u64::from(self.age_micros) * 1000;
         let too_short = self
             .duration()
-            .is_some_and(|dur| dur < min_duration && !self.pinned);
+            .is_some_and(|dur| dur.saturating_add(age) < min_duration && !self.pinned);
         // No viewer can draw such a sample.
         !too_short && !matches!(self.kind, Kind::Gauge(value) if !value.is_finite())
     }
@@ -135,6 +169,7 @@ impl<'a> Event<'a> {
     pub fn duration(&self) -> Option<u64> {
         match self.kind {
             Kind::Span { dur, .. } | Kind::Async { dur, .. } | Kind::Block { dur, .. } => Some(dur),
+            Kind::State(dur) => dur,
             _ => None,
         }
     }
@@ -176,6 +211,7 @@ impl PlainSpan {
 pub struct Thread<'a> {
     pub tid: u32,
     pub name: Option<&'a str>,
+    pub role: Role,
 }
 
 impl Thread<'_> {
@@ -186,7 +222,7 @@ impl Thread<'_> {
             .map_or_else(|| Cow::Owned(format!("thread {}", self.tid)), Cow::Borrowed);
         visit(&Event {
             name: Text::Runtime(&name),
-            ..Event::new(Kind::ThreadName, self.tid, 0)
+            ..Event::new(Kind::ThreadName(self.role), self.tid, 0)
         });
     }
 }

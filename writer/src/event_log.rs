@@ -10,6 +10,7 @@ struct Entry {
     ts: u64,
     tid: u32,
     args: u32,
+    age_micros: u32,
     raw: u8,
     pinned: bool,
 }
@@ -65,6 +66,7 @@ impl EventLog {
             args: event.args.len() as u32,
             raw: event.raw.len() as u8,
             pinned: event.pinned,
+            age_micros: event.age_micros,
         });
     }
 
@@ -104,6 +106,7 @@ impl EventLog {
             args: take(&self.args, &mut cursor.arg, entry.args as usize),
             raw: take(&self.raw, &mut cursor.raw, entry.raw.into()),
             pinned: entry.pinned,
+            age_micros: entry.age_micros,
             ..Event::new(entry.kind, entry.tid, entry.ts)
         })
     }

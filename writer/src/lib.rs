@@ -33,7 +33,7 @@ pub use batch::Batch;
 pub use buffer::Buffer;
 pub use encoder::{Encoder, Format};
 pub use event::{
-    Arg, Event, Filters, Kind, PlainSpan, Process, RecordKind, Text, Thread, UNTRACKED,
+    Arg, Event, Filters, Kind, PlainSpan, Process, RecordKind, Role, Text, Thread, UNTRACKED,
 };
 pub use event_log::EventLog;
 pub use output::{

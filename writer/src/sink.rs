@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::io;
+use std::time::Duration;
 
 use crate::{Event, PlainSpan, RecordKind, Text, Thread};
 
@@ -82,7 +83,7 @@ pub enum Reason {
 /// A supply of events, read in passes.
 pub trait Source {
     /// Starts a pass, which covers at least what was recorded before this call.
-    fn begin_pass(&mut self);
+    fn begin_pass(&mut self, reason: Reason);
 
     /// Gives events to `sink` until it is full. Returns true once the pass has none left.
     fn pull(&mut self, sink: &mut impl Sink) -> bool
@@ -114,6 +115,9 @@ pub trait Source {
     fn fill(&mut self) -> Fill {
         Fill::default()
     }
+
+    /// The writer has just spent this long with nothing to wait for: in a pull, or asleep past its time.
+    fn note_delay(&mut self, _delay: Duration) {}
 
     /// The time, on the events' clock.
     fn now(&self) -> u64;

@@ -60,7 +60,7 @@ impl<S: Source> Writer<S> {
         for sink in &mut self.sinks.0 {
             sink.begin_pass(&mut self.source, reason);
         }
-        self.source.begin_pass();
+        self.source.begin_pass(reason);
         while !self.pull() {
             for sink in self.sinks.0.iter_mut().filter(|sink| sink.is_full()) {
                 // The sink's status has the error.
@@ -75,14 +75,17 @@ impl<S: Source> Writer<S> {
     }
 
     fn pull(&mut self) -> bool {
+        let began = Instant::now();
         // One file is the usual case, and gets a loop with no dynamic call in it.
         let alone = self.sinks.0.len() == 1;
-        match self.sink::<FileSink>().filter(|_| alone) {
+        let is_done = match self.sink::<FileSink>().filter(|_| alone) {
             Some((file, source)) => source.pull(&mut file.batch),
             // Compiling the collector for a second type of sink would slow that build down.
             None if cfg!(ringtrace_injected) => unreachable!("`ringtrace run` has one file"),
             None => self.source.pull(&mut self.sinks),
-        }
+        };
+        self.source.note_delay(began.elapsed());
+        is_done
     }
 
     /// Makes passes until told to stop: every `interval`, and sooner while rings are filling.
@@ -92,7 +95,12 @@ impl<S: Source> Writer<S> {
         let mut due = last_pass.checked_add(interval);
         loop {
             let command = match due {
-                Some(due) => commands.recv_timeout(due.saturating_duration_since(Instant::now())),
+                Some(due) => {
+                    let now = Instant::now();
+                    let command = commands.recv_timeout(due.saturating_duration_since(now));
+                    self.source.note_delay(due.max(now).elapsed());
+                    command
+                }
                 None => commands.recv().map_err(RecvTimeoutError::from),
             };
             match command {

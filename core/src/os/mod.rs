@@ -42,3 +42,14 @@ pub fn close(file: std::fs::File) {
     #[cfg(not(unix))]
     let _ = file;
 }
+
+/// The reading of one of the system's clocks, in nanoseconds.
+#[cfg(unix)]
+pub fn read_clock(clock: libc::clockid_t) -> Option<u64> {
+    let mut time = std::mem::MaybeUninit::uninit();
+    // SAFETY: the call fills `time` when it returns 0, and only then is `time` read.
+    let time = unsafe {
+        (libc::clock_gettime(clock, time.as_mut_ptr()) == 0).then(|| time.assume_init())?
+    };
+    Some(time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64)
+}

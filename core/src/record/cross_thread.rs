@@ -5,7 +5,8 @@ use super::entry::{Arg, Entry, PartBuffer, Text, Value};
 use super::local::registry;
 use super::slot::{head, part};
 use super::tickets::{StoredEnd, Ticket};
-use crate::{clock, gate, os};
+use crate::gate::{self, Gate};
+use crate::{clock, os};
 
 /// A begin that is waiting for its end.
 #[derive(Debug)]
@@ -17,8 +18,8 @@ struct Pending {
 }
 
 impl Pending {
-    /// Records `begin`, which has no parts but buffered ones, with a ticket. `None` if it was refused
-    /// and counted.
+    /// Records `begin`, which has at most two parts besides buffered ones, with a ticket. `None` if it was
+    /// refused and counted.
     fn begin(begin: &Entry<'_>) -> Option<Self> {
         let registry = registry();
         let mut ticket = registry.tickets.take();
@@ -35,16 +36,10 @@ impl Pending {
             emit::refuse(begin.weight());
             return None;
         };
-        let parts = [Arg("", Value::Words(part::TICKET, [ticket.0, 0]))];
-        if emit::record(
-            gate::load(),
-            &Entry {
-                parts: &parts,
-                ..*begin
-            },
-        )
-        .is_none()
-        {
+        let mut parts = [Arg("", Value::Words(part::TICKET, [ticket.0, 0])); 3];
+        let parts = &mut parts[..=begin.parts.len()];
+        parts[1..].copy_from_slice(begin.parts);
+        if emit::record(gate::load(), &begin.with_parts(parts)).is_none() {
             registry.tickets.give_back(ticket);
             return None;
         }
@@ -61,9 +56,16 @@ impl Pending {
     }
 
     /// Records the end. If the ring will not have it, `otherwise` goes into the ticket.
-    fn end(self, tag: u8, buffered: Option<&PartBuffer>, otherwise: impl FnOnce() -> StoredEnd) {
+    fn end(
+        self,
+        tag: u8,
+        parts: &[Arg<'_>],
+        buffered: Option<&PartBuffer>,
+        otherwise: impl FnOnce() -> StoredEnd,
+    ) {
         let entry = Entry {
             value: self.ticket.0,
+            parts,
             buffered,
             ..Entry::new(tag, Text::Static(self.name), Text::Static(""))
         };
@@ -98,8 +100,19 @@ pub struct AsyncSpan(Option<Pending>);
 /// ```
 #[inline]
 pub fn async_span(name: &'static str) -> AsyncSpan {
-    if gate::is_enabled() {
-        AsyncSpan::begin(Text::Static(name), Text::Static(""), None)
+    async_span_in("", name)
+}
+
+/// [`async_span`] with a category, which a stream's filter can turn away.
+///
+/// ```
+/// # use ringtrace_core as ringtrace;
+/// let _query = ringtrace::async_span_in("db", "query");
+/// ```
+#[inline]
+pub fn async_span_in(cat: &'static str, name: &'static str) -> AsyncSpan {
+    if Gate::of_category(cat).traces() {
+        AsyncSpan::begin(Text::Static(name), Text::Static(cat), None)
     } else {
         AsyncSpan::none()
     }
@@ -119,12 +132,30 @@ impl AsyncSpan {
         }))
     }
 
+    /// The same for a task's life, with the parts that say which task it is.
+    pub(super) fn begin_life(name: Text<'_>, cat: Text<'_>, parts: &[Arg<'_>]) -> Self {
+        Self(Pending::begin(
+            &Entry::new(head::ASYNC_BEGIN, name, cat).with_parts(parts),
+        ))
+    }
+
+    /// Leaves the end to the reader, which is the caller. It gets the ticket, if there is one.
+    #[doc(hidden)]
+    pub fn into_ticket(mut self) -> Option<Ticket> {
+        self.0.take().map(|pending| pending.ticket)
+    }
+
     /// Ends it, with arguments that are added to those of its begin.
     #[inline]
     #[doc(hidden)]
     pub fn end(&mut self, args: Option<&PartBuffer>) {
+        self.end_with(&[], args);
+    }
+
+    #[inline]
+    pub(super) fn end_with(&mut self, parts: &[Arg<'_>], args: Option<&PartBuffer>) {
         if let Some(pending) = self.0.take() {
-            pending.end(head::ASYNC_END, args, || StoredEnd::Ended {
+            pending.end(head::ASYNC_END, parts, args, || StoredEnd::Ended {
                 ticks: clock::ticks(),
                 lost_args: args.is_some(),
             });
@@ -168,8 +199,20 @@ enum FlowState {
 /// ```
 #[inline]
 pub fn flow(name: &'static str) -> Flow {
-    if gate::is_enabled() {
-        Flow::start(name, None)
+    flow_in("", name)
+}
+
+/// [`flow`] with a category, which a stream's filter can turn away.
+///
+/// ```
+/// # use ringtrace_core as ringtrace;
+/// let _submit = ringtrace::span("submit");
+/// let flow = ringtrace::flow_in("pool", "job");
+/// ```
+#[inline]
+pub fn flow_in(cat: &'static str, name: &'static str) -> Flow {
+    if Gate::of_category(cat).traces() {
+        Flow::start_in(cat, name, None)
     } else {
         Flow(FlowState::NotAttempted)
     }
@@ -179,9 +222,13 @@ impl Flow {
     /// The caller has looked at the gate. A `SINCE` part moves the start into an earlier slice.
     #[doc(hidden)]
     pub fn start(name: &'static str, parts: Option<&PartBuffer>) -> Self {
+        Self::start_in("", name, parts)
+    }
+
+    fn start_in(cat: &'static str, name: &'static str, parts: Option<&PartBuffer>) -> Self {
         let start = Entry {
             buffered: parts,
-            ..Entry::new(head::FLOW_START, Text::Static(name), Text::Static(""))
+            ..Entry::new(head::FLOW_START, Text::Static(name), Text::Static(cat))
         };
         Self(Pending::begin(&start).map_or(FlowState::Refused, FlowState::Started))
     }
@@ -200,7 +247,7 @@ impl Flow {
                 FlowState::NotAttempted => {}
                 FlowState::Refused => emit::refuse(1),
                 FlowState::Started(pending) => {
-                    pending.end(head::FLOW_END, None, || StoredEnd::Cancelled)
+                    pending.end(head::FLOW_END, &[], None, || StoredEnd::Cancelled)
                 }
             }
         }

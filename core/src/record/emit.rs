@@ -8,6 +8,7 @@
 //!
 //! The first two do nothing and return `None` where they do not apply. Only the last refuses and counts.
 
+use super::cleanup;
 use super::entry::{Arg, Entry, Text};
 use super::local::{self, registry};
 use super::slot::{MAX_HEAD_TEXT, Slot, head};
@@ -78,6 +79,7 @@ pub fn fast_path(gate: Gate, entry: &Entry<'_>) -> Option<Admitted> {
 
 #[inline(never)]
 fn slow_path(entry: &Entry<'_>) -> Option<Admitted> {
+    cleanup::run_if_due();
     let Some(mut thread) = local::borrow_slow() else {
         local::refuse_reentrant(entry.weight());
         return None;

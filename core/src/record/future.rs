@@ -1,23 +1,33 @@
 //! Traced futures: the whole task as an async span, and each poll as a slice on its thread.
 
+use std::cell::Cell;
 use std::future::Future;
 use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::cross_thread::AsyncSpan;
-use super::entry::{Entry, Text};
+use super::entry::{Arg, Entry, Text};
 use super::slot::head;
 use super::span::Span;
+use super::task;
+use crate::clock;
 use crate::gate::{self, Gate};
 use crate::site::Site;
 use crate::tree::Callee;
+
+thread_local! {
+    /// The number of the task that this thread is polling, or 0.
+    static CURRENT: Cell<u64> = const { Cell::new(0) };
+}
 
 /// Adds [`traced`](FutureExt::traced) to every future.
 pub trait FutureExt: Future + Sized {
     /// Shows the future as an async span, from its first poll until it completes or is dropped,
     /// and each poll as a slice on the thread that made it. The profile counts one call, and
     /// only the time spent in polls.
+    ///
+    /// Its parent is the traced future that first polls it, or else the one that made it, as before a spawn.
     ///
     /// ```
     /// # use ringtrace_core as ringtrace;
@@ -30,7 +40,20 @@ pub trait FutureExt: Future + Sized {
     /// ```
     #[track_caller]
     fn traced(self, name: &'static str) -> Traced<Self> {
-        Traced::new(self, Callee::Static(name, Location::caller()))
+        self.traced_in("", name)
+    }
+
+    /// [`traced`](Self::traced) with a category, which a stream's filter can turn away.
+    ///
+    /// ```
+    /// # use ringtrace_core as ringtrace;
+    /// use ringtrace::FutureExt;
+    ///
+    /// let query = async { 7 }.traced_in("db", "query");
+    /// ```
+    #[track_caller]
+    fn traced_in(self, cat: &'static str, name: &'static str) -> Traced<Self> {
+        Traced::new(self, Callee::Static(name, Location::caller()), cat)
     }
 }
 
@@ -39,7 +62,7 @@ impl<F: Future> FutureExt for F {}
 /// Traces the body of an `async fn`.
 #[inline]
 pub fn traced_at<F: Future>(site: &'static Site, future: F) -> Traced<F> {
-    Traced::new(future, Callee::Site(site))
+    Traced::new(future, Callee::Site(site), site.cat)
 }
 
 pin_project_lite::pin_project! {
@@ -57,54 +80,112 @@ pin_project_lite::pin_project! {
 #[derive(Debug)]
 struct Task {
     callee: Callee<'static>,
+    cat: &'static str,
+    /// The number of its parent, or 0.
+    parent: u64,
     /// From the first poll that was traced.
-    async_span: Option<AsyncSpan>,
+    life: Option<Life>,
     /// The profile has counted the call.
     counted: bool,
 }
 
+#[derive(Debug)]
+struct Life {
+    span: AsyncSpan,
+    number: u64,
+    /// In ticks: when it began, and the length of its polls so far.
+    began: u64,
+    busy: u64,
+}
+
+impl Life {
+    fn end(&mut self) {
+        let whole = clock::ticks().saturating_sub(self.began);
+        (self.span).end_with(&[task::awaiting(whole, self.busy)], None);
+    }
+}
+
+impl Drop for Life {
+    fn drop(&mut self) {
+        self.end();
+    }
+}
+
 impl<F> Traced<F> {
-    fn new(future: F, callee: Callee<'static>) -> Self {
-        Self {
-            future,
-            task: Task {
-                callee,
-                async_span: None,
-                counted: false,
-            },
+    fn new(future: F, callee: Callee<'static>, cat: &'static str) -> Self {
+        let task = Task {
+            callee,
+            cat,
+            parent: if gate::is_enabled() { CURRENT.get() } else { 0 },
+            life: None,
+            counted: false,
+        };
+        Self { future, task }
+    }
+}
+
+/// One poll, which ends when this is dropped.
+struct PollGuard<'a> {
+    slice: Span,
+    /// If it is traced: the task's life, the ticks at the poll's begin, and the task that was current.
+    traced: Option<(&'a mut Life, u64, u64)>,
+}
+
+impl Drop for PollGuard<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some((life, began, outer)) = &mut self.traced {
+            life.busy += self.slice.end().saturating_sub(*began);
+            CURRENT.set(*outer);
         }
     }
 }
 
 impl Task {
     #[inline]
-    fn begin_poll(&mut self) -> Span {
+    fn begin_poll(&mut self) -> PollGuard<'_> {
         let gate = match self.callee {
             Callee::Site(site) => Gate::at(site),
-            _ => gate::load(),
+            _ => Gate::of_category(self.cat),
         };
         if gate.is_closed() {
-            Span::none()
+            let (slice, traced) = (Span::none(), None);
+            PollGuard { slice, traced }
         } else {
             self.open_slice(gate)
         }
     }
 
-    fn open_slice(&mut self, gate: Gate) -> Span {
-        let (name, cat) = match self.callee {
-            Callee::Site(site) => (Text::Static(site.trace_name()), Text::Static(site.cat)),
-            Callee::Static(name, _) | Callee::Named(name, _) => {
-                (Text::Static(name), Text::Static(""))
-            }
-        };
-        if gate.traces() {
-            self.async_span
-                .get_or_insert_with(|| AsyncSpan::begin(name, cat, None));
-        }
-        let entry = Entry::new(head::BEGIN, name, cat);
-        let slice = Span::begin(gate, &entry, self.callee, u64::from(!self.counted));
+    fn open_slice(&mut self, gate: Gate) -> PollGuard<'_> {
+        let name = Text::Static(match self.callee {
+            Callee::Site(site) => site.trace_name(),
+            Callee::Static(name, _) | Callee::Named(name, _) => name,
+        });
+        let cat = Text::Static(self.cat);
+        let life = gate.traces().then(|| {
+            self.life.get_or_insert_with(|| {
+                if let poller @ 1.. = CURRENT.get() {
+                    self.parent = poller;
+                }
+                let number = task::new_number();
+                let begin = |parts: &[Arg<'_>]| AsyncSpan::begin_life(name, cat, parts);
+                Life {
+                    span: task::with_parts(number, 0, self.parent, begin),
+                    number,
+                    began: clock::ticks(),
+                    busy: 0,
+                }
+            })
+        });
+        let (number, began) = life.as_ref().map_or((0, 0), |it| (it.number, it.began));
+        let (slice, admitted) = task::with_parts(number, began, self.parent, |parts| {
+            let entry = Entry::new(head::BEGIN, name, cat).with_parts(parts);
+            Span::begin_admitted(gate, &entry, self.callee, u64::from(!self.counted))
+        });
         self.counted |= slice.is_profiled();
-        slice
+        let now = || admitted.map_or_else(clock::ticks, |admitted| admitted.ticks);
+        let traced = life.map(|life| (life, now(), CURRENT.replace(number)));
+        PollGuard { slice, traced }
     }
 }
 
@@ -114,11 +195,11 @@ impl<F: Future> Future for Traced<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let slice = this.task.begin_poll();
+        let guard = this.task.begin_poll();
         let polled = this.future.poll(context);
-        drop(slice);
-        if polled.is_ready() {
-            this.task.async_span = Some(AsyncSpan::none());
+        drop(guard);
+        if let (Poll::Ready(_), Some(life)) = (&polled, &mut this.task.life) {
+            life.end();
         }
         polled
     }

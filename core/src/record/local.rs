@@ -9,14 +9,14 @@ use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering, compiler_fence};
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use super::entry::PartBuffer;
 use super::recorder::Recorder;
 use super::registry::Registry;
 use super::ring::RingConfig;
 use super::track::Track;
-use super::{DEFAULT_BUFFER_LIMIT, MAX_TRACKS, UNTRACKED};
+use super::{DEFAULT_BUFFER_LIMIT, MAX_TRACKS, UNTRACKED, cleanup, track_ids};
 use crate::clock;
 use crate::gate::{self, Gate};
 use crate::os::{self, PerProcess, Subsystem};
@@ -253,6 +253,7 @@ impl SlowBorrow<'_> {
         if let Some(recorder) = &mut self.state.recorder
             && recorder.follow_config()
             && clock::uses_counter()
+            && !cleanup::is_due()
         {
             let only_pushes = recorder.is_in_memory() && gate & gate::PROFILE == 0;
             self.next_mode = if only_pushes { gate } else { gate | NOT_INLINE };
@@ -353,16 +354,12 @@ unsafe fn end_thread(state: NonNull<()>) {
 pub fn track_id() -> u32 {
     #[cold]
     fn issue(local: &Local) -> u32 {
-        static ISSUED: AtomicU32 = AtomicU32::new(0);
         if os::thread_state(Subsystem::Record).is_some() {
             // The thread-local may have been reset. Finding the state brings the number back.
             drop(borrow_slow());
         }
         if local.id.get() == 0 {
-            // Relaxed: only uniqueness matters.
-            local
-                .id
-                .set(ISSUED.fetch_add(1, Ordering::Relaxed) % (UNTRACKED - 1) + 1);
+            local.id.set(track_ids::issue());
         }
         local.id.get()
     }
@@ -370,6 +367,12 @@ pub fn track_id() -> u32 {
         0 => issue(local),
         id => id,
     })
+}
+
+/// How many spans this thread has open in its ring. `None` in a re-entrant call.
+pub fn open_spans() -> Option<usize> {
+    let thread = borrow_slow()?;
+    Some(thread.state.recorder.as_ref().map_or(0, Recorder::depth))
 }
 
 /// Counts the events of a re-entrant call.

@@ -1,6 +1,6 @@
 //! From a call site into the thread's ring.
 //!
-//! [`span`], [`point`], [`cross_thread`] and [`future`] are the calls. Each describes an event and gives it to
+//! [`span`], [`point`], [`cross_thread`], [`remote`] and [`future`] are the calls. Each describes an event and gives it to
 //! [`emit`], which borrows the thread's recorder from [`local`]. The recorder admits or refuses it, and puts
 //! its records ([`slot`]) into the [`ring`]. A reader finds the rings through the [`registry`].
 //! Comments cite the numbered rules of `docs/architecture.md`.
@@ -27,22 +27,27 @@
 pub mod args;
 pub mod backpressure;
 pub mod categories;
+pub mod cleanup;
 pub mod cross_thread;
 pub mod emit;
 pub mod entry;
 pub mod future;
 pub mod local;
 mod macros;
+pub mod os_thread;
 mod part;
 pub mod point;
 mod recorder;
 pub mod registry;
+pub mod remote;
 mod restore;
 pub mod ring;
 pub mod slot;
 pub mod span;
+pub mod task;
 pub mod tickets;
 pub mod track;
+pub mod track_ids;
 
 /// The `tid` that drops are shown on when their thread had no track.
 pub const UNTRACKED: u32 = i32::MAX as u32;

@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use super::entry::{Entry, Layout};
+use super::os_thread::OsThread;
 use super::registry::Registry;
 use super::ring::{Producer, RingConfig};
 use super::slot::Slot;
@@ -62,7 +63,7 @@ impl Recorder {
             registry.unreserve_track();
             return None;
         };
-        let track = Arc::new(Track::new(id));
+        let track = Arc::new(Track::new(id, OsThread::current()));
         track.begin_hole(clock::ticks());
         track.hand_over(consumer);
         let mut recorder = Self {
@@ -261,6 +262,7 @@ impl Recorder {
 
 impl Drop for Recorder {
     fn drop(&mut self) {
+        self.track.thread.note_end();
         self.registry.close(&self.track);
     }
 }

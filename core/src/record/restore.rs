@@ -15,7 +15,7 @@ impl Registry {
         let mut tracks = HashMap::new();
         for (region, read) in rings {
             let track = tracks.entry(region.tid()).or_insert_with(|| {
-                let track = Arc::new(Track::new(region.tid()));
+                let track = Arc::new(Track::new(region.tid(), Default::default()));
                 registry.add(&track);
                 track
             });

@@ -35,9 +35,14 @@ pub mod head {
     pub const FLOW_START: u8 = 12;
     /// The ticket.
     pub const FLOW_END: u8 = 13;
-    /// A whole async span, recorded at its end. Its `TICKET` is only an id.
+    /// A whole async span, recorded at its end. Its `TICKET` is only an id, and then 1 if a minimum
+    /// duration applies to it.
     pub const WHOLE_ASYNC: u8 = 14;
-    pub const LAST: u8 = WHOLE_ASYNC;
+    /// The id of an arrow to another process.
+    pub const REMOTE_START: u8 = 15;
+    /// The id of an arrow from another process.
+    pub const REMOTE_END: u8 = 16;
+    pub const LAST: u8 = REMOTE_END;
 }
 
 /// Tags of parts, which are from 32 to 63, where those of heads are below 32. Those up to `STR` are arguments.
@@ -62,7 +67,13 @@ pub mod part {
     pub const STAMP: u8 = 43;
     /// The ticks and the track where an async span or an arrow began, before it was recorded.
     pub const SINCE: u8 = 44;
-    pub const LAST: u8 = SINCE;
+    /// The ticks and the track where an async span ended, before it was recorded.
+    pub const UNTIL: u8 = 45;
+    /// The number of a task, and the ticks at which its life began.
+    pub const TASK: u8 = 46;
+    /// The ticks between a task's polls, and those of its whole life.
+    pub const AWAITING: u8 = 47;
+    pub const LAST: u8 = AWAITING;
 }
 
 const TAG: u64 = 0x3f;

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::panic::Location;
 
 use super::args::ArgValue;
+use super::cleanup;
 use super::emit::{self, Admitted};
 use super::entry::{Arg, Entry, Text};
 use super::slot::head;
@@ -138,16 +139,30 @@ impl Span {
     /// `calls` is 0 for a future's later polls.
     #[inline(always)]
     pub(super) fn begin(gate: Gate, entry: &Entry<'_>, callee: Callee<'_>, calls: u64) -> Self {
+        Self::begin_admitted(gate, entry, callee, calls).0
+    }
+
+    /// The same, and what the ring said.
+    #[inline(always)]
+    pub(super) fn begin_admitted(
+        gate: Gate,
+        entry: &Entry<'_>,
+        callee: Callee<'_>,
+        calls: u64,
+    ) -> (Self, Option<Admitted>) {
         let admitted = if gate.traces() {
             emit::record(gate, entry)
         } else {
             None
         };
         let ticks = || admitted.map_or_else(clock::ticks, |admitted| admitted.ticks);
-        Self::new(
-            admitted,
-            gate.profiles() && tree::enter(callee, calls, ticks()),
-        )
+        let profiled = gate.profiles() && tree::enter(callee, calls, ticks());
+        (Self::new(admitted, profiled), admitted)
+    }
+
+    /// Ends it ahead of its drop, and returns the ticks.
+    pub(super) fn end(&self) -> u64 {
+        close_any(self.state.take())
     }
 
     /// A guard that does nothing.
@@ -201,11 +216,12 @@ fn close(state: u32) {
 }
 
 #[inline(never)]
-fn close_any(state: u32) {
+fn close_any(state: u32) -> u64 {
     #[inline(never)]
     fn close_traced(ticks: u64, state: u32) {
         emit::end(ticks, state & LOST_ARGS != 0);
     }
+    cleanup::run_if_due();
     let ticks = clock::ticks();
     if state & PROFILE != 0 {
         tree::leave(ticks);
@@ -213,4 +229,5 @@ fn close_any(state: u32) {
     if state & TRACE != 0 {
         close_traced(ticks, state);
     }
+    ticks
 }

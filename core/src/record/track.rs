@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use super::os_thread::OsThread;
 use super::ring::Consumer;
 use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, Ordering, lock};
 
 /// One thread's track.
 pub struct Track {
     pub id: u32,
+    pub thread: OsThread,
     /// Events refused, ever.
     dropped: AtomicU64,
     /// When the latest hole began.
@@ -29,9 +31,10 @@ pub struct TrackUpdates {
 }
 
 impl Track {
-    pub(crate) fn new(id: u32) -> Self {
+    pub(crate) fn new(id: u32, thread: OsThread) -> Self {
         Self {
             id,
+            thread,
             dropped: AtomicU64::new(0),
             hole_ticks: AtomicU64::new(0),
             closed: AtomicBool::new(false),

@@ -70,6 +70,20 @@ impl Cursor {
         }
     }
 
+    /// How many calls are open. 0 within an update.
+    #[inline]
+    pub fn open_calls(&self) -> usize {
+        let mut open = 0;
+        let mut read = |writer: &mut WriterState| {
+            open = writer.stack.len();
+            true
+        };
+        if !self.update_fast(&mut read) {
+            self.update_slow(|| None, |guard| read(guard.writer()));
+        }
+        open
+    }
+
     /// Closes the calls that are still open, and gives the tree back.
     pub fn finish(&self, ticks: u64, acquire: impl AcquireTree) {
         self.update_slow(acquire, |guard| {

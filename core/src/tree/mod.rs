@@ -71,6 +71,12 @@ pub fn leave(ticks: u64) {
     let _ = CURSOR.try_with(|cursor| cursor.leave(ticks, recover_tree));
 }
 
+/// How many calls this thread has open.
+#[inline]
+pub fn open_calls() -> usize {
+    CURSOR.try_with(Cursor::open_calls).unwrap_or(0)
+}
+
 /// The tree that `CURSOR` held before the system reset the thread's thread-locals. Only `CURSOR` may call it.
 fn recover_tree() -> Option<TreeGuard> {
     let address = os::thread_state(Subsystem::Profile)?;

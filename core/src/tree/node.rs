@@ -66,6 +66,8 @@ pub struct Label {
 /// because a limit was reached.
 pub struct Node {
     pub(super) calls: AtomicU64,
+    /// Entries that went on with an earlier call, as a future's later polls do.
+    resumes: AtomicU64,
     /// Runs while this is the innermost call. The root is no call, and its reading means nothing.
     pub(super) self_time: ElapsedTicks,
     /// For a path, runs during the pathless calls from it. For a function, runs during its outermost call,
@@ -89,6 +91,7 @@ impl Node {
     pub(super) fn new(label: &'static Label) -> Self {
         Self {
             calls: AtomicU64::new(0),
+            resumes: AtomicU64::new(0),
             self_time: ElapsedTicks::new(),
             pathless_time: ElapsedTicks::new(),
             open_calls: AtomicU64::new(0),
@@ -108,6 +111,19 @@ impl Node {
 
     pub fn calls(&self) -> u64 {
         self.calls.load(Ordering::Relaxed)
+    }
+
+    pub fn resumes(&self) -> u64 {
+        self.resumes.load(Ordering::Relaxed)
+    }
+
+    /// Counts an entry that is `calls` new calls.
+    #[inline(always)]
+    pub(super) fn count(&self, calls: u64) {
+        match calls {
+            0 => add(&self.resumes, 1),
+            _ => add(&self.calls, calls),
+        };
     }
 
     pub fn self_ticks(&self) -> u64 {

@@ -36,6 +36,10 @@ impl CallStack {
         self.depth == 0 && self.untimed == 0
     }
 
+    pub fn len(&self) -> usize {
+        self.depth + self.untimed as usize
+    }
+
     pub fn all_have_paths(&self) -> bool {
         self.last_path.is_none() && self.untimed == 0
     }
@@ -67,7 +71,7 @@ impl CallStack {
         };
         *slot = self.current;
         self.depth += 1;
-        add(&node.calls, count);
+        node.count(count);
         self.switch_to(node, ticks);
         true
     }
@@ -86,7 +90,7 @@ impl CallStack {
 
     /// Opens a call of `function` whose time goes to its caller.
     pub fn push_untimed(&mut self, function: &Node, count: u64) {
-        add(&function.calls, count);
+        function.count(count);
         self.untimed += 1;
     }
 

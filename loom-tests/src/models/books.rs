@@ -98,7 +98,7 @@ impl Books {
 impl Sink for Books {
     fn event(&mut self, event: &Event<'_>) {
         match event.kind {
-            Kind::ThreadName => {}
+            Kind::ThreadName(_) => {}
             Kind::Dropped(count) => self.dropped += count,
             Kind::Counter(value) => self.add_counter(value),
             Kind::Span { .. } => self.events.push(Seen::Span),

@@ -25,6 +25,38 @@ pub(crate) mod slot;
 pub(crate) mod tickets;
 #[path = "../../../core/src/record/track.rs"]
 pub(crate) mod track;
+#[path = "../../../core/src/record/track_ids.rs"]
+mod track_ids;
+
+pub(crate) mod task {
+    pub const TASK: &str = "task";
+    pub const PARENT: &str = "parent";
+    pub const AWAITING: &str = "awaiting";
+}
+
+/// No layer is ever removed.
+mod cleanup {
+    pub fn is_due() -> bool {
+        false
+    }
+
+    pub fn run_if_due() {}
+}
+
+/// The system knows nothing of a model's threads.
+pub(crate) mod os_thread {
+    pub struct OsThread {
+        pub id: u64,
+    }
+
+    impl OsThread {
+        pub fn current() -> Self {
+            Self { id: 0 }
+        }
+
+        pub fn note_end(&self) {}
+    }
+}
 
 pub(crate) use ringtrace_writer::UNTRACKED;
 

@@ -6,5 +6,6 @@ pub(crate) mod emit;
 pub(crate) mod local;
 
 use super::{
-    DEFAULT_BUFFER_LIMIT, MAX_TRACKS, UNTRACKED, entry, recorder, registry, ring, slot, track,
+    DEFAULT_BUFFER_LIMIT, MAX_TRACKS, UNTRACKED, cleanup, entry, recorder, registry, ring, slot,
+    track, track_ids,
 };

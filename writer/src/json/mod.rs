@@ -49,8 +49,11 @@ impl Encoder {
     /// Appends a separator and the event; for a pair, twice over.
     #[inline(always)]
     pub fn event(&mut self, out: &mut Buffer, event: &Event<'_>) {
-        if let (Kind::Span { dur, .. }, Text::Static(name), Text::Static(cat)) =
-            (event.kind, event.name, event.cat)
+        if let (
+            Kind::Span { dur, .. } | Kind::State(Some(dur)),
+            Text::Static(name),
+            Text::Static(cat),
+        ) = (event.kind, event.name, event.cat)
             && self.plain.write(out, name, cat, event.tid, event.ts, dur)
         {
             if !event.args.is_empty() {

@@ -100,8 +100,11 @@ impl Encoder {
     /// False, with nothing written, for all but the usual spans of the thread that had the last event.
     #[inline(always)]
     pub(super) fn fast_span(&mut self, out: &mut Buffer, event: &Event<'_>) -> bool {
-        let (Kind::Span { dur, .. }, Text::Static(name), Text::Static(cat)) =
-            (event.kind, event.name, event.cat)
+        let (
+            Kind::Span { dur, .. } | Kind::State(Some(dur)),
+            Text::Static(name),
+            Text::Static(cat),
+        ) = (event.kind, event.name, event.cat)
         else {
             return false;
         };

@@ -50,7 +50,7 @@ impl Encoder {
         };
         let of_async = |phase: u8, id| [(legacy::PHASE, phase.into()), (legacy::LOCAL_ID, id)];
         match event.kind {
-            Kind::Span { .. } | Kind::Open { .. } => {
+            Kind::Span { .. } | Kind::Open { .. } | Kind::State(_) => {
                 self.item(
                     out,
                     &on(tid),
@@ -112,7 +112,7 @@ impl Encoder {
                     );
                 }
             }
-            Kind::Dropped(_) | Kind::ThreadName => {
+            Kind::Dropped(_) | Kind::LostStates(_) | Kind::ThreadName(_) => {
                 (Objects::of(&event, pid).iter())
                     .for_each(|raw| self.raw(out, raw, Portion::Whole));
             }

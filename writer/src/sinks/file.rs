@@ -210,7 +210,7 @@ impl FileSink {
         self.unreported_loss |= self.batch.events > 0;
         self.failing |= self.batch.events > 0;
         for run in &self.batch.runs {
-            self.holes.add(run.tid, run.ts, run.count);
+            self.holes.add(*run);
         }
         self.batch.encoder.forget();
         source.forget_names();

@@ -19,6 +19,7 @@ use ringtrace_core::os::lock;
 
 use super::holes::Holes;
 use super::names::Names;
+use crate::batch::Run;
 use crate::event_log::Cursor;
 use crate::{Command, Event, EventLog, Kind, Reason, Sink, Source, Status, Thread};
 
@@ -155,7 +156,7 @@ impl Sink for QueueSink {
             for event in log.iter() {
                 self.unreported += event.weight();
                 self.status.lost.add(event.weight());
-                self.holes.add(event.tid, event.ts, event.accounts_for());
+                self.holes.add(Run::of(&event));
             }
         } else {
             self.holes
@@ -210,7 +211,7 @@ pub struct QueueSource {
 }
 
 impl Source for QueueSource {
-    fn begin_pass(&mut self) {
+    fn begin_pass(&mut self, _: Reason) {
         let mut state = lock(&self.shared.state);
         self.logs.append(&mut state.logs);
         let open = state.open.take();
@@ -251,7 +252,7 @@ impl Source for QueueSource {
     fn open_spans(&mut self, all_names: bool, visit: &mut dyn FnMut(&Event<'_>)) {
         let is_given = |event: &Event<'_>| {
             let known = self.names.0.get(&event.tid);
-            matches!(event.kind, Kind::ThreadName) && known.is_some_and(|(_, given)| *given)
+            matches!(event.kind, Kind::ThreadName(_)) && known.is_some_and(|(.., given)| *given)
         };
         let events = self
             .open
@@ -264,7 +265,7 @@ impl Source for QueueSource {
         self.names
             .0
             .values_mut()
-            .for_each(|(_, given)| *given = false);
+            .for_each(|(.., given)| *given = false);
     }
 
     fn next_file(&mut self) {
@@ -313,7 +314,7 @@ impl OpenSpans {
 
     fn iter(&self) -> impl Iterator<Item = Event<'_>> {
         self.log.iter().filter(|event| {
-            matches!(event.kind, Kind::ThreadName) || self.unended.contains(&SpanKey::of(event))
+            matches!(event.kind, Kind::ThreadName(_)) || self.unended.contains(&SpanKey::of(event))
         })
     }
 }

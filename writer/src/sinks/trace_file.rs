@@ -33,7 +33,7 @@ impl TraceFile {
         }
     }
 
-    /// Adds an open span or its thread's name, after all other events.
+    /// Adds an event that is not counted: metadata, or after all other events an open span.
     pub fn trailer_event(&mut self, event: &Event<'_>) {
         self.batch.trailer_event(event);
     }

@@ -127,7 +127,7 @@ pub fn recover(path: &Path) -> io::Result<Option<Recovered>> {
     collector.pull(&mut trace);
     let mut open_spans = 0;
     collector.open_spans(false, &mut |event| {
-        open_spans += usize::from(!matches!(event.kind, Kind::ThreadName));
+        open_spans += usize::from(!matches!(event.kind, Kind::ThreadName(_)));
         trace.trailer_event(event);
     });
     if collector.decoder.context.damaged.get() {

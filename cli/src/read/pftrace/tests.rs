@@ -79,7 +79,7 @@ fn random_events(rng: &mut Rng, count: usize, mut each: impl FnMut(&Event<'_>)) 
                 to_ts: dur,
             },
             5 => Kind::Dropped(number),
-            6 => Kind::ThreadName,
+            6 => Kind::ThreadName(ringtrace_writer::Role::Thread(4711)),
             7 => Kind::Raw,
             _ => Kind::Span { dur, depth: 0 },
         };
@@ -101,6 +101,8 @@ fn random_events(rng: &mut Rng, count: usize, mut each: impl FnMut(&Event<'_>)) 
         });
         let (tid, ts) = (1 + u32::from(rng.u8(..8) == 0), rng.u64(..1 << 40));
         each(&Event {
+            age_micros: 0,
+            site_name: "",
             kind,
             name,
             cat,
@@ -125,7 +127,7 @@ fn it_holds_all_that_the_json_holds_also_when_given_as_json() {
             files.iter_mut().for_each(|file| file.0.forget());
         }
         for kind in [
-            Kind::ThreadName,
+            Kind::ThreadName(ringtrace_writer::Role::Thread(4711)),
             Kind::Open { depth: 0 },
             Kind::AsyncOpen { id: 9 },
         ] {

@@ -1,5 +1,7 @@
 //! `ringtrace profile`, on real projects.
 
+#[path = "../../../../tests/common/confine.rs"]
+mod confine;
 mod counts;
 mod times;
 

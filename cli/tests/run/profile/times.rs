@@ -1,10 +1,8 @@
 //! Samples land where the time went. The fixture spends set amounts of CPU time, so a busy machine changes
 //! none of the figures, and the bounds are many times the sampling error.
 
-use std::os::unix::process::CommandExt;
-use std::process::Command;
-
 use super::Report;
+use super::confine::{deny, unprivileged};
 use crate::project::{Project, success};
 
 impl Report {
@@ -40,51 +38,6 @@ impl Report {
             "{:#}",
             self.0
         );
-    }
-}
-
-/// Has these system calls fail with `EPERM` in the command and all that it starts, as a container does.
-fn deny<'a>(command: &'a mut Command, calls: &[libc::c_long]) -> &'a mut Command {
-    let step = |code: u32, k: u32, jf| libc::sock_filter {
-        code: code as u16,
-        jt: 0,
-        jf,
-        k,
-    };
-    let mut filter = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
-    for &call in calls {
-        filter.push(step(libc::BPF_JMP | libc::BPF_JEQ, call as u32, 1));
-        filter.push(step(
-            libc::BPF_RET,
-            libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
-            0,
-        ));
-    }
-    filter.push(step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
-    // SAFETY: the closure makes only system calls, and the filter outlives them.
-    unsafe {
-        command.pre_exec(move || {
-            let program = libc::sock_fprog {
-                len: filter.len() as u16,
-                filter: filter.as_mut_ptr(),
-            };
-            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-            match libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) {
-                0 => Ok(()),
-                _ => Err(std::io::Error::last_os_error()),
-            }
-        })
-    }
-}
-
-/// Takes every capability from the command, so that the kernel treats root like any user.
-fn unprivileged(command: &mut Command) -> &mut Command {
-    // SAFETY: the closure makes only system calls. They fail for a user who has no capabilities anyway.
-    unsafe {
-        command.pre_exec(|| {
-            (0..64).for_each(|capability| _ = libc::prctl(libc::PR_CAPBSET_DROP, capability));
-            Ok(())
-        })
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::sinks::names::Names;
-use crate::{Event, EventLog, Filters, Kind, Process, Series, Sink, Status, TraceFile};
+use crate::{Event, EventLog, Filters, Kind, Process, Series, Sink, Status, TraceFile, chrome};
 
 /// When an event leaves the window. An arrow goes by its start, so that it leaves before either of its slices.
 fn end(event: &Event<'_>) -> u64 {
@@ -65,6 +65,8 @@ pub struct Dump {
     pub(super) chunks: Vec<Arc<Chunk>>,
     /// Events that ended before this are left out.
     pub(super) cutoff: u64,
+    /// When it was taken, which is how long the open spans are known to have lasted.
+    pub(super) now: u64,
     /// The spans that were open.
     pub(super) open: EventLog,
     pub(super) process: Process,
@@ -75,9 +77,14 @@ impl Dump {
     /// Writes it as a whole trace. Returns how many events that holds.
     pub fn write(self, path: &Path) -> io::Result<usize> {
         let mut trace = TraceFile::create(path, &self.process, &self.filters)?;
+        trace.trailer_event(&Event {
+            raw: &[chrome::dump(self.process.pid, self.now)],
+            ..Event::new(Kind::Raw, self.process.pid, 0)
+        });
         let mut names = Names::default();
-        let is_wanted =
-            |event: &Event<'_>| matches!(event.kind, Kind::ThreadName) || end(event) >= self.cutoff;
+        let is_wanted = |event: &Event<'_>| {
+            matches!(event.kind, Kind::ThreadName(_)) || end(event) >= self.cutoff
+        };
         for chunk in &self.chunks {
             for event in chunk.events.iter().filter(is_wanted) {
                 names.forward(&event, |event| trace.event(event));

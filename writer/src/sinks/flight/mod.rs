@@ -122,9 +122,11 @@ impl FlightRecorder {
     pub fn dump(&self, source: &mut dyn Source) -> Dump {
         let mut open = EventLog::default();
         source.open_spans(true, &mut |event| open.push(event));
+        let now = source.now();
         Dump {
             chunks: self.chunks.iter().cloned().collect(),
-            cutoff: source.now().saturating_sub(self.window),
+            cutoff: now.saturating_sub(self.window),
+            now,
             open,
             process: self.process.clone(),
             filters: Filters {

@@ -31,7 +31,8 @@ struct Rule {
 impl Rule {
     fn calls_for_dump(&self, event: &Event<'_>, age: u64) -> bool {
         age > self.limit
-            && *event.name == *self.name
+            && (*event.name == *self.name || event.site_name == self.name)
+            && !event.is_about_states()
             && self
                 .dumped
                 .is_none_or(|dumped| event.ts.saturating_add(self.limit) > dumped)
@@ -85,7 +86,7 @@ impl Watch {
             (self.window / 4).min(SECOND / 4)
         };
         source.open_spans(false, &mut |event| {
-            if !matches!(event.kind, Kind::ThreadName) {
+            if !matches!(event.kind, Kind::ThreadName(_)) {
                 let age = now.saturating_sub(event.ts).saturating_sub(grace);
                 for rule in self
                     .rules

@@ -8,7 +8,7 @@ use super::*;
 struct Open(Vec<Event<'static>>);
 
 impl Source for Open {
-    fn begin_pass(&mut self) {}
+    fn begin_pass(&mut self, _: Reason) {}
 
     fn pull(&mut self, _: &mut impl Sink) -> bool {
         true
@@ -55,7 +55,7 @@ fn a_flush_passes_the_limit_but_repeated_ones_stay_bounded() {
     for _ in 0..3 {
         pass(&mut sink, 1, Reason::Flush).unwrap_err();
     }
-    source.begin_pass();
+    source.begin_pass(Reason::Poll);
     assert_eq!(source.logs.len(), 3 * LOGS + 1);
     pass(&mut sink, 2 * LOGS, Reason::Flush).unwrap();
 }
@@ -79,10 +79,10 @@ fn a_span_is_not_shown_open_once_its_end_has_been_given() {
         source.open_spans(true, &mut |event| times.push(event.ts));
         times
     };
-    source.begin_pass();
+    source.begin_pass(Reason::Poll);
     assert_eq!(shown(&mut source), [10, 20, 30]);
     source.pull(&mut ());
     assert_eq!(shown(&mut source), [10]);
-    source.begin_pass();
+    source.begin_pass(Reason::Poll);
     assert_eq!(shown(&mut source), [10]);
 }

@@ -1,0 +1,121 @@
+//! Thread states on Linux: when each recording thread was running, blocked or preempted.
+//!
+//! All of it runs on the writer thread. At each pass it follows each [`thread`], through the kernel's records
+//! of its [`switches`] or else through readings of its [`usage`], and extends the thread's [`timeline`].
+//! It also watches for [`pauses`] of the whole process.
+
+mod pauses;
+mod switches;
+mod thread;
+mod timeline;
+mod usage;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ringtrace_core::record::track_ids;
+use ringtrace_writer::{Event, Sink};
+
+use crate::collect::reader::Reader;
+use crate::os;
+use pauses::Pauses;
+use switches::Switches;
+use thread::WatchedThread;
+use timeline::Timeline;
+
+/// The most threads whose switches are recorded at once. Each takes 68 KiB that the kernel locks in memory.
+const MAX_EXACT_THREADS: usize = 128;
+
+pub(crate) struct ThreadStates {
+    /// In the order of their tracks.
+    threads: Vec<WatchedThread>,
+    pauses: Pauses,
+    /// The writer's own, if the kernel allows any. Opening the first in a while takes 10 ms or more, and
+    /// keeping this one spares a pass that wait.
+    own_switches: Option<Switches>,
+    taken: f64,
+}
+
+impl ThreadStates {
+    /// Begins to watch the threads of `readers`. Says why if it cannot.
+    pub fn start(readers: &[Reader]) -> Option<Self> {
+        if usage::cpu_nanos(0).is_none() {
+            os::say("the trace has no thread states: a thread's CPU time cannot be read");
+            return None;
+        }
+        track_ids::start_pairing();
+        let mut states = Self {
+            threads: Vec::new(),
+            pauses: Pauses::default(),
+            own_switches: switches::is_safe_to_try()
+                .then(|| Switches::open(0))
+                .flatten(),
+            taken: 0.0,
+        };
+        states.add_threads(readers, false);
+        states.look(readers, false);
+        Some(states)
+    }
+
+    /// If they `are_new`, their states begin with their tracks, and else now.
+    fn add_threads(&mut self, readers: &[Reader], are_new: bool) {
+        let mut exact = self.threads.iter().filter(|it| it.is_exact()).count();
+        for Reader { track, .. } in readers {
+            if let Err(at) = (self.threads).binary_search_by_key(&track.id, |it| it.track.id) {
+                let mut thread = WatchedThread::new(Arc::clone(track), are_new);
+                // A filter may have been installed since the start.
+                if self.own_switches.is_some()
+                    && exact < MAX_EXACT_THREADS
+                    && switches::is_safe_to_try()
+                {
+                    thread.record_switches();
+                    exact += usize::from(thread.is_exact());
+                }
+                self.threads.insert(at, thread);
+            }
+        }
+    }
+
+    /// Brings every timeline up to now. With `is_last`, it ends them.
+    pub fn look(&mut self, readers: &[Reader], is_last: bool) {
+        let has_reader = |id| readers.binary_search_by_key(&id, |it| it.track.id).is_ok();
+        (self.threads).retain(|thread| !thread.has_ended() || has_reader(thread.track.id));
+        self.add_threads(readers, true);
+        let clock = switches::Clock::now();
+        self.taken = 0.0;
+        for thread in &mut self.threads {
+            self.taken = self.taken.max(thread.look(clock, is_last));
+        }
+        self.pauses.begin_pass();
+    }
+
+    fn timelines(&mut self) -> impl Iterator<Item = &mut Timeline> {
+        let threads = self.threads.iter_mut().map(|thread| &mut thread.timeline);
+        threads.chain(&mut self.pauses.timeline)
+    }
+
+    /// Gives `sink` the states that have ended. False if it filled up first.
+    pub fn pull(&mut self, sink: &mut impl Sink) -> bool {
+        self.timelines().all(|timeline| timeline.pull(sink))
+    }
+
+    /// Shows the state that each thread is in, after its row's name if that is wanted or was not given.
+    pub fn open_states(&self, all_names: bool, visit: &mut dyn FnMut(&Event<'_>)) {
+        for thread in &self.threads {
+            thread.timeline.show_open(all_names, visit);
+        }
+    }
+
+    pub fn forget_names(&mut self) {
+        self.timelines().for_each(Timeline::forget_name);
+    }
+
+    /// The share of a buffer that the latest pass took, for the fullest.
+    pub fn taken(&self) -> f64 {
+        self.taken
+    }
+
+    pub fn note_delay(&mut self, delay: Duration) {
+        self.pauses.note_delay(delay);
+    }
+}

@@ -1,0 +1,49 @@
+//! Gives a child process fewer rights.
+
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+/// Has these system calls fail with `EPERM` in the command and all that it starts, as a container does.
+pub fn deny<'a>(command: &'a mut Command, calls: &[libc::c_long]) -> &'a mut Command {
+    let step = |code: u32, k: u32, jf| libc::sock_filter {
+        code: code as u16,
+        jt: 0,
+        jf,
+        k,
+    };
+    let mut filter = vec![step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0)];
+    for &call in calls {
+        filter.push(step(libc::BPF_JMP | libc::BPF_JEQ, call as u32, 1));
+        filter.push(step(
+            libc::BPF_RET,
+            libc::SECCOMP_RET_ERRNO | libc::EPERM as u32,
+            0,
+        ));
+    }
+    filter.push(step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
+    // SAFETY: the closure makes only system calls, and the filter outlives them.
+    unsafe {
+        command.pre_exec(move || {
+            let program = libc::sock_fprog {
+                len: filter.len() as u16,
+                filter: filter.as_mut_ptr(),
+            };
+            libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+            match libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) {
+                0 => Ok(()),
+                _ => Err(std::io::Error::last_os_error()),
+            }
+        })
+    }
+}
+
+/// Takes every capability from the command, so that the kernel treats root like any user.
+pub fn unprivileged(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes only system calls. They fail for a user who has no capabilities anyway.
+    unsafe {
+        command.pre_exec(|| {
+            (0..64).for_each(|capability| _ = libc::prctl(libc::PR_CAPBSET_DROP, capability));
+            Ok(())
+        })
+    }
+}

@@ -5,6 +5,7 @@ mod diff;
 mod join;
 mod profile;
 mod read;
+mod report;
 mod run;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod sample;
@@ -17,7 +18,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{check, convert, merge, recover, repair, report};
+use crate::commands::{check, convert, merge, recover, repair};
 
 /// Profile a Rust program, and work with Chrome and Perfetto traces.
 #[derive(Parser)]
@@ -31,6 +32,7 @@ const EXAMPLES: &str = "Examples:
   ringtrace profile --flame -- ARGS
   ringtrace run --trace trace.json -- ARGS
   ringtrace report trace.json --flame flame.svg
+  ringtrace report slow.*.json --slowest request
   ringtrace diff old.pprof new.pprof --fail-above calls=1%
   ringtrace check trace.json
   ringtrace repair crashed.json -o whole.json
@@ -43,7 +45,7 @@ enum Command {
     Profile(run::Profile),
     Run(run::Run),
     Build(run::Build),
-    Report(report::Args),
+    Report(commands::report::Args),
     Diff(commands::diff::Args),
     Check(check::Args),
     Repair(repair::Args),
@@ -78,7 +80,7 @@ fn main() -> ExitCode {
         Command::Profile(args) => args.run(),
         Command::Run(args) => args.run(),
         Command::Build(args) => args.run(),
-        Command::Report(args) => report::run(&args).map(done),
+        Command::Report(args) => commands::report::run(&args).map(done),
         Command::Diff(args) => commands::diff::run(&args),
         Command::Check(args) => check::run(&args),
         Command::Recover(args) => recover::run(&args).map(done),

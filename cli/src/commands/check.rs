@@ -40,6 +40,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let findings = input.read("checking", &mut |event: &Event<'_>| {
         events += 1;
         lint.event(event, spans.index.threads.number(event));
+        if event.is_state() {
+            spans.add_time(event);
+            return Ok(());
+        }
         spans.add(event, event.offset)?;
         match (event.phase, event.ts) {
             (b's' | b't' | b'f', Some(ts)) => spans.add_point(event, ts, event.offset),

@@ -8,10 +8,10 @@ use anyhow::{Result, bail, ensure};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use ringtrace::__private::TERMINAL_ROWS;
 
-use super::report::read_traces;
 use crate::diff::{self, Comparison, Limit, Side};
 use crate::profile::fold::Frames;
 use crate::profile::{flame, pprof};
+use crate::report::{Query, Summary};
 use crate::terminal::{self, say};
 use crate::write;
 
@@ -92,7 +92,7 @@ fn read(path: &Path, args: &Args) -> Result<Side> {
             frames,
         ));
     }
-    let report = read_traces(&[path.to_owned()], &[], args.flame.is_some())?;
+    let report = Summary::read(Query::all(&[path.to_owned()]), args.flame.is_some())?;
     Ok(Side {
         dropped: report.dropped(),
         warnings: report.warnings(),

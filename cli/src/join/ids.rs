@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 use std::iter::zip;
 
 use foldhash::quality::FixedState;
+use ringtrace_core::record::remote;
 use ringtrace_writer::Value;
 
 use crate::read::Event;
@@ -48,7 +49,9 @@ impl Ids {
 
     /// If the event's id is among these, the one that it gets in `recording`. It fits a double.
     pub fn replacement(&self, event: &Event<'_>, recording: usize) -> Option<u64> {
-        let id = event.shared_id().filter(|_| !self.0.is_empty())?.id();
+        // Such an arrow's id is random, and a false hit would cut it from its other end.
+        let may_collide = !self.0.is_empty() && !event.is_named(remote::NAME);
+        let id = event.shared_id().filter(|_| may_collide)?.id();
         let collides = probes(id)
             .into_iter()
             .all(|(word, bit)| self.0[word] & bit != 0);

@@ -1,11 +1,12 @@
 //! Reads several files as one trace, on one clock.
 //!
-//! A first reading (`overview`) groups the files into recordings: a recording is one file, or all
-//! the segments of a rotation. [`Joined::replay`] reads them again, shifts their times, and
-//! replaces the pids and the `ids` that two recordings both use.
+//! A first reading (`overview`) groups the files into recordings: a recording is one file, or
+//! all the segments and dumps of one process. [`Joined::replay`] reads them again, leaves out `repeats`, shifts
+//! their times, and replaces the pids and the `ids` that two recordings both use.
 
 mod ids;
 mod overview;
+mod repeats;
 
 use std::collections::BTreeSet;
 use std::hash::BuildHasher;
@@ -20,6 +21,7 @@ use ringtrace_writer::{Object, Value};
 
 use self::ids::Ids;
 use self::overview::{Anchor, Overview, segment};
+use self::repeats::Repeats;
 use crate::read::{Event, Id, Input};
 use crate::spans::Key;
 use crate::terminal::say;
@@ -72,11 +74,21 @@ impl Joined {
         std::mem::take(&mut self.overview.members)
     }
 
+    /// The file that is replayed in this place, and what is added to its times.
+    pub fn file(&self, index: usize) -> (&Input, i64) {
+        let shift = match (self.overview.files[index].anchor, self.origin) {
+            (Anchor::Given(time), Some(origin)) => time.saturating_sub(origin),
+            (Anchor::Epoch, Some(origin)) => origin.saturating_neg(),
+            _ => 0,
+        };
+        (&self.inputs[index], shift)
+    }
+
     /// Shows `each` the events of one file after another, and `None` at the end of each file.
     pub fn replay(&self, mut each: impl FnMut(Option<&Event<'_>>) -> Result<()>) -> Result<()> {
         // Each segment repeats its metadata: the hash of the last `args`, by recording, thread and name.
         let mut metadata = HashMap::default();
-        let mut has_clock = false;
+        let (mut has_clock, mut repeats) = (false, Repeats::default());
         for (index, (input, file)) in self.inputs.iter().zip(&self.overview.files).enumerate() {
             let recording = &self.recordings[file.recording];
             for (old, new) in &recording.new_pids {
@@ -85,15 +97,12 @@ impl Joined {
                     emit_metadata("process_name", (pid, pid), "name", name, &mut each)?;
                 }
             }
-            let shift = match (file.anchor, self.origin) {
-                (Anchor::Given(time), Some(origin)) => time.saturating_sub(origin),
-                (Anchor::Epoch, Some(origin)) => origin.saturating_neg(),
-                _ => 0,
-            };
+            let (_, shift) = self.file(index);
+            repeats.begin_file(&self.overview.files, index);
             let mut position = 0;
             input.read("reading", &mut |event: &Event<'_>| {
                 position += 1;
-                if file.repeated.contains(&position) {
+                if file.repeated.contains(&position) || repeats.is_repeat(event) {
                     return Ok(());
                 }
                 let mut event = *event;
@@ -102,7 +111,7 @@ impl Joined {
                 {
                     event.pid = Id::Number(*pid);
                 }
-                if event.phase != b'M' {
+                if event.phase != b'M' || event.dump_time().is_some() {
                     let shifted = event.ts.map(|ts| ts.checked_add(shift).context(TOO_FAR));
                     event.ts = shifted.transpose()?;
                     event.new_id = recording.ids.replacement(&event, file.recording);
@@ -165,11 +174,17 @@ fn put_segments_in_order(inputs: &mut [Input], overview: &Overview) -> bool {
         let positions: Vec<_> = (0..inputs.len())
             .filter(|&at| overview.files[at].recording == recording)
             .collect();
-        let number = |at: usize| segment(&inputs[at].path).map(|(_, number)| number);
+        let series = segment(&inputs[positions[0]].path).map(|(stem, _)| stem);
+        let is_anchored = matches!(overview.files[positions[0]].anchor, Anchor::Given(_));
+        // The numbers of two series of dumps say nothing of their order.
+        let number = |at: usize| {
+            let (stem, number) = segment(&inputs[at].path)?;
+            (Some(stem) == series || !is_anchored).then_some(number)
+        };
         let mut order = positions.clone();
         if order.iter().all(|&at| number(at).is_some()) {
             order.sort_by_key(|&at| number(at));
-        } else if matches!(overview.files[positions[0]].anchor, Anchor::Given(_)) {
+        } else if is_anchored {
             order.sort_by_key(|&at| overview.files[at].range.map(|(_, last)| last));
         }
         moved |= order != positions;

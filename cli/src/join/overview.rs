@@ -25,6 +25,8 @@ pub struct File {
     pub flaws: Flaws,
     pub anchor: Anchor,
     pub range: Option<(i64, i64)>,
+    /// The earliest end of an event. What ended before that is in earlier files only.
+    pub first_end: Option<i64>,
     pub pids: BTreeSet<Key>,
     /// Its recording's index.
     pub recording: usize,
@@ -77,6 +79,7 @@ struct FileScan {
     spans: Spans,
     position: u64,
     range: Option<(i64, i64)>,
+    first_end: Option<i64>,
     anchor: Option<i64>,
     /// The anchor that a key beside the events gives, and the nanoseconds in the present key's unit.
     foreign_anchor: Option<i64>,
@@ -92,10 +95,13 @@ impl Visitor for FileScan {
         self.anchor = self.anchor.or_else(|| event.anchor());
         self.ids.note(event);
         let thread = self.spans.index.threads.number(event);
-        let Some((ts, end)) = event.extent() else {
+        let Some((ts, end)) = event.extent().or(event.dump_time().map(|ts| (ts, ts))) else {
             return Ok(());
         };
         self.range = widen(self.range, (ts, end));
+        if !ends_later(event) {
+            self.first_end = Some(self.first_end.map_or(end, |first| first.min(end)));
+        }
         if event.phase == b'X' {
             self.last = Some((thread, ts, event.dur));
         } else {
@@ -203,6 +209,7 @@ impl Overview {
             flaws,
             anchor,
             range,
+            first_end: scan.first_end,
             pids,
             recording: 0,
             repeated: HashSet::default(),
@@ -241,10 +248,13 @@ impl Overview {
         })?;
         let pair = format!("{} and {}", inputs[index].name, input.name);
         let in_recording = |found: usize| self.files[found].recording == earlier.recording;
-        if matches
-            .iter()
-            .any(|found| in_recording(found.file) && matches!(found.kind, Kind::Last(_)))
-        {
+        // With an anchor, only a copy is kept apart: dumps that overlap are one recording.
+        let is_same = |found: usize| {
+            !matches!(file.anchor, Anchor::Given(_)) || self.files[found].range == file.range
+        };
+        if matches.iter().any(|found| {
+            in_recording(found.file) && is_same(found.file) && matches!(found.kind, Kind::Last(_))
+        }) {
             self.notes.push(format!(
                 "{pair} hold some of the same spans; they are kept apart"
             ));
@@ -256,6 +266,11 @@ impl Overview {
         }
         Some(earlier.recording)
     }
+}
+
+/// Whether the event may be written long after its own time, together with its other end.
+pub fn ends_later(event: &Event<'_>) -> bool {
+    matches!(event.phase, b'B' | b'b' | b's' | b'f')
 }
 
 /// For `dir/trace.000012.json.gz`: `dir/trace` and 12.

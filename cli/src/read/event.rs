@@ -1,6 +1,6 @@
 //! The event that every command works with, and how a JSON object fills one in.
 
-use ringtrace_writer::chrome::CLOCK;
+use ringtrace_writer::chrome::{CLOCK, DUMP, state};
 use ringtrace_writer::{Object, Value};
 
 use super::field::Field;
@@ -335,6 +335,19 @@ impl<'a> Event<'a> {
     #[inline]
     pub fn is_arrow(&self) -> bool {
         matches!(self.phase, b's' | b't' | b'f') || self.bind_id.is_given()
+    }
+
+    /// Whether it is a thread's state, and so none of the program's own events.
+    #[inline]
+    pub fn is_state(&self) -> bool {
+        self.cat.unquoted() == state::CATEGORY.as_bytes()
+    }
+
+    /// When a flight recorder's dump was taken, if this is the event that says so.
+    #[inline]
+    pub fn dump_time(&self) -> Option<i64> {
+        self.ts
+            .filter(|_| self.phase == b'M' && self.is_named(DUMP))
     }
 
     /// The Unix time of `ts` 0 in nanoseconds, if this is the event that gives it.

@@ -67,6 +67,15 @@ impl Names {
         number
     }
 
+    /// The number of a name that was kept.
+    pub fn find(&self, text: &str) -> Option<u32> {
+        self.by_text.get(text).copied()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &str> {
+        self.texts.iter().map(|text| &**text)
+    }
+
     pub fn text(&self, number: u32) -> &str {
         match (number as usize).checked_sub(1) {
             Some(at) => self
@@ -116,8 +125,6 @@ pub struct Thread {
     pub has_events: bool,
     /// The events that its drop markers count.
     pub dropped: u64,
-    /// The last time in the files that it appears in.
-    pub last_time: i64,
 }
 
 impl fmt::Display for Thread {
@@ -133,12 +140,9 @@ impl fmt::Display for Thread {
 #[derive(Default)]
 pub struct Threads {
     pub all: Vec<Thread>,
-    /// Each one's number, and the last file that it appeared in.
-    by_key: HashMap<(Key, Key), (u32, u32)>,
+    by_key: HashMap<(Key, Key), u32>,
     /// The numeric pid and tid of the last event, and that thread's number.
     recent: Option<(i64, i64, u32)>,
-    file: u32,
-    in_file: Vec<u32>,
 }
 
 impl Threads {
@@ -183,7 +187,7 @@ impl Threads {
             return number;
         }
         let key = (pid.into(), tid.into());
-        let (number, file) = self.by_key.entry(key).or_insert_with_key(|key| {
+        let number = self.by_key.entry(key).or_insert_with_key(|key| {
             let (pid, tid) = key.clone();
             self.all.push(Thread {
                 pid,
@@ -191,27 +195,13 @@ impl Threads {
                 name: None,
                 has_events: false,
                 dropped: 0,
-                last_time: i64::MIN,
             });
-            (self.all.len() as u32 - 1, u32::MAX)
+            self.all.len() as u32 - 1
         });
-        if std::mem::replace(file, self.file) != self.file {
-            self.in_file.push(*number);
-        }
         if let (Id::Number(pid), Id::Number(tid)) = (pid, tid) {
             self.recent = Some((pid, tid, *number));
         }
         *number
-    }
-
-    /// Ends a file whose last time is `last`.
-    pub fn end_file(&mut self, last: i64) {
-        for number in self.in_file.drain(..) {
-            let last_time = &mut self.all[number as usize].last_time;
-            *last_time = last.max(*last_time);
-        }
-        self.file += 1;
-        self.recent = None;
     }
 
     pub fn get(&self, number: u32) -> &Thread {

@@ -21,8 +21,7 @@ use foldhash::quality::FixedState;
 pub use self::filters::Filters;
 pub use self::index::{Key, Names, Thread, Threads};
 use self::pair::{Endpoint, Paired};
-use self::sorter::Sorter;
-pub use self::sorter::temp_file_failure;
+pub use self::sorter::{Sorter, temp_file_failure};
 pub use self::span::Span;
 use self::span::{ASYNC, POINT};
 use crate::read::{Event, Flaw, Flaws};
@@ -40,12 +39,21 @@ pub enum Step<'a> {
     Rejected(u64),
 }
 
-/// The names and threads that spans refer to by number, and the filters that they have passed.
+/// The names, threads and files that spans refer to by number, and the filters that they have passed.
 #[derive(Default)]
 pub struct Index {
     pub names: Names,
     pub threads: Threads,
     pub filters: Filters,
+    /// For each file: the position of its last span's event, and its last time.
+    files: Vec<(u64, i64)>,
+}
+
+impl Index {
+    /// The number of the file that has the span's event at `position`.
+    pub fn file_at(&self, position: u64) -> usize {
+        self.files.partition_point(|(last, _)| *last < position)
+    }
 }
 
 /// Gathers spans from events.
@@ -59,6 +67,7 @@ pub struct Spans {
     pub range: Option<(i64, i64)>,
     /// The last time in the present file, or `None` before its first event.
     last_in_file: Option<i64>,
+    last_position: u64,
 }
 
 /// The smallest range that holds both.
@@ -76,10 +85,11 @@ impl Spans {
         let thread = self.index.threads.note(event);
         let Some((start, end)) = event.extent() else {
             self.index.filters.note(event);
+            self.add_time(event);
             return Ok(false);
         };
         self.range = widen(self.range, (start, end));
-        self.last_in_file = self.last_in_file.max(Some(end));
+        (self.last_in_file, self.last_position) = (self.last_in_file.max(Some(end)), position);
         let track = match event.phase {
             b'X' | b'B' | b'E' => thread.into(),
             b'b' | b'e' => match async_track(event) {
@@ -115,6 +125,14 @@ impl Spans {
         Ok(true)
     }
 
+    /// Takes an event only as a sign of how long the trace goes on.
+    pub fn add_time(&mut self, event: &Event<'_>) {
+        if let Some((start, end)) = event.extent().or(event.dump_time().map(|ts| (ts, ts))) {
+            self.range = widen(self.range, (start, end));
+            self.last_in_file = self.last_in_file.max(Some(end));
+        }
+    }
+
     /// Asks for a [`Step::Point`] at the time `ts` on the event's thread.
     pub fn add_point(&mut self, event: &Event<'_>, ts: i64, position: u64) -> Result<()> {
         let thread = self.index.threads.number(event);
@@ -130,11 +148,11 @@ impl Spans {
         })
     }
 
-    /// Ends a file, so that its open spans last to its own last time.
-    pub fn end_file(&mut self) {
-        if let Some(last) = self.last_in_file.take() {
-            self.index.threads.end_file(last);
-        }
+    /// Ends a file, so that its open spans last to its own last time. Returns that time.
+    pub fn end_file(&mut self) -> i64 {
+        let last = self.last_in_file.take().unwrap_or(i64::MIN);
+        self.index.files.push((self.last_position, last));
+        last
     }
 
     /// From the first event to the last, in nanoseconds.
@@ -189,9 +207,7 @@ impl Spans {
         progress = Progress::steps("nesting spans", spans.len());
         spans.drain(|&(mut span)| {
             progress.step();
-            let is_over = |(outer, _): &mut (Span, u64)| {
-                outer.track != span.track || (outer.end <= span.start && !outer.is_open())
-            };
+            let is_over = |(outer, _): &mut (Span, u64)| !outer.holds(&span);
             while let Some((outer, own)) = stack.pop_if(is_over) {
                 each(Step::Leave(&outer, own), &index)?;
             }
@@ -202,7 +218,7 @@ impl Spans {
                 );
             }
             if span.is_open() {
-                span.end = index.threads.get(span.thread).last_time;
+                span.end = index.files[index.file_at(span.first)].1;
             }
             if let Some((outer, own)) = stack.last_mut() {
                 if span.end > outer.end && !span.is_open() && !outer.is_open() {

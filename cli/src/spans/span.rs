@@ -57,6 +57,13 @@ impl Span {
         self.last == NEVER
     }
 
+    /// Whether `later`, which comes after it in the walk, begins inside it.
+    #[inline]
+    pub fn holds(&self, later: &Self) -> bool {
+        self.track == later.track
+            && (later.start < self.end || self.is_open() && later.start == self.end)
+    }
+
     /// Whether it is an `X` event.
     pub fn is_complete_event(&self) -> bool {
         self.first == self.last

@@ -9,6 +9,8 @@ mod profiles;
 mod recover;
 mod report;
 mod rewrite;
+mod slowest;
 mod stored;
 mod support;
+mod tasks;
 mod viewers;

@@ -164,3 +164,46 @@ pub fn rows(report: &Value, keys: &[&str]) -> Value {
 pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "`{part}` is not in:\n{text}");
 }
+
+/// The same span, as a slice or a life of the task `number`. A `parent` of 0 is none.
+pub fn of_task(number: u64, parent: u64, mut event: Value) -> Value {
+    event["args"]["ringtrace.task"] = json!(number);
+    if parent != 0 {
+        event["args"]["ringtrace.parent"] = json!(parent);
+    }
+    event
+}
+
+/// The begin and the end of a task's life.
+pub fn life(name: &str, [number, parent]: [u64; 2], from: f64, to: f64, args: Value) -> [Value; 2] {
+    let id = json!({ "id2": { "local": format!("{number:#x}") } });
+    let begin = with(
+        with(event("b", name, from), id.clone()),
+        json!({ "args": args }),
+    );
+    [
+        of_task(number, parent, begin),
+        with(event("e", name, to), id),
+    ]
+}
+
+/// The row for the states of thread `tid`, in which each lasts until the next begins, and the last is open.
+pub fn states(tid: u32, changes: &[(f64, &str)]) -> Vec<Value> {
+    let row = json!({ "args": { "name": "state", "states_of": tid } });
+    let mut events = vec![on(tid + 100, with(thread_name(""), row))];
+    for (at, (ts, name)) in changes.iter().enumerate() {
+        let state = match changes.get(at + 1) {
+            Some((next, _)) => span(name, *ts, next - ts - 0.001),
+            None => event("B", name, *ts),
+        };
+        events.push(on(
+            tid + 100,
+            with(state, json!({ "cat": "ringtrace.state" })),
+        ));
+    }
+    events
+}
+
+pub fn dump(ts: f64) -> Value {
+    event("M", "ringtrace.dump", ts)
+}

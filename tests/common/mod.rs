@@ -348,9 +348,9 @@ impl Trace {
 
 /// Runs one of the scripts in `tools/viewers`, which must succeed, and returns what it printed.
 pub fn viewer(script: &str, args: &[&str]) -> String {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("tools/viewers")
-        .join(script);
+    let folders = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors();
+    let mut scripts = folders.map(|folder| folder.join("tools/viewers").join(script));
+    let script = scripts.find(|script| script.exists()).expect("the script");
     let output = Command::new("node")
         .arg(script)
         .args(args)

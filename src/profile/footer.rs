@@ -30,7 +30,7 @@ pub(super) fn distortion(profile: &Profile) -> Option<String> {
     let Origin::Timers(run) = &profile.origin else {
         return None;
     };
-    let overhead = Overhead::of(run, profile.calls());
+    let overhead = Overhead::of(run, profile.entries());
     overhead.is_costly().then(|| {
         format!(
             "the times are distorted, as the timers took about {}; for true times use `ringtrace profile`",
@@ -48,9 +48,9 @@ struct Overhead {
 }
 
 impl Overhead {
-    fn of(run: &TimedRun, calls: u64) -> Self {
+    fn of(run: &TimedRun, entries: u64) -> Self {
         Self {
-            nanos: (calls as f64 * run.call_cost) as u64,
+            nanos: (entries as f64 * run.call_cost) as u64,
             whole: run.cpu_nanos.unwrap_or(run.nanos),
             whole_name: run.cpu_nanos.map_or("the run", |_| "the CPU time"),
         }
@@ -91,7 +91,7 @@ fn timed_run(profile: &Profile, run: &TimedRun, calls: u64) -> Vec<String> {
         ));
     }
 
-    let overhead = Overhead::of(run, calls);
+    let overhead = Overhead::of(run, profile.entries());
     lines.push(format!(
         "the timers cost about {} ({call_cost:.0}ns a call), {}",
         format_nanos(overhead.nanos),

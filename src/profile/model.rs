@@ -28,6 +28,11 @@ impl Profile {
             .fold(0, u64::saturating_add)
     }
 
+    pub(super) fn entries(&self) -> u64 {
+        let entries = self.rows.iter().map(|row| row.entries);
+        entries.fold(0, u64::saturating_add)
+    }
+
     /// The sum of the self times.
     pub(super) fn self_nanos(&self) -> u64 {
         let times = self.rows.iter().map(|row| nanos(row.self_time));

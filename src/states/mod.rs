@@ -2,8 +2,9 @@
 //!
 //! All of it runs on the writer thread. At each pass it follows each [`thread`], through the kernel's records
 //! of its [`switches`] or else through readings of its [`usage`], and extends the thread's [`timeline`].
-//! It also watches for [`pauses`] of the whole process.
+//! The [`budget`] chooses between the two. It also watches for [`pauses`] of the whole process.
 
+mod budget;
 mod pauses;
 mod switches;
 mod thread;
@@ -59,20 +60,22 @@ impl ThreadStates {
 
     /// If they `are_new`, their states begin with their tracks, and else now.
     fn add_threads(&mut self, readers: &[Reader], are_new: bool) {
-        let mut exact = self.threads.iter().filter(|it| it.is_exact()).count();
         for Reader { track, .. } in readers {
             if let Err(at) = (self.threads).binary_search_by_key(&track.id, |it| it.track.id) {
-                let mut thread = WatchedThread::new(Arc::clone(track), are_new);
-                // A filter may have been installed since the start.
-                if self.own_switches.is_some()
-                    && exact < MAX_EXACT_THREADS
-                    && switches::is_safe_to_try()
-                {
-                    thread.record_switches();
-                    exact += usize::from(thread.is_exact());
-                }
-                self.threads.insert(at, thread);
+                self.threads
+                    .insert(at, WatchedThread::new(Arc::clone(track), are_new));
+                self.record_switches(at);
             }
+        }
+    }
+
+    /// Has the kernel record the switches of the thread at this index, if it may.
+    fn record_switches(&mut self, at: usize) {
+        let exact = || self.threads.iter().filter(|it| it.is_exact()).count();
+        // A filter may have been installed since the start.
+        if self.own_switches.is_some() && exact() < MAX_EXACT_THREADS && switches::is_safe_to_try()
+        {
+            self.threads[at].record_switches();
         }
     }
 
@@ -81,6 +84,11 @@ impl ThreadStates {
         let has_reader = |id| readers.binary_search_by_key(&id, |it| it.track.id).is_ok();
         (self.threads).retain(|thread| !thread.has_ended() || has_reader(thread.track.id));
         self.add_threads(readers, true);
+        for at in 0..self.threads.len() {
+            if self.own_switches.is_some() && self.threads[at].is_ready_for_switches() {
+                self.record_switches(at);
+            }
+        }
         let clock = switches::Clock::now();
         self.taken = 0.0;
         for thread in &mut self.threads {

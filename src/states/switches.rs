@@ -60,7 +60,7 @@ pub(super) enum Switch {
 /// One moment on the trace's clock and on that of the records.
 #[derive(Clone, Copy)]
 pub(super) struct Clock {
-    trace: u64,
+    pub trace: u64,
     monotonic: u64,
 }
 

@@ -1,4 +1,4 @@
-//! Follows one thread: by its switches if the kernel records them, and until then by its usage.
+//! Follows one thread: by its switches if the kernel records them, and otherwise by its usage.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use ringtrace_core::clock;
 use ringtrace_core::record::track::Track;
 use ringtrace_writer::chrome::state::{BLOCKED, LOST, PREEMPTED, RUNNING};
 
+use super::budget::{Budget, Totals};
 use super::switches::{Clock, Switch, Switches};
 use super::timeline::Timeline;
 use super::usage::{self, Usage};
@@ -14,6 +15,9 @@ pub(super) struct WatchedThread {
     pub track: Arc<Track>,
     pub timeline: Timeline,
     method: Method,
+    budget: Budget,
+    /// The switches out that have been followed.
+    switches: u64,
 }
 
 enum Method {
@@ -35,6 +39,8 @@ impl WatchedThread {
         Self {
             timeline: Timeline::new(track.id),
             method: Method::Usage(first.map(Usage::from)),
+            budget: Budget::default(),
+            switches: 0,
             track,
         }
     }
@@ -44,7 +50,40 @@ impl WatchedThread {
         if let Method::Usage(before) = self.method
             && let Some(switches) = self.if_alive(Switches::open)
         {
-            self.method = Method::Opened(switches, before);
+            (self.method, self.budget) = (Method::Opened(switches, before), Budget::default());
+        }
+    }
+
+    /// Whether it has estimates, and has been calm enough for a while to do without.
+    pub fn is_ready_for_switches(&mut self) -> bool {
+        let Method::Usage(Some(Usage { time, cpu, .. })) = self.method else {
+            return false;
+        };
+        let id = self.track.thread.id;
+        // Without a count, it tries again and finds out.
+        let switches = || usage::switches(id).unwrap_or(0);
+        (self.budget).has_room(time, || {
+            Some(Totals {
+                time,
+                switches: switches(),
+                cpu,
+            })
+        })
+    }
+
+    /// Goes to estimates if it switches too often.
+    fn keep_to_budget(&mut self, time: u64) {
+        let (id, switches) = (self.track.thread.id, self.switches);
+        let totals = || {
+            Some(Totals {
+                time,
+                switches,
+                cpu: usage::cpu_nanos(id)?,
+            })
+        };
+        if matches!(self.method, Method::Switches(..)) && self.budget.is_exceeded(time, totals) {
+            self.method = Method::Usage(self.if_alive(|id| Usage::read(id, None)));
+            self.budget = Budget::default();
         }
     }
 
@@ -123,6 +162,7 @@ impl WatchedThread {
             self.timeline.end(end.unwrap_or_else(clock::clock_nanos));
             self.method = Method::Ended;
         }
+        self.keep_to_budget(clock.trace);
         taken
     }
 
@@ -134,6 +174,7 @@ impl WatchedThread {
             Switch::Lost => (LOST, *latest),
         };
         *latest = time.max(*latest);
+        self.switches += u64::from(switch != Switch::In);
         if end.is_none_or(|end| *latest < end) {
             self.timeline.enter(state, *latest, 0);
         }

@@ -21,9 +21,17 @@ pub(super) fn cpu_nanos(os_tid: u64) -> Option<u64> {
 }
 
 /// How long it has waited for a CPU, likewise. The kernel adds each wait when it is over.
-///
-/// The file is opened each time, since the program may close any descriptor that is kept.
 pub(super) fn ready_nanos(os_tid: u64) -> Option<u64> {
+    schedstat(os_tid, 1)
+}
+
+/// How often it has been given a CPU.
+pub(super) fn switches(os_tid: u64) -> Option<u64> {
+    schedstat(os_tid, 2)
+}
+
+/// The file is opened each time, since the program may close any descriptor that is kept.
+fn schedstat(os_tid: u64, field: usize) -> Option<u64> {
     let file = match os_tid {
         0 => File::open("/proc/thread-self/schedstat"),
         _ => File::open(format!("/proc/self/task/{os_tid}/schedstat")),
@@ -32,7 +40,7 @@ pub(super) fn ready_nanos(os_tid: u64) -> Option<u64> {
     let length = file.read(&mut line);
     os::close(file);
     let line = str::from_utf8(&line[..length.ok()?]).ok()?;
-    line.split(' ').nth(1)?.parse().ok()
+    line.split_whitespace().nth(field)?.parse().ok()
 }
 
 #[derive(Clone, Copy)]

@@ -14,7 +14,9 @@ use ringtrace::{Stream, span};
 use serde_json::Value;
 
 use crate::common::confine::{deny, unprivileged};
-use crate::common::{Trace, finish, isolated, listing, nanos, program, ready, text};
+use crate::common::{
+    Trace, eventually, finish, flush, isolated, listing, nanos, program, ready, text,
+};
 use crate::*;
 
 const MS: u64 = 1_000_000;
@@ -236,6 +238,34 @@ fn switches_that_overflow_the_kernels_buffer_are_marked() {
         let trace = stopped();
         assert!(trace.millis_in("switching", "ringtrace.states_lost") >= 19);
         assert_eq!((stream.dropped(), trace.dropped()), (0, 0));
+    });
+}
+
+#[test]
+fn a_thread_has_estimates_only_while_it_switches_all_the_time() {
+    if !has_switch_records() {
+        return;
+    }
+    isolated(|| {
+        ringtrace::register_thread("switching");
+        on_request(64).thread_states(true).start().unwrap();
+        let is_estimated = || {
+            let trace = flush();
+            let latest = trace.states().find(|state| state["ph"] == "B");
+            latest.is_some_and(|state| state["args"]["resolution_ns"].is_u64())
+        };
+        eventually("exact states", || !is_estimated());
+        eventually("estimates", || {
+            for _ in 0..20 {
+                (0..500).for_each(|_| thread::sleep(Duration::from_micros(1)));
+                ringtrace::flush_trace().unwrap();
+            }
+            is_estimated()
+        });
+        eventually("exact states again", || {
+            pause(100);
+            !is_estimated()
+        });
     });
 }
 

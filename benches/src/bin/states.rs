@@ -13,8 +13,8 @@ use ringtrace::{Stream, StreamBuilder};
 use ringtrace_benches::{os_clock, quantile};
 
 const PAIRS: usize = 2;
-const REQUESTS: usize = 6000;
-const ROUNDS: usize = 41;
+const REQUESTS: usize = 20_000;
+const ROUNDS: usize = 21;
 const SWITCHES_A_SECOND: f64 = 50_000.0;
 
 fn side(mut peer: UnixStream, starts: bool, work: u64) -> io::Result<()> {
@@ -67,7 +67,7 @@ fn main() -> io::Result<()> {
         _ => Stream::builder(folder.path().join(name)),
     };
     let mut work = 10_000;
-    for _ in 0..12 {
+    for _ in 0..5 {
         let (_, rate) = serve(stream("trace.json"), work)?;
         work = (work as f64 * (rate / SWITCHES_A_SECOND).clamp(0.5, 2.0)) as u64;
     }

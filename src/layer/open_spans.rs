@@ -17,6 +17,7 @@ use crate::collect::frame::{CUT_LABEL_BYTES, Detail, Frame, MAX_OPEN_BYTES};
 use ringtrace_core::clock::{self, Segment};
 use ringtrace_core::record::entry::{Arg, PartBuffer, Value};
 use ringtrace_core::record::slot::part;
+use ringtrace_core::record::task;
 use ringtrace_core::site::Site;
 
 /// Called when a file is finished. The spans that it shows open will record their closes.
@@ -92,6 +93,8 @@ struct OpenSpan {
     fields: Range<usize>,
     /// The bytes of its fields that did not fit.
     cut: usize,
+    /// For a task between two polls, the ticks of its polls so far.
+    busy: Option<u64>,
 }
 
 /// A copy of the spans to show.
@@ -142,6 +145,7 @@ impl OpenSpans {
             start: span.state.start,
             fields: first..self.fields.len(),
             cut,
+            busy: (span.state.task != 0 && span.state.open_entries == 0).then_some(span.state.busy),
         });
     }
 }
@@ -168,6 +172,12 @@ pub(crate) fn show(visit: &mut dyn FnMut(&Event<'_>)) {
         detail.clear();
         read_parts(detail, copy.fields.range(span.fields));
         detail.note_cut(span.cut);
+        frame.add_args(span.busy.map(|ticks| ringtrace_writer::Arg {
+            key: task::POLLED,
+            value: ringtrace_writer::Value::count(
+                segment.nanos_within(segment.start + ticks) - segment.nanos,
+            ),
+        }));
         visit(&frame.event(Kind::AsyncOpen { id }, since.tid));
     }
 }

@@ -23,6 +23,12 @@ fn a_life_its_polls_and_its_children_are_tied_together_across_threads() {
             let child = request.in_scope(|| info_span!("once"));
             elsewhere(move || child.in_scope(|| drop(info_span!("never entered"))));
             pause(10);
+            let so_far = flush();
+            let [poll, open] = so_far.named("request")[..] else {
+                unreachable!()
+            };
+            let polled = link(open, "polled_ns").as_u64().unwrap();
+            assert!(polled.abs_diff(nanos(&poll["dur"])) < polled / 50 + 100);
             request.in_scope(|| ());
             request.record("status", 200);
         });

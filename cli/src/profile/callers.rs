@@ -38,10 +38,22 @@ pub fn text(
     Ok(Vec::from_iter(sections).join("\n"))
 }
 
-/// Whether `name` is the whole path, or its last segments.
+/// Whether `name` is the whole path, or its last segments. `<Type as Trait>::method` is also called
+/// `Type::method` and `Trait::method`.
 fn is_called(path: &str, name: &str) -> bool {
-    let start = path.strip_suffix(name);
-    start.is_some_and(|start| start.is_empty() || start.ends_with("::"))
+    let ends_in_name = |path: &str| {
+        let start = path.strip_suffix(name);
+        start.is_some_and(|start| start.is_empty() || start.ends_with("::"))
+    };
+    let of_impl = || {
+        let (owners, method) = path.strip_prefix('<')?.rsplit_once(">::")?;
+        Some(
+            owners
+                .split(" as ")
+                .any(|owner| ends_in_name(&format!("{owner}::{method}"))),
+        )
+    };
+    ends_in_name(path) || of_impl() == Some(true)
 }
 
 /// A few paths that hold `name`, or end in a segment like its last.
@@ -115,4 +127,20 @@ fn section(profile: &Folded, function: u32, top: Option<usize>) -> String {
         text += &columns(&["total%", "cpu", "wait", heading], &mut rows, top);
     }
     text
+}
+
+#[test]
+fn a_trait_method_answers_to_its_type_and_its_trait() {
+    let path = "<app::Lexer as core::iter::Iterator>::next";
+    let names = [
+        "Lexer::next",
+        "Iterator::next",
+        "next",
+        "exer::next",
+        "Lexer",
+    ];
+    assert_eq!(
+        names.map(|name| is_called(path, name)),
+        [true, true, true, false, false]
+    );
 }

@@ -1,7 +1,7 @@
 //! What spans' arguments say about them: the task that each belongs to, and its value for `--by`.
 
 use foldhash::{HashMap, HashSet};
-use ringtrace_core::record::task::{AWAITING, PARENT, TASK};
+use ringtrace_core::record::task::{AWAITING, PARENT, POLLED, TASK};
 use ringtrace_writer::chrome::FIRST_LAYER_ID;
 
 use crate::read::{Event, Field};
@@ -24,6 +24,8 @@ pub struct Task {
     pub slices: u32,
     /// The time between its polls, as its life states it.
     pub awaiting: Option<u64>,
+    /// The time in its polls, as an open life states it.
+    pub polled: Option<u64>,
 }
 
 /// What a span is.
@@ -70,16 +72,16 @@ impl Links {
     }
 
     fn add_begin(&mut self, event: &Event<'_>, position: u64, names: &mut Names) {
-        let (mut numbers, mut value) = ([None; 3], Field::Absent);
+        let (mut numbers, mut value) = ([None; 4], Field::Absent);
         event.args.members(|key, item| {
             let is = |wanted: &str| key.unquoted() == wanted.as_bytes();
-            if let Some(at) = [TASK, PARENT, AWAITING].into_iter().position(is) {
+            if let Some(at) = [TASK, PARENT, AWAITING, POLLED].into_iter().position(is) {
                 numbers[at] = item.scaled(0).and_then(|number| u64::try_from(number).ok());
             } else if self.by.as_ref().is_some_and(|by| key.text() == *by) {
                 value = item;
             }
         });
-        let [number, parent, awaiting] = numbers;
+        let [number, parent, awaiting, polled] = numbers;
         let group = if value.is_given() {
             self.group(&value.text())
         } else {
@@ -98,6 +100,7 @@ impl Links {
             task.has_life |= is_life;
             task.slices += u32::from(!is_life);
             task.awaiting = task.awaiting.or(awaiting);
+            task.polled = task.polled.max(polled);
         } else if is_life
             && (FIRST_LAYER_ID..2 * FIRST_LAYER_ID).contains(&event.id2.get("local").id())
         {

@@ -177,7 +177,7 @@ fn functions_of_one_name_are_told_apart_in_the_timeline() {
     let report = success(&mut project.ringtrace("report out.json --json"));
     let report: Value = serde_json::from_str(&report.stdout).unwrap();
     let rows = report["functions"].as_array().unwrap().iter();
-    let mut rows: Vec<_> = (rows.filter(|row| row["async"] == false))
+    let mut rows: Vec<_> = rows
         .map(|row| {
             (
                 row["name"].as_str().unwrap().replace('\\', "/"),
@@ -459,11 +459,9 @@ fn a_target_without_std_is_refused_with_the_cause() {
 fn the_help_lists_only_what_run_takes() {
     let project = Project::new("helpful", "", "fn main() {}");
     let help = |command| success(&mut project.ringtrace(&format!("{command} --help"))).stdout;
-    for option in ["--test ", "--bench ", "--lib ", "--workspace ", "--bins "] {
-        assert!(
-            help("build").contains(option) && !help("run").contains(option),
-            "{option}"
-        );
+    for option in ["--test", "--bench", "--lib", "--workspace", "--bins"] {
+        let has = |command| help(command).split([' ', '.']).any(|word| word == option);
+        assert!(has("build") && !has("run"), "{option}");
     }
     let failed = outcome(&mut project.ringtrace("run --test unit"), "");
     assert!(!failed.status.success());

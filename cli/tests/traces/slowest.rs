@@ -181,7 +181,20 @@ fn a_task_that_outlasts_its_frame_counts_up_to_its_end_and_then_for_the_frame_th
 }
 
 #[test]
-fn the_time_of_an_open_task_before_its_first_poll_in_a_dump_is_unknown() {
+fn the_time_of_an_open_task_before_its_first_poll_in_a_dump_is_unknown_unless_it_is_stated() {
+    let [stated, _] = life(
+        "job",
+        [1, 0],
+        0.0,
+        0.0,
+        json!({ "ringtrace.polled_ns": 2000 }),
+    );
+    let report = Folder::with(&[stated, dump(100.0)]).report("in.json --slowest job");
+    assert_eq!(
+        calls(&report, &["awaiting_ns", "mostly"]),
+        json!([[98_000, "awaiting"]])
+    );
+
     let [begin, _] = life("job", [1, 0], 0.0, 0.0, json!({}));
     let folder = Folder::with(&[begin, of_task(1, 0, span("job", 80.0, 5.0)), dump(100.0)]);
     let report = folder.report("in.json --slowest job");

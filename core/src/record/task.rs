@@ -15,6 +15,8 @@ pub const TASK: &str = "ringtrace.task";
 pub const PARENT: &str = "ringtrace.parent";
 /// The key of the time between its polls.
 pub const AWAITING: &str = "ringtrace.awaiting_ns";
+/// In its place while the task is open and not being polled: the key of the time in its polls so far.
+pub const POLLED: &str = "ringtrace.polled_ns";
 
 /// A thread takes this many numbers at once, so that threads do not contend for the counter.
 const BLOCK: u64 = 64;

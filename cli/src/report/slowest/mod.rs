@@ -8,9 +8,9 @@ mod print;
 
 use std::cmp::Reverse;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use foldhash::HashMap;
-use ringtrace_core::record::task::{AWAITING, PARENT, TASK};
+use ringtrace_core::record::task::{AWAITING, PARENT, POLLED, TASK};
 use ringtrace_writer::Object;
 
 use self::children::{Child, Family};
@@ -75,6 +75,10 @@ impl Slowest {
         })?;
         flaws.say(&trace.name);
         if groups.is_empty() {
+            ensure!(
+                number.is_none() || query.threads.is_empty(),
+                "no call of `{name}` began on that thread; a task begins where its span is made"
+            );
             bail!(
                 "there is no call of `{name}`{}",
                 suggestions(&index.names, name)
@@ -94,7 +98,13 @@ impl Slowest {
         let args = read_arguments(&joined, chosen.iter().map(|(span, _)| span), &mut index)?;
         let calls = chosen.iter().zip(args).map(|((span, median), args)| {
             let (input, shift) = joined.file(index.file_at(span.first));
-            let (thread, (role, group)) = (index.threads.get(span.thread), links.of(span));
+            let (role, group) = links.of(span);
+            let polls = match role {
+                Role::Life(task) => family.polls(task),
+                _ => &[],
+            };
+            let longest = polls.iter().max_by_key(|poll| poll.nanos());
+            let thread = index.threads.get(longest.unwrap_or(span).thread);
             let (awaiting, split) = divide(span, role, &family, links, states);
             Call {
                 file: input.name.clone(),
@@ -164,7 +174,9 @@ fn divide(
     }
     // The life's own figure also knows of the polls that the trace lacks. Without it, any may be missing
     // before the first.
-    let awaiting = match links.task(task).awaiting {
+    let stated = links.task(task);
+    let between = |polled| span.nanos().saturating_sub(polled);
+    let awaiting = match stated.awaiting.or(stated.polled.map(between)) {
         Some(stated) => Some(stated.min(span.nanos() - polled)),
         None => (family.polls(task).first())
             .map(|first| span.end.abs_diff(first.start.clamp(span.start, span.end)) - polled),
@@ -172,8 +184,7 @@ fn divide(
     (awaiting, split)
 }
 
-/// The arguments of each span, without those that only link it to others. Spans are found by what they are,
-/// since a file that is still being written may have changed.
+/// The arguments of each span, without those that only link it to others.
 fn read_arguments<'a>(
     joined: &Joined,
     spans: impl Iterator<Item = &'a Span>,
@@ -195,7 +206,7 @@ fn read_arguments<'a>(
             && let Some(args) = found.get_mut(&key).filter(|args| args.0.is_empty())
         {
             event.args.members(|key, value| {
-                if ![TASK, PARENT, AWAITING].contains(&&*key.text()) {
+                if ![TASK, PARENT, AWAITING, POLLED].contains(&&*key.text()) {
                     args.push(key.text().into_owned(), value.to_value());
                 }
             });

@@ -45,7 +45,11 @@ impl Call {
             label(name, by),
             format_nanos(self.nanos)
         );
-        heading += if self.is_open { " and not ended" } else { "" };
+        heading += if self.is_open {
+            " and still open at the end of its file"
+        } else {
+            ""
+        };
         if self.mostly() != "unknown" {
             heading += &format!(", mostly {}", self.mostly());
         }
@@ -89,6 +93,8 @@ impl Call {
         }
         if self.split.known() > 0 || self.awaiting > Some(0) || self.paused > 0 {
             lines.push(division);
+        } else if self.awaiting.is_none() {
+            lines.push("the trace has no poll of it, so its time cannot be divided".into());
         }
         child_lines(&self.children, 0, &mut lines);
         let indented = lines.into_iter().map(|line| format!("   {line}"));

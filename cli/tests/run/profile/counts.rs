@@ -76,6 +76,9 @@ fn a_signal_reaches_the_program_once() {
     let project = Project::fixture_as("endings", "signalled endings");
     for how in ["handle", "die"] {
         let mut command = project.profile(&format!("-- {how}"));
+        // A shell has its background jobs ignore it.
+        // SAFETY: the closure makes only a system call.
+        unsafe { command.pre_exec(|| Ok(_ = libc::signal(libc::SIGINT, libc::SIG_DFL))) };
         let mut child = command
             .process_group(0)
             .stdout(Stdio::piped())

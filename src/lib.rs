@@ -23,6 +23,7 @@
 //! | Record across threads and `.await` | [`FutureExt::traced`], [`async_span`], [`flow`], [`remote_flow`] |
 //! | Record any Chrome event | [`trace_event!`], [`build_event`] |
 //! | Turn recording on | [`Stream`], [`init_from_env`], [`set_enabled`] |
+//! | Look into the running program | [`listen()`] |
 //! | Take events in the program | [`drain`], [`snapshot_default_buffer`], [`save_trace`] |
 //! | See where the time went | [`profile`], `#[instrument]` |
 //!
@@ -46,6 +47,7 @@ mod env;
 mod exit;
 #[cfg(feature = "tracing")]
 mod layer;
+mod listen;
 mod os;
 mod pid_path;
 pub mod profile;
@@ -59,6 +61,7 @@ pub use collect::snapshot::{Record, RecordKind, Snapshot, ThreadTrace, ThreadTra
 pub use exit::finalize_on_signals;
 #[cfg(feature = "tracing")]
 pub use layer::{Layer, LayerStyle, SpanOrEvent, layer};
+pub use listen::listen;
 pub use raw::record::record_trace;
 pub use raw::{Event, build_event};
 #[doc(inline)]
@@ -116,6 +119,8 @@ mod manual {
     struct Streams;
     #[doc = include_str!("../docs/crashes.md")]
     struct Crashes;
+    #[doc = include_str!("../docs/live.md")]
+    struct Live;
     #[doc = include_str!("../docs/libraries.md")]
     struct Libraries;
 }
@@ -141,6 +146,13 @@ pub mod __private {
     pub use crate::raw::record::{begin_block, untimed_event};
     pub use crate::raw::{Leaf, NotAFloat, SomeFloat, leaf_value};
     pub use crate::stream::units::parse_duration;
+
+    /// The socket's place and protocol.
+    pub mod socket {
+        #[cfg(unix)]
+        pub use crate::listen::folder::{candidates, check};
+        pub use crate::listen::protocol::{Action, MAX_REQUEST_BYTES, OPEN_SPANS, Request};
+    }
 
     /// The side file's layout.
     pub mod black_box {

@@ -103,7 +103,7 @@ fn abandon() {
     gate::set_enabled(false);
     if let Some(timeline) = TIMELINE.get() {
         // SAFETY: this hook runs only in a forked child.
-        unsafe { host::close_inherited_file(&timeline.status) };
+        unsafe { host::close_inherited(&timeline.status.descriptor, &timeline.status.fingerprint) };
     }
 }
 

@@ -3,6 +3,8 @@
 mod commands;
 mod diff;
 mod join;
+mod live;
+mod open;
 mod profile;
 mod read;
 mod report;
@@ -31,6 +33,9 @@ struct Cli {
 const EXAMPLES: &str = "Examples:
   ringtrace profile --flame -- ARGS
   ringtrace run --trace trace.json -- ARGS
+  ringtrace top 4711
+  ringtrace capture 4711 --for 5s --open
+  ringtrace open trace.json
   ringtrace report trace.json --flame flame.svg
   ringtrace report slow.*.json --slowest request
   ringtrace diff old.pprof new.pprof --fail-above calls=1%
@@ -45,6 +50,9 @@ enum Command {
     Profile(run::Profile),
     Run(run::Run),
     Build(run::Build),
+    Capture(live::capture::Args),
+    Top(live::top::Args),
+    Open(open::Args),
     Report(commands::report::Args),
     Diff(commands::diff::Args),
     Check(check::Args),
@@ -80,6 +88,9 @@ fn main() -> ExitCode {
         Command::Profile(args) => args.run(),
         Command::Run(args) => args.run(),
         Command::Build(args) => args.run(),
+        Command::Capture(args) => live::capture::run(&args).map(done),
+        Command::Top(args) => live::top::run(&args).map(done),
+        Command::Open(args) => open::run(&args).map(done),
         Command::Report(args) => commands::report::run(&args).map(done),
         Command::Diff(args) => commands::diff::run(&args),
         Command::Check(args) => check::run(&args),

@@ -61,6 +61,12 @@ pub fn catch_interrupt() {
     });
 }
 
+/// Whether Ctrl-C has come since the last call. It then stops nothing else.
+pub fn take_interrupt() -> bool {
+    // Relaxed: as above.
+    INTERRUPTED.swap(false, Ordering::Relaxed)
+}
+
 /// Fails after Ctrl-C.
 pub fn check_interrupt() -> io::Result<()> {
     // Relaxed: as above.

@@ -58,8 +58,6 @@ pub(crate) fn end_thread() {
 
 fn stay_loaded() {}
 
-pub(crate) fn say(_: &str) {}
-
 pub(crate) fn may_wait() -> bool {
     true
 }

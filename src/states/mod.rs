@@ -18,7 +18,6 @@ use ringtrace_core::record::track_ids;
 use ringtrace_writer::{Event, Sink};
 
 use crate::collect::reader::Reader;
-use crate::os;
 use pauses::Pauses;
 use switches::Switches;
 use thread::WatchedThread;
@@ -30,32 +29,28 @@ const MAX_EXACT_THREADS: usize = 128;
 pub(crate) struct ThreadStates {
     /// In the order of their tracks.
     threads: Vec<WatchedThread>,
+    has_looked: bool,
     pauses: Pauses,
-    /// The writer's own, if the kernel allows any. Opening the first in a while takes 10 ms or more, and
+    /// Those of the thread that made this, if the kernel allows any. Opening the first in a while takes 10 ms or more, and
     /// keeping this one spares a pass that wait.
     own_switches: Option<Switches>,
     taken: f64,
 }
 
 impl ThreadStates {
-    /// Begins to watch the threads of `readers`. Says why if it cannot.
-    pub fn start(readers: &[Reader]) -> Option<Self> {
-        if usage::cpu_nanos(0).is_none() {
-            os::say("the trace has no thread states: a thread's CPU time cannot be read");
-            return None;
-        }
+    /// Watches no thread until the first [`Self::look`].
+    pub fn new() -> Result<Self, &'static str> {
+        usage::cpu_nanos(0).ok_or("a thread's CPU time cannot be read")?;
         track_ids::start_pairing();
-        let mut states = Self {
+        Ok(Self {
             threads: Vec::new(),
+            has_looked: false,
             pauses: Pauses::default(),
             own_switches: switches::is_safe_to_try()
                 .then(|| Switches::open(0))
                 .flatten(),
             taken: 0.0,
-        };
-        states.add_threads(readers, false);
-        states.look(readers, false);
-        Some(states)
+        })
     }
 
     /// If they `are_new`, their states begin with their tracks, and else now.
@@ -83,7 +78,8 @@ impl ThreadStates {
     pub fn look(&mut self, readers: &[Reader], is_last: bool) {
         let has_reader = |id| readers.binary_search_by_key(&id, |it| it.track.id).is_ok();
         (self.threads).retain(|thread| !thread.has_ended() || has_reader(thread.track.id));
-        self.add_threads(readers, true);
+        let are_new = std::mem::replace(&mut self.has_looked, true);
+        self.add_threads(readers, are_new);
         for at in 0..self.threads.len() {
             if self.own_switches.is_some() && self.threads[at].is_ready_for_switches() {
                 self.record_switches(at);
@@ -124,6 +120,8 @@ impl ThreadStates {
     }
 
     pub fn note_delay(&mut self, delay: Duration) {
-        self.pauses.note_delay(delay);
+        if self.has_looked {
+            self.pauses.note_delay(delay);
+        }
     }
 }

@@ -10,9 +10,8 @@ use crate::collect::reader::Reader;
 pub(crate) enum ThreadStates {}
 
 impl ThreadStates {
-    pub fn start(_: &[Reader]) -> Option<Self> {
-        crate::os::say("the trace has no thread states: they need Linux");
-        None
+    pub fn new() -> Result<Self, &'static str> {
+        Err("they need Linux")
     }
 
     pub fn look(&mut self, _: &[Reader], _: bool) {

@@ -37,7 +37,13 @@ pub enum WhenFull {
 pub(super) enum Target {
     Path(PathBuf),
     Writer(Box<dyn Write + Send>),
-    Flight { window: Duration, max_bytes: usize },
+    Flight {
+        window: Duration,
+        max_bytes: usize,
+    },
+    /// Nowhere but to the clients of the socket.
+    #[cfg_attr(not(unix), allow(dead_code, reason = "there is no socket"))]
+    Clients,
 }
 
 /// The settings of a stream that is yet to start. See [`Stream`](crate::Stream) for the ways to get one.

@@ -31,7 +31,12 @@ pub(super) fn exclusively<T>(work: impl FnOnce(&mut usize) -> T) -> io::Result<T
             "a stream cannot be controlled from inside ringtrace, as from its sink",
         ));
     }
-    Ok(os::never_waiting(|| work(&mut lock(CONTROL.get()))))
+    Ok(with_control(work))
+}
+
+/// The same for a thread of the library that no stream waits for.
+pub(super) fn with_control<T>(work: impl FnOnce(&mut usize) -> T) -> T {
+    os::never_waiting(|| work(&mut lock(CONTROL.get())))
 }
 
 /// Has the writer run `job`, and waits for its answer. With no stream, runs `otherwise` instead.
@@ -58,6 +63,14 @@ pub(super) fn start(builder: StreamBuilder) -> io::Result<Arc<Running>> {
             "this target has no threads or files to stream with",
         ));
     }
+    builder.check()?;
+    exclusively(|idle_capacity| start_locked(builder, *idle_capacity))?
+}
+
+pub(super) fn start_locked(
+    builder: StreamBuilder,
+    idle_capacity: usize,
+) -> io::Result<Arc<Running>> {
     let filter = builder.check()?;
     let StreamBuilder {
         target,
@@ -66,21 +79,17 @@ pub(super) fn start(builder: StreamBuilder) -> io::Result<Arc<Running>> {
     } = builder;
     let when_full = options.when_full;
     others.insert(0, (target, options));
-    exclusively(|idle_capacity| {
-        let idle_capacity = *idle_capacity;
-        let (running, triggers) =
-            ending::uninterrupted(move || replace_stream(others, idle_capacity))?;
-        // Not on that thread, which must not block: in a library's constructor it would wait for the
-        // loader's lock, which the caller holds.
-        running.await_start(when_full).inspect_err(|_| {
-            let _ = finish();
-            go_idle(idle_capacity);
-        })?;
-        triggers.install();
-        filter.install();
-        gate::set_enabled(true);
-        Ok(running)
-    })?
+    let (running, triggers) = ending::uninterrupted(move || replace_stream(others, idle_capacity))?;
+    // Not on that thread, which must not block: in a library's constructor it would wait for the
+    // loader's lock, which the caller holds.
+    running.await_start(when_full).inspect_err(|_| {
+        let _ = finish();
+        go_idle(idle_capacity);
+    })?;
+    triggers.install();
+    filter.install();
+    gate::set_enabled(true);
+    Ok(running)
 }
 
 /// Finalizes any running stream, and makes one with these sinks the current one.
@@ -147,7 +156,7 @@ fn go_idle(capacity: usize) {
     gate::next_epoch();
 }
 
-fn stop(idle_capacity: usize) -> io::Result<()> {
+pub(super) fn stop(idle_capacity: usize) -> io::Result<()> {
     if running::current().is_none() {
         return Ok(());
     }
@@ -169,7 +178,7 @@ fn stop(idle_capacity: usize) -> io::Result<()> {
 pub fn flush_trace() -> io::Result<usize> {
     // Asked for under the lock, so it comes before any stop; awaited outside it, so it delays nobody else.
     let asked =
-        exclusively(|_| running::current().map(|running| (running.writer.flush(), running)))?;
+        exclusively(|_| running::programs_own().map(|running| (running.writer.flush(), running)))?;
     asked.map_or(Ok(0), |(answer, running)| {
         os::never_waiting(|| running.await_flush(&answer))
     })
@@ -184,7 +193,7 @@ pub fn flush_trace() -> io::Result<usize> {
 ///
 /// If the last write failed, or if events were lost and no flush or later write has followed.
 pub fn stop_streaming() -> io::Result<()> {
-    exclusively(|idle_capacity| stop(*idle_capacity))?
+    exclusively(|idle_capacity| running::programs_own().map_or(Ok(()), |_| stop(*idle_capacity)))?
 }
 
 /// Stops and finalizes any stream, then discards all that is buffered, drop counts included. A span that

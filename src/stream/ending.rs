@@ -133,6 +133,6 @@ fn abandon() {
     let running = unsafe { STREAM.swap(ptr::null_mut(), Ordering::SeqCst).as_ref() };
     for status in running.iter().flat_map(|running| &running.statuses) {
         // SAFETY: this hook runs only in a forked child.
-        unsafe { super::host::close_inherited_file(status) };
+        unsafe { super::host::close_inherited(&status.descriptor, &status.fingerprint) };
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Mutex;
 
 use super::builder::{StreamBuilder, check_capacity};
 use super::control::set_capacity;
+use super::env_recorder::Recorder;
 use super::handle::Stream;
 use super::units::{parse_bytes, parse_duration};
 use crate::env::{self, parse_flag};
@@ -26,6 +27,12 @@ use ringtrace_core::gate;
 /// | `RINGTRACE_ROTATE` | A segment's size and how many to keep, such as `100MB,5` |
 /// | `RINGTRACE_GZIP` | A flag: compress closed segments |
 /// | `RINGTRACE_THREAD_STATES` | A flag: record when threads run, block and are preempted |
+/// | `RINGTRACE_FLIGHT_RECORDER` | Starts one, beside any file: its window, and perhaps its size, such as `10s,64MB` |
+/// | `RINGTRACE_DUMP` | The path that its dumps are numbered after. The default is `dumps/ringtrace.json`. |
+/// | `RINGTRACE_DUMP_WHEN_SLOWER_THAN` | Such as `request=100ms,frame=20ms` |
+/// | `RINGTRACE_DUMP_ON_CRASH` | A flag |
+/// | `RINGTRACE_DUMP_ON_SIGNAL` | `USR1`, `USR2` or a number |
+/// | `RINGTRACE_LISTEN` | A flag: call [`listen`](crate::listen()), whatever `RINGTRACE` says |
 /// | `RINGTRACE_CLOCK` | `os`: use the OS clock, not the cycle counter. This works without the call. |
 /// | `PROFILE`, `PROFILE_FILE`, `FLAME_GRAPH` | See [`profile`](crate::profile) |
 ///
@@ -54,6 +61,11 @@ pub fn init_from_env() -> bool {
             .then_some(())
             .ok_or_else(|| format!("{text:?} is not `os`, its only value"))
     });
+    if env::parsed("RINGTRACE_LISTEN", parse_flag) == Some(true)
+        && let Err(error) = crate::listen()
+    {
+        say(format_args!("RINGTRACE_LISTEN is ignored: {error}"));
+    }
     let switch = env::parsed("RINGTRACE", parse_flag);
     if switch == Some(false) {
         gate::set_enabled(false);
@@ -71,11 +83,22 @@ pub fn init_from_env() -> bool {
     if let Some(records) = capacity {
         let _ = set_capacity(records);
     }
+    let recorder = Recorder::from_env();
     let streaming = env::non_blank("RINGTRACE_FILE").is_some_and(|path| {
-        start_stream(&pid_path::expand(path.as_ref()), capacity)
-            .inspect_err(|error| say(format_args!("RINGTRACE_FILE is ignored: {error}")))
-            .is_ok()
+        start_stream(
+            &pid_path::expand(path.as_ref()),
+            capacity,
+            recorder.as_ref(),
+        )
+        .inspect_err(|error| say(format_args!("RINGTRACE_FILE is ignored: {error}")))
+        .is_ok()
     });
+    let streaming = streaming
+        || recorder.is_some_and(|recorder| {
+            start_recorder(&recorder, capacity)
+                .inspect_err(ignore_recorder)
+                .is_ok()
+        });
     if switch == Some(true) && !streaming && !gate::set_enabled(true) {
         say(
             "recording to memory, for drain() or save_trace(); set RINGTRACE_FILE to stream to a file",
@@ -84,7 +107,57 @@ pub fn init_from_env() -> bool {
     gate::is_enabled()
 }
 
-fn start_stream(path: &Path, capacity: Option<usize>) -> io::Result<()> {
+fn ignore_recorder(error: &io::Error) {
+    say(format_args!(
+        "RINGTRACE_FLIGHT_RECORDER is ignored: {error}"
+    ));
+}
+
+/// A flight recorder with no file beside it.
+fn start_recorder(recorder: &Recorder, capacity: Option<usize>) -> io::Result<()> {
+    if super::running::current().is_some_and(|current| current.flight_recorder.is_some()) {
+        gate::set_enabled(true);
+        return Ok(());
+    }
+    let mut builder = recorder.builder();
+    apply_common(&mut builder, &|| recorder.builder(), capacity)?;
+    builder.start().map(|_| recorder.announce())
+}
+
+/// Applies the variables that any stream has. `blank` makes another builder with the same destination.
+fn apply_common(
+    builder: &mut StreamBuilder,
+    blank: Blank<'_>,
+    capacity: Option<usize>,
+) -> io::Result<()> {
+    builder.options.capacity = capacity.unwrap_or(builder.options.capacity);
+    builder.check()?;
+    apply(
+        builder,
+        blank,
+        "RINGTRACE_FLUSH_INTERVAL",
+        |builder, text| Ok(builder.flush_interval(parse_duration(text)?)),
+    );
+    apply(builder, blank, "RINGTRACE_MIN_DURATION", |builder, text| {
+        Ok(builder.min_duration(parse_duration(text)?))
+    });
+    apply(builder, blank, "RINGTRACE_CATEGORIES", |builder, text| {
+        Ok(builder.categories(text))
+    });
+    apply(
+        builder,
+        blank,
+        "RINGTRACE_THREAD_STATES",
+        |builder, text| Ok(builder.thread_states(parse_flag(text)?)),
+    );
+    Ok(())
+}
+
+fn start_stream(
+    path: &Path,
+    capacity: Option<usize>,
+    recorder: Option<&Recorder>,
+) -> io::Result<()> {
     let with_pid = pid_path::for_trace(path);
     // Starting again would empty the file.
     if let Some(current) = super::running::current()
@@ -95,30 +168,31 @@ fn start_stream(path: &Path, capacity: Option<usize>) -> io::Result<()> {
         gate::set_enabled(true);
         return Ok(());
     }
-    let mut builder = Stream::builder(path);
-    builder.options.capacity = capacity.unwrap_or(builder.options.capacity);
-    builder.check()?;
-    apply(&mut builder, "RINGTRACE_FLUSH_INTERVAL", |builder, text| {
-        Ok(builder.flush_interval(parse_duration(text)?))
-    });
-    apply(&mut builder, "RINGTRACE_MIN_DURATION", |builder, text| {
-        Ok(builder.min_duration(parse_duration(text)?))
-    });
-    apply(&mut builder, "RINGTRACE_CATEGORIES", |builder, text| {
-        Ok(builder.categories(text))
-    });
-    apply(&mut builder, "RINGTRACE_ROTATE", |builder, text| {
+    let (mut builder, blank) = (Stream::builder(path), &|| Stream::builder(""));
+    apply_common(&mut builder, blank, capacity)?;
+    apply(&mut builder, blank, "RINGTRACE_ROTATE", |builder, text| {
         parse_rotation(text).map(|(bytes, keep)| builder.rotate(bytes, keep))
     });
-    apply(&mut builder, "RINGTRACE_GZIP", |builder, text| {
+    apply(&mut builder, blank, "RINGTRACE_GZIP", |builder, text| {
         Ok(builder.gzip(parse_flag(text)?))
-    });
-    apply(&mut builder, "RINGTRACE_THREAD_STATES", |builder, text| {
-        Ok(builder.thread_states(parse_flag(text)?))
     });
 
     let start = |path: &Path| {
-        with_path(&builder, path).start()?;
+        let file = || with_path(&builder, path);
+        let beside = |recorder: &Recorder| {
+            file()
+                .also(recorder.builder())
+                .start()
+                .map(|_| recorder.announce())
+        };
+        // If the file starts alone, the fault was the recorder's.
+        match recorder.map(beside) {
+            Some(Ok(())) => {}
+            failed => {
+                file().start()?;
+                failed.and_then(Result::err).inspect(ignore_recorder);
+            }
+        }
         let rotating = if builder.options.rotate.is_some() {
             "numbered segments of "
         } else {
@@ -140,14 +214,23 @@ fn start_stream(path: &Path, capacity: Option<usize>) -> io::Result<()> {
     })
 }
 
+type Blank<'a> = &'a dyn Fn() -> StreamBuilder;
+
 /// Applies the variable `name` to `builder`, unless its value is bad or conflicts with the other settings.
 fn apply(
     builder: &mut StreamBuilder,
+    blank: Blank<'_>,
     name: &str,
     set: impl FnOnce(StreamBuilder, &str) -> Result<StreamBuilder, String>,
 ) {
     env::parsed(name, |text| {
-        let changed = set(with_path(builder, Path::new("")), text)?;
+        let changed = set(
+            StreamBuilder {
+                options: builder.options.clone(),
+                ..blank()
+            },
+            text,
+        )?;
         changed.check().map_err(|error| error.to_string())?;
         builder.options = changed.options;
         Ok(())

@@ -126,7 +126,7 @@ impl Stream {
 
     /// The stream that is running, such as the one that [`init_from_env`](crate::init_from_env) started.
     pub fn current() -> Option<Self> {
-        running::current().map(Self::of)
+        running::programs_own().map(Self::of)
     }
 
     /// A handle for each destination that was added with [`StreamBuilder::also`], in that order. Its counters

@@ -1,9 +1,10 @@
 //! What the writer needs from this process. The runtime of `ringtrace run` uses it too.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicI32, AtomicU64};
 
 use ringtrace_core::clock;
-use ringtrace_writer::{Host, Process, Status};
+use ringtrace_writer::{Host, Process};
 
 use crate::os;
 
@@ -27,24 +28,24 @@ pub(crate) fn process() -> Process {
     }
 }
 
-/// Closes the file of the parent's stream, which gives up the child's share of its lock.
+/// Closes a file or a socket of the parent's. For a trace, that gives up the child's share of its lock.
 ///
 /// # Safety
 ///
-/// This process is a forked child of the one that started the stream.
+/// This process is a forked child of the one that opened it.
 #[cfg_attr(not(unix), allow(unused_variables))]
-pub(crate) unsafe fn close_inherited_file(status: &Status) {
+pub(crate) unsafe fn close_inherited(descriptor: &AtomicI32, fingerprint: &AtomicU64) {
     #[cfg(unix)]
     {
         use std::sync::atomic::Ordering;
 
-        let descriptor @ 0.. = status.descriptor.swap(-1, Ordering::SeqCst) else {
+        let descriptor @ 0.. = descriptor.swap(-1, Ordering::SeqCst) else {
             return;
         };
-        // SAFETY: it is closed only if it is still the stream's. Its owner is then the writer thread, which
+        // SAFETY: it is closed only if it is still ours. Its owner is then a thread of the library, which
         // the child does not have. Otherwise it is only looked at.
         let file = unsafe { std::os::fd::FromRawFd::from_raw_fd(descriptor) };
-        let fingerprint = status.fingerprint.load(Ordering::SeqCst);
+        let fingerprint = fingerprint.load(Ordering::SeqCst);
         if !ringtrace_writer::GuardedFile::recognizes(fingerprint, &file) {
             std::mem::forget(file);
         }

@@ -5,15 +5,18 @@
 //! [`handle`]. [`ending`] and [`dumps`] act at an exit, a signal or a fork.
 
 pub(crate) mod builder;
+#[cfg(unix)]
+pub(crate) mod clients;
 pub(crate) mod control;
 mod dumps;
 mod ending;
 pub(crate) mod env;
+mod env_recorder;
 pub(crate) mod handle;
-mod host;
+pub(crate) mod host;
 mod open;
-mod ring_source;
+pub(crate) mod ring_source;
 mod running;
 pub(crate) mod take;
 pub(crate) mod units;
-mod worker;
+pub(crate) mod worker;

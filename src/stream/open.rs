@@ -17,6 +17,8 @@ use crate::black_box::BlackBox;
 /// How long a sink's commit can take.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Speed {
+    /// It stands in for a sink, in a stream that only clients of the socket read.
+    Discards,
     Memory,
     Disk,
     /// A pipe, a device or the application's own code may block for ever.
@@ -54,6 +56,7 @@ pub(super) fn open(target: Target, options: &Options) -> io::Result<Opened> {
     };
     let (mut black_box, mut identified) = (None, None);
     let (speed, sink) = match target {
+        Target::Clients => (Speed::Discards, Box::new(()) as _),
         Target::Writer(sink) => file(Destination::Pipe(Pipe::new(sink)), Format::Json),
         Target::Flight { window, max_bytes } => {
             let watch = |(name, limit, path): &(String, _, PathBuf)| {

@@ -18,6 +18,8 @@ pub(crate) struct RingSource {
     pub states: Option<ThreadStates>,
     #[cfg(feature = "tracing")]
     pub sweeper: crate::layer::held::Sweeper,
+    /// The longest delay that the writer has noted since the last pass began.
+    pub delay: Duration,
     /// The stream has had a file before the current one.
     continued: bool,
     /// The last checkpoint failed, so no record can be released.
@@ -33,6 +35,7 @@ impl RingSource {
             collector,
             black_box,
             states: None,
+            delay: Duration::ZERO,
             #[cfg(feature = "tracing")]
             sweeper: Default::default(),
             continued: false,
@@ -46,6 +49,7 @@ impl Source for RingSource {
         #[cfg(feature = "tracing")]
         self.sweeper.sweep(reason != Reason::Poll);
         self.collector.begin_pass();
+        self.delay = Duration::ZERO;
         if let Some(states) = &mut self.states {
             states.look(self.collector.readers(), reason == Reason::Stop);
         }
@@ -114,6 +118,7 @@ impl Source for RingSource {
     }
 
     fn note_delay(&mut self, delay: Duration) {
+        self.delay = self.delay.max(delay);
         if let Some(states) = &mut self.states {
             states.note_delay(delay);
         }

@@ -30,6 +30,11 @@ pub(super) fn current() -> Option<Arc<Running>> {
     lock(CURRENT.existing()?).clone()
 }
 
+/// The same, unless it is only for the socket's clients.
+pub(super) fn programs_own() -> Option<Arc<Running>> {
+    current().filter(|running| !running.is_for_clients)
+}
+
 pub(super) fn set_current(running: Option<Arc<Running>>) {
     let old = std::mem::replace(&mut *lock(CURRENT.get()), running);
     drop(old);
@@ -49,6 +54,11 @@ pub(super) struct Running {
     stopping: Arc<AtomicBool>,
     /// Which of the sinks is a flight recorder.
     pub flight_recorder: Option<usize>,
+    /// It runs only for the clients of the socket, and is none of the program's.
+    pub is_for_clients: bool,
+    /// The category list of each client.
+    #[cfg(unix)]
+    pub clients: Mutex<Vec<String>>,
     first_is_queued: bool,
     generation: u32,
     refusals: Arc<Refusals>,
@@ -78,6 +88,7 @@ impl Running {
         let statuses: Vec<_> = opened.iter().map(|sink| Arc::clone(&sink.status)).collect();
         let paths = opened.iter().filter_map(|sink| sink.path.clone()).collect();
         let flight_recorder = opened.iter().position(|sink| sink.speed == Speed::Memory);
+        let is_for_clients = opened[0].speed == Speed::Discards;
         let black_box = opened[0].black_box.clone();
         // A sink that is alone needs no queue, since it can delay no other. A file with a black box cannot
         // have one: a record may leave its ring only after it has been written to that file (rule 12).
@@ -117,8 +128,12 @@ impl Running {
             let started = others.iter().try_for_each(Worker::await_start);
             let mut source = RingSource::new(black_box.clone());
             if thread_states {
+                let complain =
+                    |cause: &&str| os::say(format_args!("the trace has no thread states: {cause}"));
+                source.states = ThreadStates::new().inspect_err(complain).ok();
                 source.collector.meet_new_tracks();
-                source.states = ThreadStates::start(source.collector.readers());
+                (source.states.iter_mut())
+                    .for_each(|states| states.look(source.collector.readers(), false));
             }
             let mut writer = Writer::new(source);
             let mut begun =
@@ -147,6 +162,9 @@ impl Running {
             queued,
             stopping,
             flight_recorder,
+            is_for_clients,
+            #[cfg(unix)]
+            clients: Mutex::default(),
             first_is_queued,
             generation: os::fork_generation(),
             refusals,

@@ -183,3 +183,46 @@ fn threads_that_init_together_share_one_stream() {
         assert_eq!(program.trace("t.json").count(), 400);
     }
 }
+
+#[test]
+fn a_flight_recorder_starts_alone_or_beside_a_file_with_its_triggers() {
+    use crate::common::{finish, listing, program, text};
+
+    let program = program(|case| {
+        assert!(ringtrace::init_from_env() && ringtrace::init_from_env());
+        let slow = ringtrace::span("slow");
+        crate::pause(5);
+        drop(slow);
+        assert!(std::thread::spawn(|| panic!("as planned")).join().is_err());
+        let others = ringtrace::Stream::current().unwrap().others();
+        assert_eq!(others.len(), usize::from(case == "beside"));
+    });
+    for case in ["alone", "beside"] {
+        let mut command = program.command(case);
+        command.envs([
+            ("RINGTRACE_FLIGHT_RECORDER", "60s, 1MB"),
+            ("RINGTRACE_DUMP", &format!("{case}/d.json")),
+            ("RINGTRACE_DUMP_WHEN_SLOWER_THAN", "other=1s, slow=1ms"),
+            ("RINGTRACE_DUMP_ON_CRASH", "1"),
+            ("RINGTRACE_DUMP_ON_SIGNAL", "BAD"),
+        ]);
+        command.envs((case == "beside").then_some(("RINGTRACE_FILE", "file.json")));
+        let output = finish(command.spawn().unwrap());
+        let said = text(&output.stderr);
+        assert!(output.status.success(), "{said}");
+        assert_eq!(said.matches("keeping the last 60s").count(), 1, "{said}");
+        assert!(
+            said.contains("RINGTRACE_DUMP_ON_SIGNAL is ignored"),
+            "{said}"
+        );
+        assert_eq!(
+            listing(program.path(case)),
+            ["d.000001.json", "d.000002.json"]
+        );
+        assert_eq!(
+            program.trace(&format!("{case}/d.000002.json")).outline(),
+            ["X slow"]
+        );
+    }
+    assert_eq!(program.trace("file.json").outline(), ["X slow"]);
+}

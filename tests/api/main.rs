@@ -15,6 +15,8 @@ mod flight;
 #[cfg(unix)]
 mod fork;
 mod gate;
+#[cfg(unix)]
+mod listen;
 mod properties;
 mod raw_events;
 mod rotation;

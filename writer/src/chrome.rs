@@ -10,7 +10,7 @@ pub const DROPPED: &str = "ringtrace.dropped";
 pub const CLOCK: &str = "ringtrace.clock";
 /// The name of the metadata event that says what was left out of a trace on purpose.
 pub const FILTER: &str = "ringtrace.filter";
-/// The name of the metadata event whose `ts` is when a flight recorder's dump was taken.
+/// The name of the metadata event whose `ts` is when a flight recorder's dump was taken, or a capture ended.
 pub const DUMP: &str = "ringtrace.dump";
 /// The `tracing` layer's async spans have ids from here on, except in its async style. Others have far smaller ones.
 pub const FIRST_LAYER_ID: u64 = 1 << 47;
@@ -174,8 +174,8 @@ pub(crate) fn filters(filters: &Filters, pid: u32) -> Option<Object> {
     })
 }
 
-/// The metadata event that says that the process `pid` took a dump at `ts`.
-pub(crate) fn dump(pid: u32, ts: u64) -> Object {
+/// The metadata event that says that the process `pid` took a dump, or ended a capture, at `ts`.
+pub fn dump(pid: u32, ts: u64) -> Object {
     object(DUMP, "", "M", [pid, pid], Value::Time(ts.cast_signed()))
 }
 

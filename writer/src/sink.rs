@@ -19,6 +19,11 @@ pub trait Sink: Any + Send {
         false
     }
 
+    /// Whether it leaves the writer, which asks after each pass.
+    fn is_done(&self) -> bool {
+        false
+    }
+
     /// Comes before each pass.
     fn begin_pass(&mut self, _source: &mut dyn Source, _reason: Reason) {}
 
@@ -81,7 +86,7 @@ pub enum Reason {
 }
 
 /// A supply of events, read in passes.
-pub trait Source {
+pub trait Source: Any {
     /// Starts a pass, which covers at least what was recorded before this call.
     fn begin_pass(&mut self, reason: Reason);
 

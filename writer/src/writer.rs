@@ -29,6 +29,8 @@ pub struct Writer<S> {
     /// Where the events come from.
     pub source: S,
     sinks: Sinks,
+    /// When it last finished writing or sleeping.
+    idle_since: Instant,
 }
 
 impl<S: Source> Writer<S> {
@@ -38,6 +40,7 @@ impl<S: Source> Writer<S> {
         Self {
             source,
             sinks: Sinks(Vec::new()),
+            idle_since: Instant::now(),
         }
     }
 
@@ -45,6 +48,7 @@ impl<S: Source> Writer<S> {
     pub fn add(&mut self, mut sink: Box<dyn Sink>) -> io::Result<()> {
         let started = sink.commit(&mut self.source, Reason::Start);
         self.sinks.0.push(sink);
+        self.idle_since = Instant::now();
         started
     }
 
@@ -71,6 +75,8 @@ impl<S: Source> Writer<S> {
         for sink in &mut self.sinks.0 {
             outcome = outcome.and(sink.commit(&mut self.source, reason));
         }
+        self.sinks.0.retain(|sink| !sink.is_done());
+        self.idle_since = Instant::now();
         outcome
     }
 
@@ -96,9 +102,10 @@ impl<S: Source> Writer<S> {
         loop {
             let command = match due {
                 Some(due) => {
-                    let now = Instant::now();
-                    let command = commands.recv_timeout(due.saturating_duration_since(now));
-                    self.source.note_delay(due.max(now).elapsed());
+                    let left = due.saturating_duration_since(Instant::now());
+                    let command = commands.recv_timeout(left);
+                    self.source.note_delay(due.max(self.idle_since).elapsed());
+                    self.idle_since = Instant::now();
                     command
                 }
                 None => commands.recv().map_err(RecvTimeoutError::from),

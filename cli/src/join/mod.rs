@@ -20,7 +20,8 @@ use ringtrace_writer::chrome::CLOCK;
 use ringtrace_writer::{Object, Value};
 
 use self::ids::Ids;
-use self::overview::{Anchor, Overview, segment};
+pub use self::overview::segment;
+use self::overview::{Anchor, Overview};
 use self::repeats::Repeats;
 use crate::read::{Event, Id, Input};
 use crate::spans::Key;

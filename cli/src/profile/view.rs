@@ -58,6 +58,12 @@ impl View {
         )
     }
 
+    /// The flame graph as SVG.
+    pub fn flame_graph(&self, recording: &Recording) -> String {
+        let profile = self.fold(recording);
+        flame::call_tree(&profile).annotated_flame_graph(&flame::annotations(&profile))
+    }
+
     fn fold<'a>(&self, recording: &'a Recording) -> Folded<'a> {
         Folded::new(recording, self.frames.unwrap_or_default())
     }

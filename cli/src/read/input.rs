@@ -1,6 +1,6 @@
 //! A trace named on the command line.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
 use std::path::{Path, PathBuf};
 
@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use super::encoding::{self, Encoding};
 use super::event::Visitor;
 use super::flaws::{Flaw, Flaws};
-use super::live::StableReader;
+use super::live::{StableReader, is_being_written};
 use super::{json_trace, pftrace};
 use crate::terminal::{Progress, say};
 
@@ -63,6 +63,15 @@ impl Input {
             name,
             path: path.to_owned(),
             copy: None,
+        }
+    }
+
+    /// A temporary file, which messages call `name`.
+    pub fn of_file(name: &str, file: File) -> Self {
+        Self {
+            name: name.to_owned(),
+            path: PathBuf::new(),
+            copy: Some((file, false)),
         }
     }
 
@@ -146,14 +155,10 @@ impl Input {
         if !metadata.is_file() {
             return Ok(Opened::new(file, None, false));
         }
-        // A stream holds the file's lock for as long as it writes.
-        let live = match file.try_lock_shared() {
-            Ok(()) => file.unlock().map(|()| false)?,
-            Err(error) => matches!(error, TryLockError::WouldBlock),
-        };
+        let live = is_being_written(&file)?;
         // Stop at the present length: a writer can be faster than this reader.
         let bytes: Box<dyn Read> = if live {
-            Box::new(StableReader::new(file))
+            Box::new(StableReader::at(file, 0))
         } else {
             Box::new(file)
         };

@@ -1,7 +1,16 @@
 //! Reads a file that a stream is still writing. After each pass, the stream overwrites the file's
 //! trailer (the open spans and the closing bracket) with new events and a new trailer.
 
+use std::fs::{File, TryLockError};
 use std::io::{self, Read, Seek, SeekFrom};
+
+/// A stream holds the file's lock for as long as it writes.
+pub fn is_being_written(file: &File) -> io::Result<bool> {
+    match file.try_lock_shared() {
+        Ok(()) => file.unlock().map(|()| false),
+        Err(error) => Ok(matches!(error, TryLockError::WouldBlock)),
+    }
+}
 
 /// How much of what was handed out is compared again at the next read.
 const OVERLAP: usize = 4096;
@@ -20,10 +29,11 @@ pub struct StableReader<F> {
 }
 
 impl<F: Read + Seek> StableReader<F> {
-    pub fn new(file: F) -> Self {
+    /// `file` stands at `position`.
+    pub fn at(file: F, position: u64) -> Self {
         Self {
             file,
-            position: 0,
+            position,
             last: Vec::new(),
             again: Vec::new(),
             ended: false,
@@ -65,7 +75,7 @@ mod tests {
     fn a_trailer_rewritten_between_two_reads_ends_the_file() {
         let old = br#"[{"ph":"B","name":"outer","ts":1000}]"#;
         let new = br#"[{"ph":"X","name":"inner","ts":2345,"dur":1}]"#;
-        let mut reader = StableReader::new(Cursor::new(old.to_vec()));
+        let mut reader = StableReader::at(Cursor::new(old.to_vec()), 0);
         let mut text = vec![0; 32];
         reader.read_exact(&mut text).unwrap();
         *reader.file.get_mut() = new.to_vec();
@@ -77,7 +87,7 @@ mod tests {
     fn an_unchanged_file_is_read_whole() {
         let bytes: Vec<u8> = (0..50_000u32).map(|n| (n % 251) as u8).collect();
         let mut text = Vec::new();
-        StableReader::new(Cursor::new(&bytes))
+        StableReader::at(Cursor::new(&bytes), 0)
             .read_to_end(&mut text)
             .unwrap();
         assert_eq!(text, bytes);

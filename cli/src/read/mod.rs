@@ -8,6 +8,7 @@ mod encoding;
 mod event;
 mod field;
 mod flaws;
+pub mod follow;
 mod input;
 mod json;
 mod json_trace;

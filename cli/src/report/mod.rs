@@ -13,4 +13,4 @@ mod trace;
 
 pub use slowest::Slowest;
 pub use summary::{MERGED_PATHS, Summary};
-pub use trace::Query;
+pub use trace::{Query, dropped};

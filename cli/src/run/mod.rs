@@ -19,16 +19,18 @@ mod wrapper;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Write};
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use clap::builder::NonEmptyStringValueParser;
 use clap::builder::{PathBufValueParser, TypedValueParser};
 use ringtrace::__private::parse_duration;
 use serde_json::Value;
 
+use crate::open::{self, Viewer};
+use crate::terminal::say;
 use cargo_args::CargoArgs;
 use config::{Probe, WrapperConfig};
 pub use files::without_parent_folders;
@@ -86,6 +88,8 @@ pub struct Run {
     /// Leave shorter calls out of the timeline, as in `10us`
     #[arg(long, value_name = "TIME", requires = "trace", value_parser = parse_duration)]
     min_duration: Option<Duration>,
+    #[command(flatten)]
+    viewer: Viewer,
     #[command(flatten)]
     build: Build,
     /// Arguments for the program
@@ -173,7 +177,7 @@ impl Build {
 
 impl Run {
     /// Builds and runs the program, and ends as it does.
-    pub fn run(self) -> Result<ExitCode> {
+    pub fn run(mut self) -> Result<ExitCode> {
         let advice = "it runs one binary or example; for tests and benchmarks, use `ringtrace profile` or `ringtrace build`";
         self.build.cargo.reject(NOT_FOR_RUN, advice)?;
         let project = Project::find(&self.build.cargo)?;
@@ -181,6 +185,10 @@ impl Run {
         cargo.args(self.build.cargo.select(&["message-format"]));
         cargo.env(config::NEEDS_TIMERS_VARIABLE, "1");
         cargo.arg("--").args(&self.arguments);
+        if self.viewer.open && self.trace.is_none() {
+            self.flame
+                .get_or_insert_with(|| project.target_dir.join("flame.svg"));
+        }
         if let Some(path) = &self.flame {
             cargo.env("FLAME_GRAPH", path::absolute(path)?);
         }
@@ -195,6 +203,34 @@ impl Run {
             cargo.env("RINGTRACE_RUN_MIN_NANOS", shortest.to_string());
             cargo.env("RINGTRACE_RUN_CLAIM", claim);
         }
-        launch::replace_with(&mut cargo)
+        match self
+            .trace
+            .as_ref()
+            .or(self.flame.as_ref())
+            .filter(|_| self.viewer.open)
+        {
+            Some(output) => self.run_and_show(&mut cargo, output),
+            None => launch::replace_with(&mut cargo),
+        }
+    }
+
+    /// Shows the timeline or the flame graph at `output`, if the program has written it.
+    fn run_and_show(&self, cargo: &mut Command, output: &Path) -> Result<ExitCode> {
+        let modified = || output.metadata().and_then(|about| about.modified()).ok();
+        let before = modified();
+        let status = launch::wait_for(cargo)?;
+        let shown = match &self.trace {
+            _ if modified() == before => Err(anyhow!(
+                "there is nothing to open: {} was not written",
+                output.display()
+            )),
+            Some(trace) => self.viewer.show_if_asked(trace),
+            None => std::fs::read_to_string(output)
+                .map_err(Into::into)
+                .and_then(open::show_flame),
+        };
+        // Only reported, since the exit status is the program's.
+        shown.unwrap_or_else(|error| say(&format!("{error:#}")));
+        Ok(launch::exit_code(status))
     }
 }

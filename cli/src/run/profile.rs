@@ -45,6 +45,9 @@ pub struct Profile {
     /// Save the profile here [default: under target/ringtrace/profiles]
     #[arg(long, value_name = "FILE.pprof")]
     save: Option<PathBuf>,
+    /// Then show the flame graph in the browser
+    #[arg(long)]
+    open: bool,
     /// Count allocations and their bytes too
     #[arg(long)]
     allocations: bool,
@@ -144,6 +147,7 @@ impl Profile {
         self.view.flame = self.view.flame.map(path::absolute).transpose()?;
         let job = Job {
             view: self.view,
+            opens: self.open,
             save: self.save.map(path::absolute).transpose()?,
             claim: files::claim(&folder)?,
             period: Duration::from_secs(1) / self.rate,

@@ -17,6 +17,7 @@ pub const JOB_VARIABLE: &str = "RINGTRACE_PROFILE_JOB";
 #[derive(Serialize, Deserialize)]
 pub struct Job {
     pub view: View,
+    pub opens: bool,
     pub save: Option<PathBuf>,
     /// The first program deletes this file. Any further one puts its name in those of its outputs.
     pub claim: PathBuf,
@@ -96,6 +97,9 @@ mod linux {
             report(unused_path(&job.profiles, &name).and_then(|path| save(&recording, &path)));
         }
         report(job.view.write_flame(&recording));
+        if job.opens {
+            report(crate::open::show_flame(job.view.flame_graph(&recording)));
+        }
         Ok(sample::end_like(status))
     }
 

@@ -132,6 +132,16 @@ impl Output {
 
     /// Puts the file in place, and says so.
     pub fn finish(self) -> Result<()> {
+        let (path, events) = (self.path.clone(), counted(self.events, "event"));
+        self.finish_quietly()?;
+        if path != Path::new("-") {
+            let size = indicatif::HumanBytes(path.metadata().map_or(0, |about| about.len()));
+            say(&format!("wrote {events} to {} ({size})", path.display()));
+        }
+        Ok(())
+    }
+
+    pub fn finish_quietly(self) -> Result<()> {
         let (mut target, mut bytes, members) = (self.target, self.bytes, self.members);
         let list = |keys: &std::collections::BTreeSet<_>| Vec::from_iter(keys.clone()).join(", ");
         if !members.repeated.is_empty() {
@@ -158,18 +168,9 @@ impl Output {
             }
         }
         match target {
-            Target::Stdout(_) => target.flush()?,
-            Target::File(file) => {
-                file.commit()?;
-                let size = self.path.metadata().map_or(0, |about| about.len());
-                let (events, size) = (counted(self.events, "event"), indicatif::HumanBytes(size));
-                say(&format!(
-                    "wrote {events} to {} ({size})",
-                    self.path.display()
-                ));
-            }
+            Target::Stdout(_) => Ok(target.flush()?),
+            Target::File(file) => Ok(file.commit()?),
         }
-        Ok(())
     }
 }
 

@@ -1,5 +1,7 @@
 //! `ringtrace run` and `ringtrace build`, on real projects with the real cargo.
 
+#[cfg(unix)]
+mod open;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod profile;
 mod project;

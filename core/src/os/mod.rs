@@ -23,9 +23,10 @@ pub enum Subsystem {
     Record,
     Profile,
     Stream,
+    Listener,
 }
 
-pub const SUBSYSTEMS: usize = 3;
+pub const SUBSYSTEMS: usize = 4;
 
 /// Locks without passing on another thread's panic.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

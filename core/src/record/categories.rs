@@ -42,7 +42,7 @@ impl Filter {
     }
 
     /// The longest name that matches decides. With no match, a list of only exclusions keeps it.
-    fn keeps(&self, cat: &str) -> bool {
+    pub fn keeps(&self, cat: &str) -> bool {
         let covers = |name: &str| {
             cat.strip_prefix(name).is_some_and(|rest| {
                 rest.is_empty() || rest.starts_with('.') || rest.starts_with("::")

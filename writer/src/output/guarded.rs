@@ -43,7 +43,7 @@ impl GuardedFile {
     }
 
     /// The descriptor's number, or -1 where there is none, and what [`GuardedFile::recognizes`] it by.
-    pub(super) fn descriptor(&self) -> (i32, u64) {
+    pub fn descriptor(&self) -> (i32, u64) {
         let number = self.file.as_ref().map_or(-1, system::number);
         (number, self.fingerprint)
     }

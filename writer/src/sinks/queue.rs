@@ -97,6 +97,43 @@ pub struct QueueSink {
 }
 
 impl QueueSink {
+    /// Puts the events so far into the queue, or counts them as lost, with the spans that are `open` at `now` if
+    /// those are given. Returns whether the reader wants the open spans pinned, and whether it is gone.
+    pub fn hand_over(&mut self, open: Option<EventLog>, now: u64) -> (bool, bool) {
+        let mut log = take(&mut self.log);
+        log.shrink();
+        let is_full = |state: &State| state.bytes >= MAX_BYTES && !self.is_exempt();
+        let mut state = lock(&self.shared.state);
+        while self.waits && is_full(&state) && !state.reader_gone {
+            let woken = self.shared.emptied.wait_timeout(state, STOP_CHECK);
+            state = woken.unwrap_or_else(PoisonError::into_inner).0;
+        }
+        if state.reader_gone || is_full(&state) {
+            for event in log.iter() {
+                self.unreported += event.weight();
+                self.status.lost.add(event.weight());
+                self.holes.add(Run::of(&event));
+            }
+        } else {
+            self.holes
+                .take_markers()
+                .for_each(|marker| log.push(&marker));
+            if self.is_exempt() {
+                state.exempt_bytes += log.size();
+            } else {
+                state.bytes += log.size();
+            }
+            state.logs.extend(Some(log).filter(|log| log.size() > 0));
+        }
+        if open.is_some() {
+            (state.open, state.now) = (open, now);
+        }
+        if !std::mem::replace(&mut state.woken, true) {
+            let _ = self.commands.send(Command::Poll);
+        }
+        (take(&mut state.wants_pin), state.reader_gone)
+    }
+
     fn is_exempt(&self) -> bool {
         // Relaxed: the flag publishes nothing, and the command to stop orders it before the last pass.
         self.pass_is_exempt || self.stopping.load(Ordering::Relaxed)
@@ -140,43 +177,12 @@ impl Sink for QueueSink {
     }
 
     fn commit(&mut self, source: &mut dyn Source, reason: Reason) -> io::Result<()> {
-        let mut open = EventLog::default();
-        if reason != Reason::Full {
+        let open = (reason != Reason::Full).then(|| {
+            let mut open = EventLog::default();
             source.open_spans(true, &mut |event| open.push(event));
-        }
-        let (mut log, now) = (take(&mut self.log), source.now());
-        log.shrink();
-        let is_full = |state: &State| state.bytes >= MAX_BYTES && !self.is_exempt();
-        let mut state = lock(&self.shared.state);
-        while self.waits && is_full(&state) && !state.reader_gone {
-            let woken = self.shared.emptied.wait_timeout(state, STOP_CHECK);
-            state = woken.unwrap_or_else(PoisonError::into_inner).0;
-        }
-        if state.reader_gone || is_full(&state) {
-            for event in log.iter() {
-                self.unreported += event.weight();
-                self.status.lost.add(event.weight());
-                self.holes.add(Run::of(&event));
-            }
-        } else {
-            self.holes
-                .take_markers()
-                .for_each(|marker| log.push(&marker));
-            if self.is_exempt() {
-                state.exempt_bytes += log.size();
-            } else {
-                state.bytes += log.size();
-            }
-            state.logs.extend(Some(log).filter(|log| log.size() > 0));
-        }
-        if reason != Reason::Full {
-            (state.open, state.now) = (Some(open), now);
-        }
-        if !std::mem::replace(&mut state.woken, true) {
-            let _ = self.commands.send(Command::Poll);
-        }
-        let (wants_pin, reader_gone) = (take(&mut state.wants_pin), state.reader_gone);
-        drop(state);
+            open
+        });
+        let (wants_pin, reader_gone) = self.hand_over(open, source.now());
         if wants_pin {
             source.pin_open_spans();
         }

@@ -12,7 +12,8 @@ mod wire;
 use std::io::{self, ErrorKind, Read};
 
 use anyhow::{Context, Result, bail};
-use ringtrace_writer::pftrace::schema::{PACKET, private};
+use ringtrace_writer::pftrace::STATELESS;
+use ringtrace_writer::pftrace::schema::{PACKET, packet, private};
 
 use self::state::State;
 use self::wire::Malformed;
@@ -88,6 +89,49 @@ pub fn read(
         out.flaws.add(Flaw::Empty, String::new);
     }
     Ok(out.flaws)
+}
+
+/// Decodes a stream's file piece by piece.
+#[derive(Default)]
+pub struct Follower(State);
+
+impl Follower {
+    /// Does what [`json_lines`](super::follow::json_lines) does. The trailer is the packets at the end that
+    /// belong to no thread's sequence.
+    pub fn read(&mut self, bytes: &[u8], visit: &mut impl FnMut(&Event<'_>, bool)) -> usize {
+        let (mut packets, mut at, mut done) = (Vec::new(), 0, (0, 0));
+        while let Ok(Some((content, length))) = split_packet(&bytes[at..])
+            && let Ok([Some(sequence)]) = wire::pick(content, [packet::SEQUENCE])
+        {
+            packets.push(content);
+            at += length;
+            if sequence.value != u64::from(STATELESS) {
+                done = (packets.len(), at);
+            }
+        }
+        let (body, trailer) = packets.split_at(done.0);
+        for (packets, state, in_trailer) in [
+            (body, &mut self.0, false),
+            (trailer, &mut State::default(), true),
+        ] {
+            let mut show = |state: &mut State, json| {
+                let decoded = state.ready.iter().filter_map(|decoded| decoded.event());
+                decoded
+                    .chain(Event::parse(json))
+                    .for_each(|event| visit(&event, in_trailer));
+                state.ready.clear();
+            };
+            for content in packets {
+                let json = state.packet(content, 0).unwrap_or_default();
+                show(state, json);
+            }
+            if in_trailer {
+                state.finish();
+                show(state, &[]);
+            }
+        }
+        done.1
+    }
 }
 
 /// The first packet's content, and its length with its header. `None` if more bytes are needed.

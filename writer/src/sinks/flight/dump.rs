@@ -1,12 +1,14 @@
 //! The pieces of a flight recorder's window, and writing them out.
 
-use std::io;
+use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::sinks::names::Names;
-use crate::{Event, EventLog, Filters, Kind, Process, Series, Sink, Status, TraceFile, chrome};
+use crate::{
+    Batch, Event, EventLog, Filters, Format, Kind, Process, Series, Sink, Status, TraceFile, chrome,
+};
 
 /// When an event leaves the window. An arrow goes by its start, so that it leaves before either of its slices.
 fn end(event: &Event<'_>) -> u64 {
@@ -74,31 +76,60 @@ pub struct Dump {
 }
 
 impl Dump {
-    /// Writes it as a whole trace. Returns how many events that holds.
-    pub fn write(self, path: &Path) -> io::Result<usize> {
-        let mut trace = TraceFile::create(path, &self.process, &self.filters)?;
-        trace.trailer_event(&Event {
-            raw: &[chrome::dump(self.process.pid, self.now)],
-            ..Event::new(Kind::Raw, self.process.pid, 0)
-        });
+    /// Shows `visit` each event, and whether it belongs in the trailer.
+    fn replay(&self, mut visit: impl FnMut(&Event<'_>, bool)) {
+        let raw = &[chrome::dump(self.process.pid, self.now)];
+        visit(
+            &Event {
+                raw,
+                ..Event::new(Kind::Raw, self.process.pid, 0)
+            },
+            true,
+        );
         let mut names = Names::default();
         let is_wanted = |event: &Event<'_>| {
             matches!(event.kind, Kind::ThreadName(_)) || end(event) >= self.cutoff
         };
         for chunk in &self.chunks {
             for event in chunk.events.iter().filter(is_wanted) {
-                names.forward(&event, |event| trace.event(event));
+                names.forward(&event, |event| visit(event, false));
             }
             chunk.status.progress.add(1);
         }
         for event in self.open.iter() {
-            names.forward(&event, |event| trace.trailer_event(event));
+            names.forward(&event, |event| visit(event, true));
         }
+    }
+
+    /// Writes it as a whole trace. Returns how many events that holds.
+    pub fn write(self, path: &Path) -> io::Result<usize> {
+        let mut trace = TraceFile::create(path, &self.process, &self.filters)?;
+        self.replay(|event, in_trailer| match in_trailer {
+            true => trace.trailer_event(event),
+            false => trace.event(event),
+        });
         let written = trace.finish()?;
         self.chunks
             .iter()
             .for_each(|chunk| chunk.count(self.cutoff));
         Ok(written)
+    }
+
+    /// Writes it as JSON for someone else, so that the stream's counters stay as they are.
+    pub fn send(self, out: &mut impl Write) -> io::Result<()> {
+        let (mut batch, mut sent) = (Batch::new(Format::Json, self.process.pid), Ok(()));
+        batch.begin_file(&self.process, &self.filters);
+        self.replay(|event, _| {
+            if sent.is_ok() {
+                batch.event(event);
+            }
+            if batch.is_full() {
+                sent = out.write_all(&batch.bytes);
+                batch.clear();
+            }
+        });
+        batch.bytes.put(Format::Json.footer());
+        sent.and_then(|()| out.write_all(&batch.bytes))
     }
 
     /// Writes it as the next member of `series`, so that no earlier dump is overwritten.

@@ -1,0 +1,5 @@
+//! The commands that look into a running program: `capture` and `top`. `connection` reaches the program.
+
+pub mod capture;
+mod connection;
+pub mod top;

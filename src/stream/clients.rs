@@ -1,0 +1,99 @@
+//! Puts the sinks of a socket's clients on the running stream. With none running, it starts one for them, which
+//! the program does not see, and stops that when the last has left.
+
+use std::io;
+use std::sync::Arc;
+
+use ringtrace_core::gate;
+use ringtrace_core::record::categories::Filter;
+use ringtrace_writer::{Dump, Reason, Sink};
+
+use super::builder::{StreamBuilder, Target};
+use super::control::{start_locked, stop, with_control};
+use super::running::{self, Running};
+use crate::os::lock;
+
+/// One client's place on a stream. Its sink must be done after the pass that the drop asks for.
+pub(crate) struct Attachment {
+    running: Arc<Running>,
+    categories: String,
+}
+
+impl Attachment {
+    pub fn new(sink: Box<dyn Sink>, categories: &str) -> io::Result<Self> {
+        with_control(|idle_capacity| {
+            let running = match running::current() {
+                Some(running) => running,
+                None if gate::is_enabled() => {
+                    return Err(io::Error::other(
+                        "the program records to memory, for drain() or save_trace(), and a client would take its events",
+                    ));
+                }
+                None => {
+                    let stream = StreamBuilder::new(Target::Clients).categories(categories);
+                    start_locked(stream.capacity(*idle_capacity), *idle_capacity)?
+                }
+            };
+            lock(&running.clients).push(categories.to_owned());
+            follow_clients(&running);
+            running.writer.ask(|writer| drop(writer.add(sink)));
+            let categories = categories.to_owned();
+            Ok(Self {
+                running,
+                categories,
+            })
+        })
+    }
+
+    /// The category lists of the program's own stream, which hold for its clients too.
+    pub fn categories(&self) -> Arc<[String]> {
+        match self.running.is_for_clients {
+            true => Arc::default(),
+            false => self.running.statuses[0].categories(),
+        }
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        let running = &self.running;
+        let passed = running
+            .writer
+            .ask(|writer| drop(writer.pass(Reason::Request)));
+        let _ = passed.recv();
+        with_control(|idle_capacity| {
+            let mut clients = lock(&running.clients);
+            let own = clients.iter().position(|list| *list == self.categories);
+            own.map(|own| clients.remove(own));
+            let was_last = clients.is_empty();
+            drop(clients);
+            if running::current().is_some_and(|current| Arc::ptr_eq(&current, running)) {
+                match was_last && running.is_for_clients {
+                    true => drop(stop(*idle_capacity)),
+                    false => follow_clients(running),
+                }
+            }
+        });
+    }
+}
+
+/// In a stream for clients, the call sites turn away what all of them leave out in the same words.
+fn follow_clients(running: &Running) {
+    let clients = lock(&running.clients);
+    if running.is_for_clients {
+        let common = clients
+            .first()
+            .filter(|first| clients.iter().all(|list| list == *first));
+        common
+            .and_then(|list| Filter::parse(list).ok())
+            .unwrap_or_default()
+            .install();
+    }
+}
+
+/// The window of the program's flight recorder, if it has one.
+pub(crate) fn recent() -> Option<Dump> {
+    with_control(|_| running::current().map(|running| running.ask_for_dump()))?
+        .recv()
+        .ok()?
+}

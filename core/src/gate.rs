@@ -15,7 +15,11 @@ pub(crate) const FILTER: u32 = 4;
 /// Never set in the gate, so that a cache can hold a value that equals no gate word.
 pub(crate) const SPARE: u32 = 8;
 pub(crate) const SECOND_SPARE: u32 = 16;
-const EPOCH: u32 = 32;
+/// [`TRACE`] is on only because of [`lend`].
+const LENT: u32 = 32;
+/// The program has had [`TRACE`] on since the rings were last emptied for it.
+const UNREAD: u32 = 64;
+const EPOCH: u32 = 128;
 
 /// False where recording is compiled out or has no clock.
 pub const AVAILABLE: bool = !cfg!(any(
@@ -129,7 +133,70 @@ pub fn was_ever_on() -> bool {
 /// ```
 pub fn set_enabled(on: bool) -> bool {
     EVER_ON.fetch_or(on && AVAILABLE, Ordering::Relaxed);
-    set(TRACE, on)
+    if !AVAILABLE {
+        return false;
+    }
+    if on {
+        crate::clock::init();
+    }
+    let before = update(|word| match (on, word & LENT != 0) {
+        (true, true) => word & !(LENT | FILTER) | UNREAD,
+        (true, false) => word | TRACE | UNREAD,
+        (false, true) => word,
+        (false, false) => word & !TRACE,
+    });
+    before & (TRACE | LENT) == TRACE
+}
+
+/// Returns the word as it was. Release: a thread that sees [`TRACE`] also sees the clock's origin.
+fn update(change: impl Fn(u32) -> u32) -> u32 {
+    let mut before = WORD.0.load(Ordering::Relaxed);
+    while let Err(now) =
+        (WORD.0).compare_exchange(before, change(before), Ordering::Release, Ordering::Relaxed)
+    {
+        before = now;
+    }
+    before
+}
+
+/// Turns recording on for a client of the socket, unless the program [`has_unread`] events. To the program
+/// [`set_enabled`] still says that it is off, and turning it on there ends the loan.
+pub fn lend() {
+    crate::clock::init();
+    update(|word| {
+        if word & UNREAD == 0 {
+            word | TRACE | LENT
+        } else {
+            word
+        }
+    });
+}
+
+/// Undoes [`lend`], if that is still to do. Async-signal-safe.
+pub fn take_back() {
+    update(|word| {
+        if word & LENT == 0 {
+            word
+        } else {
+            word & !(TRACE | LENT | FILTER)
+        }
+    });
+}
+
+/// Whether the rings may hold events that the program itself has asked for.
+pub fn has_unread() -> bool {
+    load().0 & UNREAD != 0
+}
+
+/// Says that the rings have been emptied for the program. It counts only while recording is off.
+pub fn mark_read() {
+    update(|word| {
+        if word & TRACE == 0 {
+            word & !UNREAD
+        } else {
+            word
+        }
+    });
 }
 
 /// Whether events are being recorded. It costs one relaxed load.

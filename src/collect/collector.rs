@@ -68,6 +68,7 @@ impl<C: Context> Collector<C> {
     pub fn begin_pass(&mut self) {
         self.registry.backpressure.begin_pass();
         self.meet_new_tracks();
+        self.readers.iter_mut().for_each(Reader::forget_turn);
         self.decoder.now = self.decoder.context.now();
         (self.next, self.taken) = (0, 0.0);
     }

@@ -72,6 +72,11 @@ impl Reader {
         }
     }
 
+    /// A pass that was given up may have left one unfinished.
+    pub(super) fn forget_turn(&mut self) {
+        self.turn = None;
+    }
+
     fn begin_turn(&mut self) -> Turn {
         let turn = Turn {
             closed: self.track.is_closed(),

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::protocol::MAX_CLIENTS;
@@ -16,12 +16,16 @@ use crate::os::{self, PerProcess, Subsystem, lock};
 /// The rest after a failure to accept, as when the process has no descriptor left.
 const RETRY: Duration = Duration::from_millis(100);
 
-/// The path of this process's socket, while it listens.
-static PATH: PerProcess<Mutex<Option<PathBuf>>> = PerProcess::new(Mutex::default);
+type Listener = (Arc<Socket>, PathBuf);
+
+/// This process's socket and its path, while it listens.
+static LISTENER: PerProcess<Mutex<Option<Listener>>> = PerProcess::new(Mutex::default);
 
 pub(super) fn start() -> io::Result<()> {
-    let mut listening = lock(PATH.get());
-    if listening.is_some() {
+    let mut listening = lock(LISTENER.get());
+    if let Some((_, path)) = listening.take_if(|(socket, _)| !socket.is_open()) {
+        let _ = fs::remove_file(path);
+    } else if listening.is_some() {
         return Ok(());
     }
     let folder = folder::candidates().into_iter().next().unwrap_or_default();
@@ -31,17 +35,22 @@ pub(super) fn start() -> io::Result<()> {
     let started = folder::prepare(&folder)
         .and_then(|()| bind(&path))
         .and_then(|listener| {
-            let thread = Socket::new(listener)
-                .and_then(|it| os::spawn(c"ringtrace-listen", move || accept_all(&it)));
-            thread.inspect_err(|_| drop(fs::remove_file(&path)))
+            let socket = listener
+                .set_nonblocking(true)
+                .and_then(|()| Socket::new(listener));
+            let served = socket.map(Arc::new).and_then(|socket| {
+                let shared = Arc::clone(&socket);
+                os::spawn(c"ringtrace-listen", move || accept_all(&shared)).map(|_| socket)
+            });
+            served.inspect_err(|_| drop(fs::remove_file(&path)))
         });
-    started.map_err(|error| {
+    let socket = started.map_err(|error| {
         io::Error::new(
             error.kind(),
             format!("cannot listen at {}: {error}", path.display()),
         )
     })?;
-    *listening = Some(path);
+    *listening = Some((socket, path));
     Ok(())
 }
 
@@ -59,8 +68,8 @@ fn bind(path: &Path) -> io::Result<UnixListener> {
 }
 
 fn accept_all(listener: &Socket) {
-    while let Ok(accepted) = listener.accept() {
-        match accepted {
+    while listener.is_open() {
+        match listener.accept() {
             Ok(peer) if peer.peer_user().ok() != Some(folder::user()) => {
                 client::refuse(&peer, "the program belongs to another user");
             }
@@ -74,14 +83,12 @@ fn accept_all(listener: &Socket) {
             Err(_) => std::thread::sleep(RETRY),
         }
     }
-    // The program has closed the descriptor. It may listen again.
-    remove_socket(Ending::Exit);
 }
 
 fn remove_socket(_: Ending) {
     // The lock's holder may be the thread that a signal has stopped.
-    if let Some(Ok(mut path)) = PATH.existing().map(Mutex::try_lock)
-        && let Some(path) = path.take()
+    if let Some(Ok(mut listening)) = LISTENER.existing().map(Mutex::try_lock)
+        && let Some((_, path)) = listening.take()
     {
         let _ = fs::remove_file(path);
     }

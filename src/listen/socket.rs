@@ -59,10 +59,31 @@ impl Socket {
         }))
     }
 
-    /// The outer error says that the listener is gone for good.
-    pub fn accept(&self) -> io::Result<io::Result<Self>> {
-        let accepted = self.borrow::<UnixListener>()?.accept();
-        Ok(accepted.and_then(|(stream, _)| Self::new(stream)))
+    /// False once the program has closed the descriptor.
+    pub fn is_open(&self) -> bool {
+        self.file.get().is_ok()
+    }
+
+    /// Waits for a client of a listener that does not block. A blocking `accept` would reserve one of the
+    /// program's descriptor numbers all that time, so that `dup2` onto it fails.
+    pub fn accept(&self) -> io::Result<Self> {
+        let (fd, events) = (self.file.get()?.as_raw_fd(), libc::POLLIN);
+        // SAFETY: the pointer is to one live value.
+        unsafe {
+            libc::poll(
+                &mut libc::pollfd {
+                    fd,
+                    events,
+                    revents: 0,
+                },
+                1,
+                -1,
+            )
+        };
+        let (stream, _) = self.borrow::<UnixListener>()?.accept()?;
+        // On the BSDs it inherits the listener's mode.
+        stream.set_nonblocking(false)?;
+        Self::new(stream)
     }
 
     /// Waits for at most `timeout`, if there is one.

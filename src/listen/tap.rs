@@ -141,15 +141,12 @@ impl Sink for Tap {
     }
 
     fn begin_pass(&mut self, source: &mut dyn Source, reason: Reason) {
+        let rings = (source as &mut dyn Any).downcast_mut::<RingSource>();
+        let is_over =
+            reason == Reason::Stop || rings.as_ref().is_some_and(|rings| rings.is_ousted());
         // Relaxed: the flag publishes nothing.
-        self.is_last_pass = self
-            .leaving
-            .fetch_or(reason == Reason::Stop, Ordering::Relaxed)
-            || reason == Reason::Stop;
-        if let (Some(states), Some(rings)) = (
-            &mut self.states,
-            (source as &mut dyn Any).downcast_mut::<RingSource>(),
-        ) {
+        self.is_last_pass = self.leaving.fetch_or(is_over, Ordering::Relaxed) || is_over;
+        if let (Some(states), Some(rings)) = (&mut self.states, rings) {
             rings.collector.meet_new_tracks();
             states.note_delay(rings.delay);
             states.look(rings.collector.readers(), self.is_last_pass);

@@ -1,17 +1,22 @@
 //! Puts the sinks of a socket's clients on the running stream. With none running, it starts one for them, which
 //! the program does not see, and stops that when the last has left.
 
+use std::collections::BTreeSet;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use ringtrace_core::gate;
 use ringtrace_core::record::categories::Filter;
 use ringtrace_writer::{Dump, Reason, Sink};
 
 use super::builder::{StreamBuilder, Target};
-use super::control::{start_locked, stop, with_control};
+use super::control::{start_locked, stop, with_control, without_ousted_clients};
 use super::running::{self, Running};
-use crate::os::lock;
+use crate::os::{PerProcess, lock};
+
+/// A filter at the call sites is never freed, so only this many lists of clients get there.
+const MAX_INSTALLED_LISTS: usize = 64;
+static INSTALLED: PerProcess<Mutex<BTreeSet<String>>> = PerProcess::new(Mutex::default);
 
 /// One client's place on a stream. Its sink must be done after the pass that the drop asks for.
 pub(crate) struct Attachment {
@@ -21,16 +26,19 @@ pub(crate) struct Attachment {
 
 impl Attachment {
     pub fn new(sink: Box<dyn Sink>, categories: &str) -> io::Result<Self> {
+        // A thread's first wait on a channel takes the loader's lock, whose holder may be waiting for control.
+        let (_sender, never) = std::sync::mpsc::channel::<()>();
+        let _ = never.recv_timeout(std::time::Duration::from_millis(1));
         with_control(|idle_capacity| {
-            let running = match running::current() {
+            let running = match without_ousted_clients(*idle_capacity) {
                 Some(running) => running,
-                None if gate::is_enabled() => {
+                None if gate::has_unread() => {
                     return Err(io::Error::other(
                         "the program records to memory, for drain() or save_trace(), and a client would take its events",
                     ));
                 }
                 None => {
-                    let stream = StreamBuilder::new(Target::Clients).categories(categories);
+                    let stream = StreamBuilder::new(Target::Clients);
                     start_locked(stream.capacity(*idle_capacity), *idle_capacity)?
                 }
             };
@@ -80,14 +88,23 @@ impl Drop for Attachment {
 /// In a stream for clients, the call sites turn away what all of them leave out in the same words.
 fn follow_clients(running: &Running) {
     let clients = lock(&running.clients);
-    if running.is_for_clients {
+    if running.is_for_clients && !gate::has_unread() {
+        let mut installed = lock(INSTALLED.get());
         let common = clients
             .first()
-            .filter(|first| clients.iter().all(|list| list == *first));
+            .filter(|first| clients.iter().all(|list| list == *first))
+            .filter(|list| {
+                installed.contains(*list)
+                    || (installed.len() < MAX_INSTALLED_LISTS && installed.insert((*list).clone()))
+            });
         common
             .and_then(|list| Filter::parse(list).ok())
             .unwrap_or_default()
             .install();
+        // The program may have begun to record meanwhile.
+        if gate::has_unread() {
+            Filter::default().install();
+        }
     }
 }
 

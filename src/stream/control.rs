@@ -46,14 +46,24 @@ pub(super) fn on_writer<T: Send + 'static>(
     otherwise: impl FnOnce() -> T,
 ) -> io::Result<Option<T>> {
     // Sent under the lock, so it comes before any stop; awaited outside it, so it delays nobody else.
-    let asked = exclusively(|_| match running::current() {
-        Some(running) => Ok(running.writer.ask({
-            let capacity = running.capacity;
-            move |writer| job(writer, capacity)
-        })),
-        None => Err(otherwise()),
-    })?;
+    let asked = exclusively(
+        |idle_capacity| match without_ousted_clients(*idle_capacity) {
+            Some(running) => Ok(running.writer.ask({
+                let capacity = running.capacity;
+                move |writer| job(writer, capacity)
+            })),
+            None => Err(otherwise()),
+        },
+    )?;
     Ok(asked.map_or_else(Some, |answer| os::never_waiting(|| answer.recv().ok())))
+}
+
+/// The stream that runs. One for clients is stopped if the program has begun to record for itself.
+pub(super) fn without_ousted_clients(idle_capacity: usize) -> Option<Arc<Running>> {
+    if running::current()?.is_for_clients && gate::has_unread() {
+        let _ = stop(idle_capacity);
+    }
+    running::current()
 }
 
 pub(super) fn start(builder: StreamBuilder) -> io::Result<Arc<Running>> {
@@ -87,8 +97,12 @@ pub(super) fn start_locked(
         go_idle(idle_capacity);
     })?;
     triggers.install();
-    filter.install();
-    gate::set_enabled(true);
+    if running.is_for_clients {
+        gate::lend();
+    } else {
+        filter.install();
+        gate::set_enabled(true);
+    }
     Ok(running)
 }
 
@@ -143,8 +157,12 @@ fn finish() -> io::Result<()> {
     let Some(running) = running::current() else {
         return Ok(());
     };
+    gate::take_back();
     running.ask_to_stop();
     let outcome = running.join();
+    if !running.is_for_clients {
+        gate::mark_read();
+    }
     ending::unwatch();
     running::set_current(None);
     outcome
@@ -206,6 +224,7 @@ pub fn clear_trace() -> io::Result<()> {
     exclusively(|idle_capacity| {
         let stopped = stop(*idle_capacity);
         live::collector().clear();
+        gate::mark_read();
         #[cfg(feature = "tracing")]
         crate::layer::open_spans::clear();
         stopped

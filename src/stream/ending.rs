@@ -70,7 +70,9 @@ pub(super) fn uninterrupted<T: Send + 'static>(
 /// Notes the new stream and the state of the gate, for a stop or a fork. Call it before turning the gate on.
 pub(super) fn watch(running: &Arc<Running>) {
     let gate = if gate::is_enabled() { WAS_ON } else { WAS_OFF };
-    let _ = GATE_BEFORE.compare_exchange(NO_STREAM, gate, Ordering::SeqCst, Ordering::SeqCst);
+    if !running.is_for_clients {
+        let _ = GATE_BEFORE.compare_exchange(NO_STREAM, gate, Ordering::SeqCst, Ordering::SeqCst);
+    }
     STREAM.store(Arc::as_ptr(running).cast_mut(), Ordering::SeqCst);
 }
 
@@ -81,6 +83,7 @@ pub(super) fn unwatch() {
 
 /// Undoes what the stream did to the gate, if that is still to do. Async-signal-safe.
 pub(super) fn restore_gate() {
+    gate::take_back();
     let before = GATE_BEFORE.swap(NO_STREAM, Ordering::SeqCst);
     if before != NO_STREAM {
         gate::set_enabled(before == WAS_ON);
@@ -129,6 +132,7 @@ fn finish_current(ending: Ending, deadline: Instant) -> bool {
 /// In a forked child, the stream is over. Closing the file gives up the child's share of its lock.
 fn abandon() {
     restore_gate();
+    gate::mark_read();
     // SAFETY: null, or alive: `unwatch` comes before the stream is let go of, and the child has only this thread.
     let running = unsafe { STREAM.swap(ptr::null_mut(), Ordering::SeqCst).as_ref() };
     for status in running.iter().flat_map(|running| &running.statuses) {

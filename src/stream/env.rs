@@ -61,11 +61,18 @@ pub fn init_from_env() -> bool {
             .then_some(())
             .ok_or_else(|| format!("{text:?} is not `os`, its only value"))
     });
+    let is_on = apply_switch();
+    // Last, so that no client comes before the program's own stream.
     if env::parsed("RINGTRACE_LISTEN", parse_flag) == Some(true)
         && let Err(error) = crate::listen()
     {
         say(format_args!("RINGTRACE_LISTEN is ignored: {error}"));
     }
+    is_on
+}
+
+/// Turns recording on or off, with any stream. Returns which.
+fn apply_switch() -> bool {
     let switch = env::parsed("RINGTRACE", parse_flag);
     if switch == Some(false) {
         gate::set_enabled(false);

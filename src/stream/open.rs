@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ringtrace_writer::{
-    Appender, Destination, FileSink, FlightRecorder, Format, LockedFile, Pipe, Rotation, Series,
-    Sink, SlowSpan, Status,
+    Appender, Destination, Event, FileSink, FlightRecorder, Format, LockedFile, Pipe, Rotation,
+    Series, Sink, SlowSpan, Status,
 };
 
 use super::builder::{NEEDS_PLAIN_FILE, Options, Target, invalid};
@@ -56,7 +56,7 @@ pub(super) fn open(target: Target, options: &Options) -> io::Result<Opened> {
     };
     let (mut black_box, mut identified) = (None, None);
     let (speed, sink) = match target {
-        Target::Clients => (Speed::Discards, Box::new(()) as _),
+        Target::Clients => (Speed::Discards, Box::new(ForClients) as _),
         Target::Writer(sink) => file(Destination::Pipe(Pipe::new(sink)), Format::Json),
         Target::Flight { window, max_bytes } => {
             let watch = |(name, limit, path): &(String, _, PathBuf)| {
@@ -137,4 +137,16 @@ pub(super) fn identity(path: &Path) -> Option<PathBuf> {
                 .join(absolute.file_name()?),
         )
     })
+}
+
+/// The sink of a stream that only clients read. Once the program records for itself, no further record may leave
+/// a ring. A reader asks this after it has loaded a ring's length, so it sees the gate as the records' thread did.
+struct ForClients;
+
+impl Sink for ForClients {
+    fn event(&mut self, _: &Event<'_>) {}
+
+    fn is_full(&self) -> bool {
+        ringtrace_core::gate::has_unread()
+    }
 }

@@ -20,6 +20,8 @@ pub(crate) struct RingSource {
     pub sweeper: crate::layer::held::Sweeper,
     /// The longest delay that the writer has noted since the last pass began.
     pub delay: Duration,
+    /// Only clients read the stream, so it leaves the rings alone once the program records for itself.
+    pub is_for_clients: bool,
     /// The stream has had a file before the current one.
     continued: bool,
     /// The last checkpoint failed, so no record can be released.
@@ -38,9 +40,14 @@ impl RingSource {
             delay: Duration::ZERO,
             #[cfg(feature = "tracing")]
             sweeper: Default::default(),
+            is_for_clients: false,
             continued: false,
             stalled: false,
         }
+    }
+
+    pub fn is_ousted(&self) -> bool {
+        self.is_for_clients && ringtrace_core::gate::has_unread()
     }
 }
 
@@ -56,6 +63,9 @@ impl Source for RingSource {
     }
 
     fn pull(&mut self, sink: &mut impl Sink) -> bool {
+        if self.is_ousted() {
+            return true;
+        }
         #[cfg(feature = "tracing")]
         if !self.sweeper.pull(&mut self.collector.decoder.pairs, sink) {
             return false;

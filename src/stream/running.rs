@@ -127,6 +127,7 @@ impl Running {
             // If a queued sink fails to start, this writer must fail too, before a pass empties the rings.
             let started = others.iter().try_for_each(Worker::await_start);
             let mut source = RingSource::new(black_box.clone());
+            source.is_for_clients = is_for_clients;
             if thread_states {
                 let complain =
                     |cause: &&str| os::say(format_args!("the trace has no thread states: {cause}"));

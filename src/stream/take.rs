@@ -40,6 +40,7 @@ fn take<T: Default + Send + 'static>(
     let direct = || {
         let mut buffer = new();
         live::collector().pass(&mut buffer);
+        gate::mark_read();
         from(&mut buffer)
     };
     let copied = move |writer: &mut Writer<RingSource>, capacity| from(copy(writer, capacity).0);
@@ -163,6 +164,7 @@ fn save_rings(path: &Path) -> io::Result<(usize, u64)> {
         #[cfg(feature = "tracing")]
         found.put_back();
     })?;
+    gate::mark_read();
     Ok((written, source.collector.reported_drops() - reported))
 }
 

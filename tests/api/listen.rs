@@ -163,6 +163,8 @@ fn a_confused_client_and_one_too_many_are_told_why() {
         ringtrace::set_enabled(true);
         assert!(refusal(capture).contains("would take its events"));
         ringtrace::set_enabled(false);
+        assert!(refusal(capture).contains("would take its events"));
+        ringtrace::drain();
 
         let mut clients = Vec::new();
         eventually("eight clients", || {
@@ -284,5 +286,38 @@ fn the_recent_window_is_sent_without_counting_as_a_dump() {
             .finish();
         assert_eq!(trace.outline(), ["i tick", "i tick", "i tick", "B open"]);
         assert_eq!(stream.written(), 0);
+    });
+}
+
+#[test]
+fn a_program_that_begins_to_record_for_itself_ends_the_capture_and_gets_all_its_events() {
+    isolated(|| {
+        let path = listen();
+        for waits in [false, true] {
+            let mut client = Client::capture(&path, json!({ "categories": "db" }));
+            assert!(!ringtrace::set_enabled(false) && is_enabled());
+            let was_on = ringtrace::set_enabled(true);
+            (0..100).for_each(|_| drop(span!("own", cat = "app")));
+            if waits {
+                client.0.read_to_end(&mut Vec::new()).unwrap();
+            }
+            assert_eq!(ringtrace::snapshot_default_buffer().len(), 100);
+            assert!(ringtrace::set_enabled(was_on) && !is_enabled());
+            ringtrace::drain();
+        }
+    });
+}
+
+#[test]
+fn the_listener_reserves_no_descriptor_and_can_be_started_again_after_it_was_closed() {
+    isolated(|| {
+        let path = listen();
+        pause(50);
+        for descriptor in 3..20 {
+            // SAFETY: nothing but the listener has these in this process.
+            assert_eq!(unsafe { libc::dup2(2, descriptor) }, descriptor);
+        }
+        ringtrace::listen().unwrap();
+        (0..2).for_each(|_| drop(Client::capture(&path, json!({})).finish()));
     });
 }

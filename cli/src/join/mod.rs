@@ -20,10 +20,9 @@ use ringtrace_writer::chrome::CLOCK;
 use ringtrace_writer::{Object, Value};
 
 use self::ids::Ids;
-pub use self::overview::segment;
 use self::overview::{Anchor, Overview};
 use self::repeats::Repeats;
-use crate::read::{Event, Id, Input};
+use crate::read::{Event, Id, Input, segment};
 use crate::spans::Key;
 use crate::terminal::say;
 use crate::write::Members;

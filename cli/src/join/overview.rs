@@ -1,13 +1,12 @@
 //! The first reading of several files: what each holds, and which are segments of one recording.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
 use super::ids::Ids;
-use crate::read::{Event, Field, Flaws, Input, Json, Member, UNIX_SIZED, Visitor};
+use crate::read::{Event, Field, Flaws, Input, Json, Member, UNIX_SIZED, Visitor, segment};
 use crate::spans::{Key, Spans, widen};
 use crate::write::Members;
 
@@ -271,19 +270,4 @@ impl Overview {
 /// Whether the event may be written long after its own time, together with its other end.
 pub fn ends_later(event: &Event<'_>) -> bool {
     matches!(event.phase, b'B' | b'b' | b's' | b'f')
-}
-
-/// For `dir/trace.000012.json.gz`: `dir/trace` and 12.
-pub fn segment(path: &Path) -> Option<(&str, u64)> {
-    let mut stem = path.to_str()?;
-    loop {
-        let extension;
-        (stem, extension) = stem.rsplit_once('.')?;
-        if extension.contains(std::path::is_separator) {
-            return None;
-        }
-        if let (Ok(number), 6..) = (extension.parse(), extension.len()) {
-            return Some((stem, number));
-        }
-    }
 }

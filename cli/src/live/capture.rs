@@ -107,7 +107,7 @@ pub fn run(args: &Args) -> Result<()> {
             "the program ended or stopped answering, so the trace lacks its last events and open spans",
         ),
         (true, false) => {
-            say("the capture ended early: the program ended, or started or stopped a stream")
+            say("the capture ended early: the program ended, or changed its own recording")
         }
         (true, true) => {}
     }

@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -53,14 +53,28 @@ fn sockets() -> Result<Vec<(u32, PathBuf)>> {
     Ok(sockets)
 }
 
+/// Whether there is such a process, if that can be told.
+pub fn is_running(pid: u32) -> Option<bool> {
+    let has = |name: &str| Path::new("/proc").join(name).exists();
+    has("self").then(|| has(&pid.to_string()))
+}
+
+fn connect(pid: u32) -> Result<Option<system::Stream>> {
+    let mut own = sockets()?.into_iter().filter(|socket| socket.0 == pid);
+    Ok(own.find_map(|(_, path)| system::connect(&path)))
+}
+
+pub fn listens(pid: u32) -> bool {
+    connect(pid).is_ok_and(|stream| stream.is_some())
+}
+
 impl Connection {
     pub fn open(pid: u32, request: &Request) -> Result<Self> {
-        let mut own = sockets()?.into_iter().filter(|socket| socket.0 == pid);
-        match own.find_map(|(_, path)| system::connect(&path)) {
+        match connect(pid)? {
             Some(stream) => {
                 Self::ask(stream, request, PATIENCE).with_context(|| format!("process {pid}"))
             }
-            None if system::has_ended(pid) => bail!("there is no process {pid}"),
+            None if is_running(pid) == Some(false) => bail!("there is no process {pid}"),
             None => bail!("process {pid} does not listen: {ADVICE}"),
         }
     }
@@ -169,10 +183,6 @@ mod system {
     pub fn connect(path: &Path) -> Option<Stream> {
         Stream::connect(path).ok()
     }
-
-    pub fn has_ended(pid: u32) -> bool {
-        Path::new("/proc/self").exists() && !Path::new(&format!("/proc/{pid}")).exists()
-    }
 }
 
 #[cfg(not(unix))]
@@ -187,9 +197,5 @@ mod system {
 
     pub fn connect(_: &Path) -> Option<Stream> {
         None
-    }
-
-    pub fn has_ended(_: u32) -> bool {
-        false
     }
 }

@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ringtrace_writer::Format;
 
 use super::event::Event;
 use super::live::{StableReader, is_being_written};
-use super::pftrace;
+use super::{pftrace, segment, segments_after};
 
 /// How much of a file is read at once, unless its trailer is longer.
 const CHUNK_BYTES: u64 = 4 << 20;
@@ -63,7 +64,8 @@ impl Follower {
     /// Shows some new events as [`json_lines`] does. Returns true if it reached the end of the file, and so
     /// its trailer.
     pub fn read(&mut self, visit: &mut impl FnMut(&Event<'_>, bool)) -> Result<bool> {
-        let Some(left) = self.file.metadata()?.len().checked_sub(self.position) else {
+        let size = self.file.metadata()?.len();
+        let Some(left) = size.checked_sub(self.position) else {
             // It was truncated, and the stream starts a new trace in it.
             *self = Self::open(&self.path)?;
             return Ok(false);
@@ -85,16 +87,26 @@ impl Follower {
             };
             self.position += done as u64;
             if done > 0 || length == left {
-                return Ok(length == left);
+                // A write that is under way has taken the trailer away.
+                let is_closed = self.protobuf.is_some() || bytes.trim_ascii_end().ends_with(b"]");
+                let is_whole = is_closed && self.file.metadata()?.len() == size;
+                return Ok(length == left && (is_whole || !self.is_live()));
             }
         }
         Ok(true)
     }
 
-    /// The segment after this one, if it is there.
+    /// How long ago it was last written, if it is a segment.
+    pub fn age_of_segment(&self) -> Option<Duration> {
+        segment(&self.path)?;
+        let modified = self.file.metadata().ok()?.modified().ok()?;
+        Some(modified.elapsed().unwrap_or_default())
+    }
+
+    /// The next segment that is there and not compressed yet.
     pub fn next_segment(&self) -> Option<Self> {
-        let (stem, number) = crate::join::segment(&self.path)?;
-        let (_, extension) = self.path.to_str()?[stem.len() + 1..].split_once('.')?;
-        Self::open(format!("{stem}.{:06}.{extension}", number + 1).as_ref()).ok()
+        let mut later = segments_after(&self.path);
+        later.retain(|path| path.extension() != Some("gz".as_ref()));
+        later.iter().find_map(|path| Self::open(path).ok())
     }
 }

@@ -14,6 +14,7 @@ mod json;
 mod json_trace;
 mod live;
 mod pftrace;
+mod segments;
 #[cfg(test)]
 mod tests;
 mod window;
@@ -23,6 +24,7 @@ pub use field::Field;
 pub use flaws::{Flaw, Flaws, Severity};
 pub use input::Input;
 pub use json::Json;
+pub use segments::{segment, segments_after};
 
 /// From here on, in nanoseconds, a `ts` is taken for a Unix time: it is the year 2001, or an
 /// uptime of 31 years.

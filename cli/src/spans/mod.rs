@@ -249,7 +249,7 @@ impl Spans {
 }
 
 /// Async spans nest by category and id, and by process too if the id is a local one.
-fn async_track(event: &Event<'_>) -> Option<u64> {
+pub fn async_track(event: &Event<'_>) -> Option<u64> {
     let local = event.id2.get("local");
     let (id, pid) = match event.shared_id() {
         Some(id) => (id, None),

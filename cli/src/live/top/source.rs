@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Mutex;
 use std::thread::sleep;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ringtrace::__private::socket::{Action, Request};
@@ -10,9 +11,12 @@ use ringtrace_core::os::lock;
 
 use super::POLL;
 use super::stats::Stats;
-use crate::live::connection::Connection;
+use crate::live::connection::{self, Connection};
 use crate::read::follow::{Follower, json_lines};
 use crate::terminal::say;
+
+/// A closed segment that is older than this is taken for a finished trace, whoever has its process id now.
+const RECENT: Duration = Duration::from_secs(60);
 
 pub enum Source {
     Socket(u32, Connection),
@@ -43,8 +47,14 @@ fn catch_up(follower: &mut Follower, stats: &Mutex<Stats>) -> Result<()> {
             return Ok(());
         }
         drop(stats);
-        std::thread::yield_now();
+        sleep(Duration::from_millis(1));
     }
+}
+
+/// A stream begins its next segment only when it has an event for it.
+fn may_go_on(closed: &Follower, stats: &Mutex<Stats>) -> bool {
+    closed.age_of_segment().is_some()
+        && lock(stats).pid.and_then(connection::is_running) == Some(true)
 }
 
 impl Source {
@@ -60,11 +70,12 @@ impl Source {
         while let Some(next) = follower.next_segment() {
             follower = next;
         }
-        ensure!(
-            follower.is_live(),
-            "no program is writing {name}; for a finished trace use `ringtrace report`"
-        );
+        let is_recent = follower.age_of_segment().is_some_and(|age| age < RECENT);
+        let finished =
+            format!("no program is writing {name}; for a finished trace use `ringtrace report`");
+        ensure!(follower.is_live() || is_recent, finished);
         catch_up(&mut follower, stats)?;
+        ensure!(follower.is_live() || may_go_on(&follower, stats), finished);
         lock(stats).forget_calls();
         Ok((Self::File(follower), format!("the stream to {name}")))
     }
@@ -74,10 +85,12 @@ impl Source {
         match self {
             Self::Socket(pid, mut connection) => {
                 // A stream that starts or stops in the program ends the connection too.
-                while read_socket(&mut connection, stats)
-                    && let Ok(again) = connect(pid)
-                {
-                    connection = again;
+                while read_socket(&mut connection, stats) {
+                    sleep(POLL);
+                    connection = match connect(pid) {
+                        Err(_) if !connection::listens(pid) => break,
+                        again => again?,
+                    };
                 }
             }
             Self::File(mut follower) => loop {
@@ -85,10 +98,12 @@ impl Source {
                 catch_up(&mut follower, stats)?;
                 sleep(POLL);
                 if !was_live {
-                    let Some(next) = follower.next_segment() else {
-                        break;
-                    };
-                    follower = next;
+                    let may_go_on = may_go_on(&follower, stats);
+                    match follower.next_segment() {
+                        Some(next) => follower = next,
+                        None if may_go_on => {}
+                        None => break,
+                    }
                 }
             },
         }

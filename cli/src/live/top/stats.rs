@@ -11,6 +11,7 @@ use ringtrace_writer::chrome::DROPPED;
 
 use super::view::{Row, View};
 use crate::read::{Event, Field};
+use crate::spans::{Filters, async_track};
 
 /// The figures are of this many refreshes.
 const PERIODS: usize = 5;
@@ -62,8 +63,11 @@ pub struct Stats {
     /// The program's time as it last told it, and else the Unix time of its `ts` 0.
     now: Option<i64>,
     anchor: i64,
-    /// The `ts` of the last `b`. In ringtrace's traces its `e` comes next.
-    async_began: i64,
+    /// The [`track`] and the `ts` of the latest begins that have not ended.
+    begun: VecDeque<(u64, i64)>,
+    /// The program's id, and what its stream leaves out.
+    pub pid: Option<u32>,
+    filters: Filters,
     dropped: u64,
 }
 
@@ -76,6 +80,14 @@ fn short(name: Field<'_>) -> std::borrow::Cow<'_, str> {
     }
 }
 
+/// What a begin and its end have in common.
+fn track(event: &Event<'_>) -> u64 {
+    match event.phase {
+        b'B' | b'E' => event.tid.number().unwrap_or(0).cast_unsigned(),
+        _ => async_track(event).unwrap_or(u64::MAX),
+    }
+}
+
 impl Stats {
     #[inline]
     pub fn add(&mut self, event: &Event<'_>) {
@@ -83,12 +95,19 @@ impl Stats {
         match event.phase {
             _ if event.is_state() => {}
             b'X' => self.add_call(event, false, event.dur.unwrap_or(0)),
-            b'b' | b'B' => self.async_began = ts,
-            b'e' | b'E' => self.add_call(
-                event,
-                event.phase == b'e',
-                ts.saturating_sub(self.async_began),
-            ),
+            b'b' | b'B' => {
+                if self.begun.len() == MAX_NAMES {
+                    self.begun.pop_front();
+                }
+                self.begun.push_back((track(event), ts));
+            }
+            b'e' | b'E' => {
+                let own = track(event);
+                let at = self.begun.iter().rposition(|(track, _)| *track == own);
+                if let Some((_, began)) = at.and_then(|at| self.begun.remove(at)) {
+                    self.add_call(event, event.phase == b'e', ts.saturating_sub(began));
+                }
+            }
             b'C' => event.args.members(|series, value| {
                 let name = match series.unquoted() {
                     b"value" => short(event.name).into_owned(),
@@ -135,7 +154,14 @@ impl Stats {
     }
 
     fn add_metadata(&mut self, event: &Event<'_>) {
-        self.anchor = event.anchor().unwrap_or(self.anchor);
+        if let Some(anchor) = event.anchor() {
+            (self.anchor, self.pid) = (
+                anchor,
+                event.pid.number().and_then(|pid| pid.try_into().ok()),
+            );
+            self.filters = Filters::default();
+        }
+        self.filters.note(event);
         if let Some(tid) = event.tid.number().filter(|_| event.is_named("thread_name")) {
             // The oldest is the likeliest to have ended.
             if self.threads.len() >= 4 * MAX_NAMES
@@ -232,6 +258,7 @@ impl Stats {
             length,
             rows: sums.into_iter().map(row).collect(),
             counters: self.counters.clone().into_iter().collect(),
+            is_filtered: !self.filters.is_empty(),
             open_count: self.open.0,
             open: open.collect(),
             dropped: [

@@ -40,6 +40,8 @@ pub struct View {
     pub length: Duration,
     pub rows: Vec<Row>,
     pub counters: Vec<(String, String)>,
+    /// The program leaves out short spans, or some categories.
+    pub is_filtered: bool,
     pub open_count: u64,
     /// The oldest: each with its thread and its age.
     pub open: Vec<(String, String, u64)>,
@@ -60,8 +62,13 @@ impl View {
             (0, _) => format!("{in_all} dropped earlier"),
             _ => format!("{lately} dropped, so the figures are too low; {in_all} in all"),
         };
+        let filtered = if self.is_filtered {
+            "; filtered, so calls are missing"
+        } else {
+            ""
+        };
         harmless(&format!(
-            "{}: {rate} spans/s in the last {seconds:.0} s, {} open, {drops}",
+            "{}: {rate} spans/s in the last {seconds:.0} s, {} open, {drops}{filtered}",
             self.title, self.open_count
         ))
     }

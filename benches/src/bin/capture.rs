@@ -87,7 +87,7 @@ fn watch(program: &Path, target: &str, seconds: u32) -> io::Result<()> {
             .iter()
             .cycle()
             .take(1000)
-            .for_each(|name| drop(ringtrace::span(*name)))
+            .for_each(|name| drop(ringtrace::span(name)))
     });
     let own = (cpu_seconds() - before) / length.as_secs_f64() * 100.0;
     let cost = top.join().expect("no panic")?;

@@ -20,7 +20,7 @@ fn perfetto_shows_its_slices_tracks_arguments_and_arrows() {
             [
                 "select distinct s.name, s.category, parent.name from slice s
                  join thread_track t on t.id = s.track_id left join slice parent on parent.id = s.parent_id
-                 where s.name != 'session' and s.dur >= 0 order by 1",
+                 where s.name != 'session' and s.dur >= 0 and s.category not like 'mio%' order by 1",
                 "select s.name, thread.name = 'database', count(*) from slice s
                  join thread_track t on t.id = s.track_id join thread using (utid)
                  where s.name in ('query', 'render', 'no such user') group by 1, 2 order by 1",

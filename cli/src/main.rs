@@ -2,6 +2,7 @@
 
 mod commands;
 mod diff;
+mod export;
 mod join;
 mod live;
 mod open;
@@ -12,6 +13,7 @@ mod run;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod sample;
 mod spans;
+mod spool;
 mod terminal;
 mod write;
 
@@ -60,6 +62,11 @@ enum Command {
     Recover(recover::Args),
     Merge(merge::Args),
     Convert(convert::Args),
+}
+
+/// A thread's result. Its panic goes on in this one.
+fn unwind<T>(joined: std::thread::Result<T>) -> T {
+    joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn main() -> ExitCode {

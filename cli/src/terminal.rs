@@ -1,6 +1,5 @@
 //! What the commands print: results on stdout, notes and progress on stderr.
 
-use std::cell::Cell;
 use std::io::{self, Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -32,8 +31,18 @@ pub fn harmless(text: &str) -> String {
 
 /// Writes a result to stdout. A reader that has gone, as `head` does, is no error.
 pub fn print(text: &str) -> Result<()> {
-    let mut out = io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+    print_pieces(|out| out(text))
+}
+
+/// The same for a result that `write` gives piece by piece.
+pub fn print_pieces(write: impl FnOnce(&mut dyn FnMut(&str))) -> Result<()> {
+    let (mut out, mut written) = (io::BufWriter::new(io::stdout().lock()), Ok(()));
+    write(&mut |text| {
+        if written.is_ok() {
+            written = out.write_all(text.as_bytes());
+        }
+    });
+    match written.and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("cannot write to standard output"),
     }
@@ -80,7 +89,7 @@ pub fn check_interrupt() -> io::Result<()> {
 /// A progress bar on stderr, if that is a terminal. It is wiped when dropped.
 pub struct Progress {
     bar: ProgressBar,
-    shown: Cell<bool>,
+    shown: AtomicBool,
     steps: u64,
 }
 
@@ -107,7 +116,7 @@ impl Progress {
             .with_finish(ProgressFinish::AndClear);
         Self {
             bar,
-            shown: Cell::new(false),
+            shown: AtomicBool::new(false),
             steps: 0,
         }
     }
@@ -127,7 +136,7 @@ impl Progress {
     }
 
     fn advance(&self, by: u64) {
-        if self.bar.elapsed() > QUIET_FOR && !self.shown.replace(true) {
+        if self.bar.elapsed() > QUIET_FOR && !self.shown.swap(true, Ordering::Relaxed) {
             self.bar.set_draw_target(ProgressDrawTarget::stderr());
         }
         self.bar.inc(by);

@@ -150,14 +150,14 @@ fn a_recorded_span_takes_at_most_30_bytes() {
 #[ignore = "needs node and tools/viewers/setup.sh"]
 fn perfetto_shows_the_same_slices_arguments_counters_and_flows() {
     let queries = [
-        "select ts, dur, depth, slice.name, coalesce(category, ''), track.type, tid, thread.name
+        "select ts - trace_start(), dur, depth, slice.name, coalesce(category, ''), track.type, tid, thread.name
          from slice join track on track.id = track_id
          left join thread_track on thread_track.id = track_id left join thread using (utid) order by 1",
-        "select ts, substr(key, instr(key, '.')), value_type, display_value
+        "select ts - trace_start(), substr(key, instr(key, '.')), value_type, display_value
          from slice join args using (arg_set_id) where key glob 'args.*' or key glob 'debug.*' order by 1, 2",
-        "select ts, track.name, value, pid, process.name from counter
+        "select ts - trace_start(), track.name, value, pid, process.name from counter
          join process_counter_track track on track.id = track_id join process using (upid) order by 1",
-        "select a.ts, a.name, b.ts, b.name from flow
+        "select a.ts - trace_start(), a.name, b.ts - trace_start(), b.name from flow
          join slice a on a.id = slice_out join slice b on b.id = slice_in order by 1",
     ];
     let (_turn, folder) = (turn(), tempfile::tempdir().unwrap());

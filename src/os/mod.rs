@@ -1,12 +1,14 @@
-//! What the library needs from the process around it, beyond what recording does: threads, a console
-//! and its CPU time.
+//! What the library needs from the process around it, beyond what recording does: threads, a console,
+//! its CPU time and the machine's name.
 
 mod console;
 mod cpu_time;
+mod host_name;
 mod spawn;
 
 pub(crate) use console::{Console, block_write_signals, say};
 pub(crate) use cpu_time::cpu_time;
+pub(crate) use host_name::host_name;
 pub(crate) use ringtrace_core::os::*;
 pub(crate) use spawn::{on_own_thread, spawn};
 

@@ -11,18 +11,21 @@ const COSTLY: f64 = 0.2;
 
 pub(super) fn lines(profile: &Profile) -> Vec<String> {
     let calls = profile.calls();
-    let noun = match &profile.origin {
-        Origin::Timers(run) => return timed_run(profile, run, calls),
-        Origin::Samples => return Vec::new(),
-        Origin::Spans => "span",
-        Origin::AsyncSpans => "async span",
-    };
-    vec![format!(
+    match &profile.origin {
+        Origin::Timers(run) => timed_run(profile, run, calls),
+        Origin::Samples => Vec::new(),
+        Origin::Spans | Origin::AsyncSpans => vec![of_spans(profile, calls, profile.rows.len())],
+    }
+}
+
+pub(super) fn of_spans(profile: &Profile, calls: u64, names: usize) -> String {
+    let is_async = matches!(profile.origin, Origin::AsyncSpans);
+    format!(
         "{} of {}; self% is of the {} in them",
-        counted(calls, noun),
-        counted(profile.rows.len() as u64, "name"),
+        counted(calls, if is_async { "async span" } else { "span" }),
+        counted(names as u64, "name"),
         format_nanos(profile.denominator),
-    )]
+    )
 }
 
 /// The warning that the times mostly show the timers, if they do.

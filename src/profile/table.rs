@@ -23,13 +23,43 @@ pub fn table_top(profile: &Profile, top: Option<usize>) -> String {
     if profile.rows.is_empty() {
         return String::new();
     }
-    let times = profile.metrics.iter().filter(|it| it.unit == Unit::Nanos);
-    let mut headings = vec!["self%", "self", "total", "calls", "avg self"];
-    headings.extend(times.map(|metric| metric.name.as_str()).chain(["function"]));
     let mut rows = profile.rows.iter().map(|row| cells(profile, row));
     let warning =
         footer::distortion(profile).map_or(String::new(), |it| format!("ringtrace: {it}\n"));
-    warning + &columns(&headings, &mut rows, top) + "\n" + &paragraph(&footer::lines(profile))
+    warning
+        + &columns(&headings(profile), &mut rows, top)
+        + "\n"
+        + &paragraph(&footer::lines(profile))
+}
+
+/// The same for `count` rows of spans that need not be in memory together. `empty` has their metrics and origin.
+pub fn write_table(
+    empty: &Profile,
+    count: usize,
+    row: &dyn Fn(usize) -> Row,
+    top: Option<usize>,
+    out: &mut dyn FnMut(&str),
+) {
+    let (mut profile, mut calls) = (empty.clone(), 0_u64);
+    for row in (0..count).map(row) {
+        calls = calls.saturating_add(row.calls);
+        profile.denominator = profile.denominator.saturating_add(nanos(row.self_time));
+    }
+    write_columns(
+        &headings(&profile),
+        count,
+        &|at| cells(&profile, &row(at)),
+        top,
+        out,
+    );
+    out(&format!("\n{}\n", footer::of_spans(&profile, calls, count)));
+}
+
+fn headings(profile: &Profile) -> Vec<&str> {
+    let times = profile.metrics.iter().filter(|it| it.unit == Unit::Nanos);
+    let mut headings = vec!["self%", "self", "total", "calls", "avg self"];
+    headings.extend(times.map(|metric| metric.name.as_str()).chain(["function"]));
+    headings
 }
 
 /// Lays out at most `top` rows under their headings, and says how many more there are. The last cell of a
@@ -39,25 +69,45 @@ pub fn columns(
     rows: &mut dyn ExactSizeIterator<Item = Vec<String>>,
     top: Option<usize>,
 ) -> String {
-    let shown = top.unwrap_or(usize::MAX).min(rows.len());
-    let more = rows.len() - shown;
-    let headings = headings.iter().map(|&heading| heading.to_owned()).collect();
-    let lines: Vec<_> = once(headings).chain(rows.take(shown)).collect();
-
-    let width = |column: usize| lines.iter().map(|line| line[column].chars().count()).max();
-    let widths: Vec<_> = (0..lines[0].len() - 1).filter_map(width).collect();
-    let mut text = String::new();
-    for line in &lines {
-        for (cell, width) in line.iter().zip(&widths) {
-            text += &format!("{cell:>width$}  ");
-        }
-        text += &printable(&line[widths.len()]);
-        text.push('\n');
-    }
-    if more > 0 {
-        text += &format!("... and {}\n", counted(more as u64, "more row"));
-    }
+    let (count, mut text) = (rows.len(), String::new());
+    let shown = Vec::from_iter(rows.take(top.unwrap_or(count)));
+    write_columns(headings, count, &|at| shown[at].clone(), top, &mut |line| {
+        text += line
+    });
     text
+}
+
+fn write_columns(
+    headings: &[&str],
+    count: usize,
+    row: &dyn Fn(usize) -> Vec<String>,
+    top: Option<usize>,
+    out: &mut dyn FnMut(&str),
+) {
+    let shown = top.unwrap_or(count).min(count);
+    let lines = || {
+        once(headings.iter().map(|&heading| heading.to_owned()).collect())
+            .chain((0..shown).map(row))
+    };
+    let mut widths = vec![0; headings.len() - 1];
+    for line in lines() {
+        for (cell, width) in line.iter().zip(&mut widths) {
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    for line in lines() {
+        for (cell, width) in line.iter().zip(&widths) {
+            out(&format!("{cell:>width$}  "));
+        }
+        out(&printable(&line[widths.len()]));
+        out("\n");
+    }
+    if count > shown {
+        out(&format!(
+            "... and {}\n",
+            counted((count - shown) as u64, "more row")
+        ));
+    }
 }
 
 /// The lines as one text that is safe on a terminal.

@@ -33,6 +33,7 @@ use ringtrace_core::gate;
 /// | `RINGTRACE_DUMP_ON_CRASH` | A flag |
 /// | `RINGTRACE_DUMP_ON_SIGNAL` | `USR1`, `USR2` or a number |
 /// | `RINGTRACE_LISTEN` | A flag: call [`listen`](crate::listen()), whatever `RINGTRACE` says |
+/// | `RINGTRACE_HOST` | The machine's name in traces, in place of the system's. This works without the call. |
 /// | `RINGTRACE_CLOCK` | `os`: use the OS clock, not the cycle counter. This works without the call. |
 /// | `PROFILE`, `PROFILE_FILE`, `FLAME_GRAPH` | See [`profile`](crate::profile) |
 ///

@@ -24,6 +24,7 @@ pub(crate) fn process() -> Process {
     Process {
         pid: os::pid(),
         name: name.unwrap_or_else(|| "process".to_owned()),
+        host: os::host_name(),
         unix_origin: clock::unix_origin(),
     }
 }

@@ -82,6 +82,9 @@ impl Batch {
     }
 
     pub(crate) fn clear(&mut self) {
+        if let Encoder::Pftrace(pftrace) = &mut self.encoder {
+            pftrace.count_written(self.bytes.len());
+        }
         self.bytes.truncate(0);
         self.runs.clear();
         (self.header, self.events, self.needs_event) = (0, 0, false);

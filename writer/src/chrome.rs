@@ -8,6 +8,8 @@ use crate::{Arg, Event, Filters, Kind, Object, Process, Role, Value};
 pub const DROPPED: &str = "ringtrace.dropped";
 /// The name of the metadata event that holds the wall-clock time of `ts` 0.
 pub const CLOCK: &str = "ringtrace.clock";
+/// The argument of `process_name` that has the machine's name.
+pub const HOST: &str = "host";
 /// The name of the metadata event that says what was left out of a trace on purpose.
 pub const FILTER: &str = "ringtrace.filter";
 /// The name of the metadata event whose `ts` is when a flight recorder's dump was taken, or a capture ended.
@@ -57,7 +59,12 @@ fn close_with(out: &mut impl Keys, key: &'static str, value: Value) {
 }
 
 pub(crate) fn header(out: &mut impl Keys, process: &Process) {
-    metadata(out, "process_name", process.pid, "name", &process.name);
+    let args = [("name", &process.name), (HOST, &process.host)].map(|(key, text)| Arg {
+        key,
+        value: text.as_str().into(),
+    });
+    out.open("process_name", "", "M", process.pid, 0);
+    out.close(&args[..1 + usize::from(!process.host.is_empty())]);
     metadata(
         out,
         CLOCK,
@@ -172,6 +179,14 @@ pub(crate) fn filters(filters: &Filters, pid: u32) -> Option<Object> {
         event.push("args", Value::Map(args));
         event
     })
+}
+
+/// The metadata event that gives the Unix time of `ts` 0.
+pub fn clock(pid: u32, unix_nanos: i64) -> Object {
+    let mut event = object(CLOCK, "", "M", [pid, pid], Value::Time(0));
+    let time = ("unix_ns".into(), Value::Str(unix_nanos.to_string()));
+    event.push("args", Value::Map(Object(vec![time])));
+    event
 }
 
 /// The metadata event that says that the process `pid` took a dump, or ended a capture, at `ts`.

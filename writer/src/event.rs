@@ -234,6 +234,8 @@ pub struct Process {
     pub pid: u32,
     /// The program's name.
     pub name: String,
+    /// The machine's name, or nothing.
+    pub host: String,
     /// The wall-clock time of `ts` 0, in nanoseconds since 1970.
     pub unix_origin: u64,
 }

@@ -29,6 +29,7 @@ fn write_trace(path: &Path, pid: u32, count: u64) -> f64 {
     let process = Process {
         pid,
         name: "bench".into(),
+        host: "bench".into(),
         unix_origin: 1 << 60,
     };
     let start = own_cpu_seconds();

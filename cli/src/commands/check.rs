@@ -10,7 +10,7 @@ use ringtrace::__private::format_nanos;
 use super::lint::Lint;
 use crate::read::{Event, Input, Severity};
 use crate::spans::{Index, Span, Spans, Step, micros};
-use crate::terminal::{self, counted, harmless};
+use crate::terminal::{self, counted, harmless, say};
 
 /// The most open spans that are named for one thread.
 const NAMED_SPANS: usize = 100;
@@ -18,14 +18,15 @@ const NAMED_SPANS: usize = 100;
 /// Tell whether a trace is whole, well nested and free of what breaks viewers
 #[derive(clap::Args)]
 #[command(after_help = "\
-Exits with 1 if the file is malformed. Warnings, drops and spans that never ended are exit 0.
+Exits with 1 if any file is malformed. Warnings, drops and spans that never ended are exit 0.
 
 Examples:
-  ringtrace check trace.json
+  ringtrace check trace.0*.json
   ringtrace check --strict trace.json.gz && echo 'every viewer will open it'")]
 pub struct Args {
-    /// The trace, or - for standard input
-    file: PathBuf,
+    /// The traces; - for standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// Exit with 1 on a warning too
     #[arg(long)]
     strict: bool,
@@ -35,7 +36,22 @@ pub struct Args {
 type OpenSpans = BTreeMap<u32, (Vec<Span>, u64)>;
 
 pub fn run(args: &Args) -> Result<ExitCode> {
-    let input = Input::once(&args.file);
+    let mut failed = 0;
+    for file in &args.files {
+        let passed = passes(&Input::once(file), args.strict);
+        failed += u64::from(!passed.unwrap_or_else(|error| {
+            say(&format!("{error:#}"));
+            false
+        }));
+        terminal::check_interrupt()?;
+    }
+    if args.files.len() > 1 {
+        terminal::print(&format!("{failed} of {} files failed\n", args.files.len()))?;
+    }
+    Ok(ExitCode::from(u8::from(failed > 0)))
+}
+
+fn passes(input: &Input, strict: bool) -> Result<bool> {
     let (mut spans, mut lint, mut events) = (Spans::default(), Lint::default(), 0);
     let findings = input.read("checking", &mut |event: &Event<'_>| {
         events += 1;
@@ -65,9 +81,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         Ok(())
     })?;
 
-    let mut flaws: Vec<_> = findings.flaws.lines().chain(nesting.lines()).collect();
+    let mut flaws: Vec<_> = findings.flaws.lines().collect();
     // The viewers' rules are about JSON.
-    flaws.extend(lint.flaws.lines().filter(|_| !findings.encoding.protobuf));
+    let applies = |(severity, _): &(Severity, _)| {
+        *severity != Severity::Warning || !findings.encoding.protobuf
+    };
+    flaws.extend(nesting.lines().chain(lint.flaws.lines()).filter(applies));
     flaws.sort_by_key(|(severity, _)| *severity as u8);
     let count_of = |wanted| {
         flaws
@@ -108,9 +127,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             .map(|line| harmless(line) + "\n")
             .collect::<String>(),
     )?;
-    Ok(ExitCode::from(u8::from(
-        errors > 0 || (args.strict && warnings > 0),
-    )))
+    Ok(errors == 0 && !(strict && warnings > 0))
 }
 
 fn by_thread(index: &Index, open: &OpenSpans) -> Vec<String> {

@@ -2,17 +2,18 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use ringtrace::__private::{format_nanos, parse_duration};
 use ringtrace_writer::chrome::{DROPPED, FILTER};
 use ringtrace_writer::{Object, Value};
 
+use crate::export;
 use crate::read::{Event, Input};
 use crate::spans::{Span, Spans, Step};
 use crate::terminal::{counted, say};
 use crate::write::{self, Members, Output};
 
-/// Change a trace's format, or cut a huge one down to one that opens
+/// Change a trace's format, cut a huge one down to one that opens, or export traces as Parquet
 #[derive(clap::Args)]
 #[command(after_help = "\
 Times take a unit (ns, us, ms, s, min, h) and count from the trace's first event.
@@ -21,11 +22,14 @@ A span that reaches into the window is kept whole.
 Examples:
   ringtrace convert trace.json -o trace.pftrace
   ringtrace convert huge.json --from 12s --to 12.5s -o slice.json
-  ringtrace convert huge.json --min-duration 100us -o coarse.json.gz")]
+  ringtrace convert huge.json --min-duration 100us -o coarse.json.gz
+  ringtrace convert trace.0*.json.gz -o spans.parquet
+  ringtrace convert trace.0* -o warehouse/")]
 pub struct Args {
-    /// The trace, or - for standard input
-    file: PathBuf,
-    /// The new file: .json or .pftrace, with .gz to compress; - for standard output
+    /// The trace, or - for standard input. Parquet takes any number
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The new file: .json or .pftrace, with .gz to compress; - for standard output; .parquet, or a folder for Parquet
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     /// Leave out what ends before this time
@@ -121,10 +125,22 @@ pub fn run(args: &Args) -> Result<()> {
             format_nanos(to)
         );
     }
-    write::check_path(&args.output, std::slice::from_ref(&args.file))?;
-    let input = Input::repeatable(&args.file)?;
+    let is_filtered = args.from.or(args.to).or(args.min_duration).is_some();
+    if export::is_wanted(&args.output, args.files.len()) {
+        ensure!(
+            !is_filtered,
+            "Parquet gets every span, so that self times are true; filter in the query instead"
+        );
+        return export::run(&args.files, &args.output);
+    }
+    ensure!(
+        args.files.len() == 1,
+        "only Parquet takes several inputs; to join traces use `ringtrace merge`"
+    );
+    write::check_path(&args.output, &args.files)?;
+    let input = Input::repeatable(&args.files[0])?;
     let mut members = Members::default();
-    let selection = if args.from.or(args.to).or(args.min_duration).is_some() {
+    let selection = if is_filtered {
         Some(select(args, &input, &mut members)?)
     } else {
         if input.is_object()? {

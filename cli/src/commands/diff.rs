@@ -93,9 +93,5 @@ fn read(path: &Path, args: &Args) -> Result<Side> {
         ));
     }
     let report = Summary::read(Query::all(&[path.to_owned()]), args.flame.is_some())?;
-    Ok(Side {
-        dropped: report.dropped(),
-        warnings: report.warnings(),
-        ..Side::of_trace(report.name, report.on_threads, &report.of_async)
-    })
+    Ok(Side::of_trace(report))
 }

@@ -35,6 +35,7 @@ impl Lint {
             }
         };
         rule(ts >= UNIX_SIZED, Flaw::UnixTime);
+        rule(phase == b'X' && event.dur.is_none(), Flaw::NeverEnded);
         rule(ts < 0, Flaw::NegativeTime);
         rule(phase == b'E' && !event.name.is_given(), Flaw::NamelessEnd);
         let needs_cat = matches!(phase, b'b' | b'n' | b'e' | b's' | b't' | b'f');

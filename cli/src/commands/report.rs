@@ -74,10 +74,9 @@ pub fn run(args: &Args) -> Result<()> {
     let top = view
         .top
         .or(io::stdout().is_terminal().then_some(TERMINAL_ROWS));
-    terminal::print(&if args.json {
-        report.json()
-    } else {
-        report.text(top)
+    terminal::print_pieces(|out| match args.json {
+        true => report.write_json(out),
+        false => report.write_text(top, out),
     })?;
     if let Some(path) = &view.flame {
         if report.merged_paths {
@@ -88,7 +87,7 @@ pub fn run(args: &Args) -> Result<()> {
             notes: vec![report.name],
             marks: Vec::new(),
         };
-        flame::write(path, &report.on_threads, &annotations)?;
+        flame::write(path, &report.paths, &annotations)?;
     }
     Ok(())
 }

@@ -7,6 +7,7 @@ use ringtrace::profile::Profile;
 
 use crate::profile::fold::{Folded, Frames};
 use crate::profile::{Recording, Sampler, flame, footer};
+use crate::report::Summary;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Metric {
@@ -85,23 +86,22 @@ impl Side {
         side
     }
 
-    pub fn of_trace(name: String, on_threads: Profile, of_async: &Profile) -> Self {
+    pub fn of_trace(report: Summary) -> Self {
         let mut side = Self {
-            name,
+            dropped: report.dropped(),
+            warnings: report.warnings(),
             total: Figures([Some(0), Some(0), None, None]),
             ..Self::default()
         };
-        for (profile, is_async) in [(&on_threads, false), (of_async, true)] {
-            for row in profile.rows() {
-                let figures = |time| Figures([time, Some(row.calls), None, None]);
-                let time = Some(nanos(row.self_time));
-                let suffix = if is_async { " [async]" } else { "" };
-                side.add(format!("{}{suffix}", row.name), figures(time));
-                // Async spans overlap the others, so their time is no part of the whole.
-                side.total.add(figures(time.filter(|_| !is_async)));
-            }
+        for (row, is_async) in report.rows() {
+            let figures = |time| Figures([time, Some(row.calls), None, None]);
+            let time = Some(nanos(row.self_time));
+            let suffix = if is_async { " [async]" } else { "" };
+            side.add(format!("{}{suffix}", row.name), figures(time));
+            // Async spans overlap the others, so their time is no part of the whole.
+            side.total.add(figures(time.filter(|_| !is_async)));
         }
-        side.call_tree = on_threads;
+        (side.name, side.call_tree) = (report.name, report.paths);
         side
     }
 

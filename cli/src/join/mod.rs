@@ -13,7 +13,7 @@ use std::hash::BuildHasher;
 use std::iter::zip;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use ringtrace_writer::chrome::CLOCK;
@@ -22,7 +22,7 @@ use ringtrace_writer::{Object, Value};
 use self::ids::Ids;
 use self::overview::{Anchor, Overview};
 use self::repeats::Repeats;
-use crate::read::{Event, Id, Input, segment};
+use crate::read::{Event, Id, Input, pack, segment};
 use crate::spans::Key;
 use crate::terminal::say;
 use crate::write::Members;
@@ -45,13 +45,20 @@ struct Collisions {
 impl Joined {
     /// Reads the files once, and says what is wrong with them and what will change.
     pub fn plan(paths: &[PathBuf]) -> Result<Self> {
-        if paths.iter().filter(|path| *path == "-").count() > 1 {
-            bail!("standard input can be read only once, but `-` is given twice");
+        Self::of(Input::all(paths, Input::repeatable)?)
+    }
+
+    /// The same for a report, which needs only the fields of [`Event`]. Several files are parsed on all cores.
+    pub fn plan_report(paths: &[PathBuf]) -> Result<Self> {
+        if paths.len() == 1 {
+            return Self::plan(paths);
         }
-        let mut inputs: Vec<_> = paths
-            .iter()
-            .map(|path| Input::repeatable(path))
-            .collect::<Result<_>>()?;
+        let mut inputs = Input::all(paths, |path| Ok(Input::once(path)))?;
+        pack(&mut inputs)?;
+        Self::of(inputs)
+    }
+
+    fn of(mut inputs: Vec<Input>) -> Result<Self> {
         let mut overview = Overview::of(&inputs)?;
         if put_segments_in_order(&mut inputs, &overview) {
             overview = Overview::of(&inputs)?;
@@ -84,6 +91,16 @@ impl Joined {
         (&self.inputs[index], shift)
     }
 
+    /// The last time in the earlier files of this one's recording.
+    pub fn earlier_until(&self, index: usize) -> Option<i64> {
+        let files = &self.overview.files;
+        let earlier = files[..index]
+            .iter()
+            .filter(|it| it.recording == files[index].recording);
+        let last = earlier.filter_map(|it| Some(it.range?.1)).max()?;
+        last.checked_add(self.file(index).1)
+    }
+
     /// Shows `each` the events of one file after another, and `None` at the end of each file.
     pub fn replay(&self, mut each: impl FnMut(Option<&Event<'_>>) -> Result<()>) -> Result<()> {
         // Each segment repeats its metadata: the hash of the last `args`, by recording, thread and name.
@@ -109,6 +126,10 @@ impl Joined {
                 if !recording.new_pids.is_empty()
                     && let Some(pid) = recording.new_pids.get(&event.thread().0.into())
                 {
+                    // A missing `tid` stands for the old pid, which other events may give as theirs.
+                    if let (Id::Absent, old @ Id::Number(_)) = (event.tid, event.thread().1) {
+                        event.tid = old;
+                    }
                     event.pid = Id::Number(*pid);
                 }
                 if event.phase != b'M' || event.dump_time().is_some() {
@@ -221,13 +242,15 @@ fn origin(inputs: &[Input], overview: &Overview) -> Option<i64> {
     })
 }
 
-/// Gives the next free number to each pid that an earlier recording has, and finds the ids that collide.
+/// Gives the next number that is no pid or tid to each pid that an earlier recording has, and finds the ids that collide.
 fn keep_apart(inputs: &[Input], overview: &Overview) -> Vec<Collisions> {
     let mut in_use: BTreeSet<Key> = overview
         .files
         .iter()
         .flat_map(|file| file.pids.clone())
         .collect();
+    // Perfetto takes a `tid` of 0, and we a missing one, for the thread whose `tid` is the pid.
+    in_use.extend(overview.tids.iter().copied().map(Key::Number));
     let mut owners = HashMap::default();
     let (mut recordings, mut earlier) = (Vec::new(), Ids::default());
     for ids in &overview.ids {

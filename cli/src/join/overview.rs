@@ -6,7 +6,7 @@ use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
 use super::ids::Ids;
-use crate::read::{Event, Field, Flaws, Input, Json, Member, UNIX_SIZED, Visitor, segment};
+use crate::read::{AnchorKey, Event, Flaws, Input, Member, UNIX_SIZED, Visitor, segment};
 use crate::spans::{Key, Spans, widen};
 use crate::write::Members;
 
@@ -39,6 +39,7 @@ pub struct Overview {
     pub files: Vec<File>,
     /// The ids that each recording starts.
     pub ids: Vec<Ids>,
+    pub tids: HashSet<i64>,
     pub members: Members,
     /// What was guessed.
     pub notes: Vec<String>,
@@ -80,9 +81,7 @@ struct FileScan {
     range: Option<(i64, i64)>,
     first_end: Option<i64>,
     anchor: Option<i64>,
-    /// The anchor that a key beside the events gives, and the nanoseconds in the present key's unit.
-    foreign_anchor: Option<i64>,
-    anchor_unit: Option<i64>,
+    foreign_anchor: AnchorKey,
     ids: Ids,
     last: Option<(u32, i64, Option<i64>)>,
     matches: Vec<Match>,
@@ -129,24 +128,8 @@ impl Visitor for FileScan {
     }
 
     fn member(&mut self, member: Member<'_>) -> Result<()> {
-        // The first is clang's; the second is viztracer's and PyTorch's.
-        let unit = |key: Json<'_>| match key.unquoted() {
-            b"beginningOfTime" => Some(1000),
-            b"baseTimeNanoseconds" => Some(1),
-            _ => None,
-        };
-        match member {
-            Member::Key(key, _) => self.anchor_unit = unit(key),
-            Member::Item(key, value) => {
-                if let Some(unit) = key.map_or(self.anchor_unit, unit) {
-                    self.foreign_anchor = Field::Json(value)
-                        .scaled(0)
-                        .and_then(|time| time.checked_mul(unit));
-                }
-            }
-        }
         // The merged trace has another `ts` 0, which its own metadata gives.
-        if self.anchor_unit.is_some() {
+        if self.foreign_anchor.take(member) {
             Ok(())
         } else {
             self.overview.members.add(member)
@@ -169,7 +152,7 @@ impl Overview {
 
     fn add(&mut self, scan: FileScan, flaws: Flaws, inputs: &[Input]) -> Result<()> {
         let (index, range, matches) = (self.files.len(), scan.range, scan.matches);
-        let anchor = match (scan.anchor, scan.foreign_anchor) {
+        let anchor = match (scan.anchor, scan.foreign_anchor.unix_nanos) {
             (None, _) if range.is_some_and(|(first, _)| first >= UNIX_SIZED) => Anchor::Epoch,
             (Some(time), _) | (None, Some(time)) => Anchor::Given(time),
             (None, None) => Anchor::Unknown,
@@ -198,6 +181,11 @@ impl Overview {
             add(thread, ts, "", Kind::Last(dur));
         }
 
+        let tids = known.threads.all.iter().map(|thread| &thread.tid);
+        self.tids.extend(tids.filter_map(|tid| match tid {
+            Key::Number(tid) => Some(*tid),
+            Key::Label(_) => None,
+        }));
         let pids = known
             .threads
             .all

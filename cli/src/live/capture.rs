@@ -12,7 +12,8 @@ use ringtrace::__private::socket::{Action, Request};
 use super::connection::{self, Connection, PATIENCE};
 use crate::open::Viewer;
 use crate::read::{Event, Input};
-use crate::spans::{Threads, temp_file_failure};
+use crate::spans::Threads;
+use crate::spool::temp_file_failure;
 use crate::terminal::{self, counted, say};
 use crate::write::{self, Members, Output};
 

@@ -15,7 +15,7 @@ use ringtrace_writer::Format;
 use self::server::{Body, Server};
 use crate::join::Joined;
 use crate::profile::{View, pprof};
-use crate::spans::temp_file_failure;
+use crate::spool::temp_file_failure;
 use crate::terminal::{self, counted, say};
 use crate::write::Output;
 

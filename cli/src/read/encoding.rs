@@ -7,7 +7,7 @@ use flate2::read::MultiGzDecoder;
 use super::window::is_bad_content;
 
 /// How a file was saved.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Encoding {
     pub gzip: bool,
     pub utf16: bool,

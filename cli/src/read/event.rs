@@ -1,6 +1,6 @@
 //! The event that every command works with, and how a JSON object fills one in.
 
-use ringtrace_writer::chrome::{CLOCK, DUMP, state};
+use ringtrace_writer::chrome::{CLOCK, DROPPED, DUMP, state};
 use ringtrace_writer::{Object, Value};
 
 use super::field::Field;
@@ -212,11 +212,12 @@ impl<'a> Event<'a> {
         let Field::Json(json) = self.keys else {
             return self.typed_members(&mut each);
         };
-        let mut has_pid = false;
+        let (mut has_pid, mut has_tid) = (false, false);
         json.members(
             #[inline(always)]
             |key, item| {
                 has_pid |= key.unquoted() == b"pid";
+                has_tid |= key.unquoted() == b"tid";
                 let current = self.current(key.unquoted(), Field::Json(item));
                 each(
                     Field::Json(key),
@@ -224,8 +225,10 @@ impl<'a> Event<'a> {
                 );
             },
         );
-        if let (Id::Number(pid), false) = (self.pid, has_pid) {
-            each(Field::Str("pid"), Field::Typed(&Value::Int(pid)));
+        for (key, id, has_key) in [("pid", self.pid, has_pid), ("tid", self.tid, has_tid)] {
+            if let (Id::Number(id), false) = (id, has_key) {
+                each(Field::Str(key), Field::Typed(&Value::Int(id)));
+            }
         }
     }
 
@@ -303,15 +306,48 @@ impl<'a> Event<'a> {
     }
 
     /// Its start and its end on the timeline. Metadata has none, nor has an `X` whose `dur` is
-    /// missing or negative.
+    /// negative or no number. One without a `dur` never ended, and has only its start here.
     #[inline]
     pub fn extent(&self) -> Option<(i64, i64)> {
         let ts = self.ts?;
         match self.phase {
             0 | b'M' => None,
+            b'X' if self.dur.is_none() => self.lacks_dur().then_some((ts, ts)),
             b'X' => Some((ts, ts.checked_add(self.dur.filter(|dur| *dur >= 0)?)?)),
             _ => Some((ts, ts)),
         }
+    }
+
+    #[cold]
+    fn lacks_dur(&self) -> bool {
+        !self.keys.get("dur").is_given()
+    }
+
+    pub fn is_instant(&self) -> bool {
+        matches!(self.phase, b'i' | b'I' | b'R')
+    }
+
+    /// How many events are missing here, if it is a drop marker.
+    pub fn dropped(&self) -> Option<u64> {
+        let count = || {
+            self.args
+                .get("count")
+                .scaled(0)
+                .unwrap_or(0)
+                .max(0)
+                .cast_unsigned()
+        };
+        (self.is_instant() && self.is_named(DROPPED)).then(count)
+    }
+
+    /// Whether it is one of the rows in which clang sums up its other spans.
+    #[inline]
+    pub fn is_summary(&self) -> bool {
+        self.name.unquoted().starts_with(b"Total ")
+            && self.phase == b'X'
+            && ["count", "avg ms"]
+                .iter()
+                .all(|key| self.args.get(key).is_given())
     }
 
     /// The id that ties it to events of any process, unlike `id2.local`.

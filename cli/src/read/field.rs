@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use ringtrace_writer::json::spell;
-use ringtrace_writer::{Value, pftrace};
+use ringtrace_writer::{Object, Value, pftrace};
 
 use super::json::{Json, decimal};
 
@@ -18,6 +18,15 @@ pub enum Field<'a> {
 }
 
 impl<'a> Field<'a> {
+    /// A value that the scanner has accepted, or no text.
+    #[inline]
+    pub fn of_json(text: &'a (impl AsRef<[u8]> + ?Sized)) -> Self {
+        match text.as_ref() {
+            [] => Self::Absent,
+            text => Self::Json(Json(text)),
+        }
+    }
+
     /// Whether the key is there, and not `null`.
     #[inline]
     pub fn is_given(self) -> bool {
@@ -94,6 +103,18 @@ impl<'a> Field<'a> {
             }
         });
         found
+    }
+
+    /// An object with the keys of both. Those of `later` win.
+    pub fn merged_with(self, later: Field<'_>) -> Value {
+        let mut object = Object::default();
+        self.members(|key, value| {
+            if later.get(&key.text()) == Field::Absent {
+                object.push(key.text().into_owned(), value.to_value());
+            }
+        });
+        later.members(|key, value| object.push(key.text().into_owned(), value.to_value()));
+        Value::Map(object)
     }
 
     pub fn to_value(self) -> Value {

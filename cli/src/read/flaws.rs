@@ -41,6 +41,7 @@ flaws! {
     Cut, Error, "the file is cut short; every whole event was read";
     Unclosed, Error, "the file has no closing bracket, so it may be cut short";
     Damage, Error, "damaged text was skipped";
+    Shifted, Error, "events soon after the damage may be early by up to the length of what was lost, which can also change the length of a span that has children";
     NoArray, Error, "the events are not in an array";
     SeveralTraces, Error, "one trace follows another; they were read as one";
     TrailingComma, Error, "a trailing comma";
@@ -51,15 +52,19 @@ flaws! {
     LooseString, Error, "a raw control character or unknown escape in a string was taken as it stands";
     NoPhase, Error, "an object without `ph` is not an event and does not count";
     NoTime, Error, "an event without a usable `ts` does not count";
-    NoDuration, Error, "an `X` event whose `dur` is missing or negative does not count";
+    NoDuration, Error, "an `X` event whose `dur` is negative or no number does not count";
     StrayEnd, Error, "an `E` event ends no span and does not count";
-    Overlap, Error, "an `X` event outlasts the one it begins in and does not count, as in Perfetto";
-    Crossing, Error, "a span outlasts the one it begins in and counts up to that one's end";
+    Crossing, Error, "a `B` and its `E` cross another pair; each span counts with its own duration";
     Live, Note, "a stream is still writing this file; it was read as far as it went";
-    AsyncCrossing, Note, "an async span outlasts one with the same id and counts up to that one's end";
+    Unread, Note, "what is not a slice, an instant, a counter, an argument or an arrow was skipped";
+    Unusable, Note, "events were skipped because a name, a clock or a begin that they need is not in the file";
+    WriterLoss, Note, "the program that wrote the trace lost packets, so counts and times are too low";
+    AsyncCrossing, Note, "an async span outlasts one with the same id; each counts with its own duration";
     NoAsyncId, Note, "an async event without an id does not count";
     StrayAsyncEnd, Note, "an async `e` event ends no span and does not count";
     Empty, Warning, "there are no events, and Perfetto refuses such a file";
+    Overlap, Warning, "a span outlasts the one it begins in, and Perfetto before v57 drops it from JSON";
+    NeverEnded, Warning, "an `X` event without `dur` is a span that never ended, and Perfetto v52 drops it from JSON";
     Utf16, Warning, "the text is UTF-16, and Perfetto needs UTF-8";
     ByteOrderMark, Warning, "a byte order mark, which Perfetto refuses";
     LastBackslash, Warning, "a string ends in `\\\\`, after which Perfetto v52 loses the rest of the file";
@@ -78,7 +83,7 @@ flaws! {
 }
 
 /// The flaws of one file: how many of each kind, and where the first one is.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Flaws(BTreeMap<Flaw, (u64, String)>);
 
 impl Flaws {
@@ -132,6 +137,24 @@ impl Flaws {
                 self.at(flaw, offset);
             }
         }
+    }
+
+    /// Forgets what is only a sign that the writer has not finished.
+    pub fn excuse_live_end(&mut self) {
+        use Flaw::{Cut, Empty, NulPadding, Unclosed};
+        (self.0).retain(|flaw, _| !matches!(flaw, Cut | Empty | NulPadding | Unclosed));
+        self.add(Flaw::Live, String::new);
+    }
+
+    /// Takes over those of another part of the reading.
+    pub fn append(&mut self, other: Self) {
+        for (flaw, (count, first)) in other.0 {
+            self.0.entry(flaw).or_insert((0, first)).0 += count;
+        }
+    }
+
+    pub fn count(&self, flaw: Flaw) -> u64 {
+        self.0.get(&flaw).map_or(0, |(count, _)| *count)
     }
 
     pub fn has(&self, flaw: Flaw) -> bool {

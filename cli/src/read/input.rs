@@ -10,10 +10,12 @@ use super::encoding::{self, Encoding};
 use super::event::Visitor;
 use super::flaws::{Flaw, Flaws};
 use super::live::{StableReader, is_being_written};
+use super::packed::Packed;
 use super::{json_trace, pftrace};
 use crate::terminal::{Progress, say};
 
 /// What reading a file showed, apart from its content.
+#[derive(Clone)]
 pub struct Findings {
     pub flaws: Flaws,
     pub encoding: Encoding,
@@ -26,6 +28,8 @@ pub struct Input {
     pub path: PathBuf,
     /// A private copy, and whether a stream was writing the original.
     copy: Option<(File, bool)>,
+    /// What is read in its place.
+    pub(super) packed: Option<Packed>,
 }
 
 struct Opened {
@@ -63,7 +67,16 @@ impl Input {
             name,
             path: path.to_owned(),
             copy: None,
+            packed: None,
         }
+    }
+
+    /// The inputs that `new` makes of `paths`.
+    pub fn all(paths: &[PathBuf], new: fn(&Path) -> Result<Self>) -> Result<Vec<Self>> {
+        if paths.iter().filter(|path| *path == "-").count() > 1 {
+            bail!("standard input can be read only once, but `-` is given twice");
+        }
+        paths.iter().map(|path| new(path)).collect()
     }
 
     /// A temporary file, which messages call `name`.
@@ -72,6 +85,7 @@ impl Input {
             name: name.to_owned(),
             path: PathBuf::new(),
             copy: Some((file, false)),
+            packed: None,
         }
     }
 
@@ -93,9 +107,35 @@ impl Input {
 
     /// Shows `visitor` the whole trace. `doing` labels the progress bar.
     pub fn read(&self, doing: &str, visitor: &mut impl Visitor) -> Result<Findings> {
+        if let Some(packed) = &self.packed {
+            return packed.read(visitor);
+        }
         let opened = self.open()?;
-        let live = opened.live;
         let progress = Progress::bytes(format!("{doing} {}", self.name), opened.length);
+        self.parse(opened, &progress, visitor)
+    }
+
+    /// The same, as a part of a longer task.
+    pub(super) fn read_within(
+        &self,
+        progress: &Progress,
+        visitor: &mut impl Visitor,
+    ) -> Result<Findings> {
+        self.parse(self.open()?, progress, visitor)
+    }
+
+    /// Whether a stream is still writing it.
+    pub fn is_live(&self) -> Result<bool> {
+        Ok(self.open()?.live)
+    }
+
+    fn parse(
+        &self,
+        opened: Opened,
+        progress: &Progress,
+        visitor: &mut impl Visitor,
+    ) -> Result<Findings> {
+        let live = opened.live;
         let (mut bytes, encoding) = encoding::decode(Box::new(progress.watch(opened.bytes)))
             .with_context(|| format!("cannot read {}", self.name))?;
         let nuls = encoding.leading_nuls;
@@ -111,7 +151,7 @@ impl Input {
             flaws.add(Flaw::Utf16, String::new);
         }
         if live {
-            flaws.add(Flaw::Live, String::new);
+            flaws.excuse_live_end();
         }
         Ok(Findings { flaws, encoding })
     }

@@ -4,6 +4,7 @@
 //! `pftrace` takes it apart through a sliding `window`, and hands each event to a [`Visitor`].
 //! Whatever they skip or guess on the way is counted in `flaws`.
 
+mod anchor;
 mod encoding;
 mod event;
 mod field;
@@ -13,17 +14,20 @@ mod input;
 mod json;
 mod json_trace;
 mod live;
+mod packed;
 mod pftrace;
 mod segments;
 #[cfg(test)]
 mod tests;
 mod window;
 
+pub use anchor::AnchorKey;
 pub use event::{Event, Id, Member, Visitor};
 pub use field::Field;
 pub use flaws::{Flaw, Flaws, Severity};
 pub use input::Input;
 pub use json::Json;
+pub use packed::pack;
 pub use segments::{segment, segments_after};
 
 /// From here on, in nanoseconds, a `ts` is taken for a Unix time: it is the year 2001, or an

@@ -4,22 +4,16 @@
 //! its polls.
 
 use foldhash::HashMap;
-use ringtrace::__private::{FunctionId, Origin, PathId, ProfileBuilder, Unit};
+use ringtrace::__private::{FunctionId, Origin, PathId, ProfileBuilder};
 use ringtrace::profile::Profile;
 
 use super::links::{Group, Links, Role, TaskId};
+use super::rows::{RowStats, Table};
 use super::states::{Split, States};
 use crate::spans::{Names, Span};
 
 /// The most call paths in a flame graph. The time of any further one stays with its caller.
 const MAX_PATHS: usize = 100_000;
-
-/// A row's values are these percentiles of its durations, and then those below.
-const PERCENTILES: [(&str, usize); 4] = [("p50", 50), ("p95", 95), ("p99", 99), ("max", 100)];
-/// How many of its spans never ended.
-pub const NEVER_ENDED: usize = PERCENTILES.len();
-/// Its time on a CPU, if the trace has states for any of it.
-pub const CPU: usize = NEVER_ENDED + 1;
 
 /// What the profiler knows besides the spans.
 #[derive(Clone, Copy)]
@@ -27,28 +21,6 @@ pub struct Context<'a> {
     pub names: &'a Names,
     pub links: &'a Links,
     pub states: &'a States,
-}
-
-/// What a row's label was made of, and what the profile has no place for.
-pub struct RowFacts {
-    /// The name, and the argument of `--by` with its value.
-    pub name: String,
-    pub by: Option<(String, String)>,
-    pub has_tasks: bool,
-    /// Its async spans are those of only some calls.
-    pub is_partial: bool,
-}
-
-/// What the builder does not work out for a row.
-struct RowStats {
-    facts: RowFacts,
-    function: FunctionId,
-    /// How many spans of this row the walk is in. Only the outermost adds to `total_nanos` and `split`.
-    depth: u64,
-    total_nanos: u64,
-    split: Split,
-    never_ended: u64,
-    durations: Vec<u64>,
 }
 
 /// A span that the walk is in.
@@ -64,11 +36,13 @@ struct Level {
 
 #[derive(Default)]
 pub struct SpanProfiler {
-    builder: ProfileBuilder<foldhash::fast::RandomState>,
     rows: Vec<RowStats>,
+    /// The call paths and each row's function among them, if they are wanted.
+    builder: ProfileBuilder<foldhash::fast::RandomState>,
+    functions: Vec<FunctionId>,
     /// The rows of spans without a group, by the number of their name, and those of the others.
-    by_name: Vec<Option<usize>>,
-    by_group: HashMap<(u32, Group), usize>,
+    by_name: Vec<Option<u32>>,
+    by_group: HashMap<(u32, Group), u32>,
     /// The tasks whose call has been counted, and the path of the first poll of each.
     tasks: HashMap<TaskId, Option<PathId>>,
     /// When each task ended; and the row, that ancestor, the start and the end of each task that has one in its
@@ -91,28 +65,22 @@ impl SpanProfiler {
             self.by_name.resize(name as usize + 1, None);
         }
         let add = || {
-            let (text, by) = (context.names.text(name), context.links.argument(group));
-            let label = label(text, by);
-            self.rows.push(RowStats {
-                facts: RowFacts {
-                    name: text.to_owned(),
-                    by: by.map(|(key, value)| (key.to_owned(), value.to_owned())),
-                    has_tasks: false,
-                    is_partial: context.links.partial.contains(&name),
-                },
-                function: self.builder.function(&label, "", 0),
-                depth: 0,
-                total_nanos: 0,
-                split: Split::default(),
-                never_ended: 0,
-                durations: Vec::new(),
-            });
-            self.rows.len() - 1
+            let row = RowStats {
+                name,
+                group,
+                ..RowStats::default()
+            };
+            if self.wants_paths {
+                let label = row.label(context.names, context.links);
+                self.functions.push(self.builder.function(&label, "", 0));
+            }
+            self.rows.push(row);
+            self.rows.len() as u32 - 1
         };
-        match group {
+        (match group {
             0 => *self.by_name[name as usize].get_or_insert_with(add),
             _ => *self.by_group.entry((name, group)).or_insert_with(add),
-        }
+        }) as usize
     }
 
     /// Takes a call or a poll.
@@ -121,7 +89,8 @@ impl SpanProfiler {
         let stats = &mut self.rows[row];
         if !context.states.is_empty() && !span.is_async() && stats.depth == 0 {
             let split = context.states.split(span.thread, span.start, span.end);
-            stats.split.add(split);
+            stats.cpu_nanos = stats.cpu_nanos.saturating_add(split.running());
+            stats.has_states |= split.known() > 0;
             if self.stack.is_empty() {
                 self.coverage.0 = self.coverage.0.saturating_add(span.nanos());
                 self.coverage.1.add(split);
@@ -159,7 +128,7 @@ impl SpanProfiler {
     }
 
     fn path(&mut self, caller: Option<PathId>, row: usize) -> Option<PathId> {
-        let path = (self.builder).path_within(MAX_PATHS, caller, self.rows[row].function);
+        let path = (self.builder).path_within(MAX_PATHS, caller, self.functions[row]);
         self.merged_paths |= path.is_none();
         path
     }
@@ -192,11 +161,15 @@ impl SpanProfiler {
             .expect("the walk enters a span before it leaves it");
         let stats = &mut self.rows[level.row];
         stats.depth -= 1;
-        self.builder.add_resumes(stats.function, 1 - level.calls);
+        (stats.calls, stats.resumes) = (stats.calls + level.calls, stats.resumes + 1 - level.calls);
+        stats.self_nanos = stats.self_nanos.saturating_add(self_nanos);
+        let Some(&function) = self.functions.get(level.row) else {
+            return;
+        };
         if let (Some(path), true) = (level.path, level.has_path) {
             return self.builder.add(path, level.calls, self_nanos);
         }
-        (self.builder).add_pathless(stats.function, level.calls, self_nanos, 0);
+        (self.builder).add_pathless(function, level.calls, self_nanos, 0);
         if let Some(caller) = level.path {
             self.builder.add_merged(caller, self_nanos);
         }
@@ -214,20 +187,15 @@ impl SpanProfiler {
             self.nested
                 .extend(outer.map(|outer| (row, outer, span.start, span.end)));
             self.ends.insert(task, span.end);
-            stats.facts.has_tasks = true;
-            (self.builder).add_pathless(stats.function, u64::from(!was_polled), 0, 0);
+            (stats.has_tasks, stats.calls) = (true, stats.calls + u64::from(!was_polled));
+            if let Some(&function) = self.functions.get(row) {
+                (self.builder).add_pathless(function, u64::from(!was_polled), 0, 0);
+            }
         }
     }
 
-    /// The profile, and the facts of its rows by their names.
-    pub fn finish(mut self, origin: Origin) -> (Profile, HashMap<String, RowFacts>) {
-        for (name, _) in PERCENTILES {
-            self.builder.add_metric(name, Unit::Nanos);
-        }
-        self.builder.add_metric("never ended", Unit::Calls);
-        if self.coverage.1.known() > 0 {
-            self.builder.add_metric("cpu", Unit::Nanos);
-        }
+    /// The table, and the call paths if they are wanted.
+    pub fn finish(mut self, origin: Origin, context: Context<'_>) -> (Table, Profile) {
         for (row, outer, start, end) in self.nested {
             let from = self
                 .ends
@@ -236,52 +204,18 @@ impl SpanProfiler {
             let total = &mut self.rows[row].total_nanos;
             *total = total.saturating_add(end.abs_diff(from));
         }
-        let mut facts = HashMap::default();
-        for mut stats in self.rows {
-            let cpu = (stats.split.known() > 0).then(|| stats.split.running());
-            let values = percentiles(&mut stats.durations).into_iter();
-            let values = values.chain([stats.never_ended]).chain(cpu).collect();
-            self.builder.set_values(stats.function, values);
-            self.builder.set_total(stats.function, stats.total_nanos);
-            let by = stats
-                .facts
-                .by
-                .as_ref()
-                .map(|(key, value)| (&**key, &**value));
-            facts.insert(label(&stats.facts.name, by), stats.facts);
+        for (row, function) in self.rows.iter().zip(self.functions) {
+            self.builder.set_total(function, row.total_nanos);
+            self.builder.add_resumes(function, row.resumes);
         }
-        (self.builder.finish(origin), facts)
+        let has_cpu = self.coverage.1.known() > 0;
+        let table = Table::new(
+            self.rows,
+            origin.clone(),
+            has_cpu,
+            context.names,
+            context.links,
+        );
+        (table, self.builder.finish(origin))
     }
-}
-
-/// A row's name in a table.
-pub fn label(name: &str, by: Option<(&str, &str)>) -> String {
-    by.map_or_else(
-        || name.to_owned(),
-        |(key, value)| format!("{name} [{key}={value}]"),
-    )
-}
-
-impl RowStats {
-    #[inline]
-    fn add_call(&mut self, span: &Span, is_outermost: bool) {
-        if is_outermost {
-            self.total_nanos = self.total_nanos.saturating_add(span.nanos());
-        }
-        self.never_ended += u64::from(span.is_open());
-        self.durations.push(span.nanos());
-    }
-}
-
-/// The [`PERCENTILES`] by nearest rank. A row that only stands in a flame graph's path has no durations.
-fn percentiles(durations: &mut [u64]) -> [u64; 4] {
-    let mut done = 0;
-    PERCENTILES.map(|(_, percent)| {
-        let Some(rank) = (durations.len() * percent).div_ceil(100).checked_sub(1) else {
-            return 0;
-        };
-        let value = *durations[done..].select_nth_unstable(rank - done).1;
-        done = rank;
-        value
-    })
 }

@@ -1,16 +1,17 @@
 //! A trace as two tables, one of threads' spans and tasks and one of other async spans, in text or JSON.
 
 use anyhow::Result;
-use foldhash::HashMap;
-use ringtrace::__private::{Origin, format_nanos, nanos, share, table_top};
+use ringtrace::__private::{Origin, format_nanos, share, write_table};
 use ringtrace::profile::{Profile, Row};
 use serde_json::json;
 
 use super::links::{Links, Role};
-use super::profiler::{CPU, Context, NEVER_ENDED, RowFacts, SpanProfiler};
+use super::profiler::{Context, SpanProfiler};
+use super::rows::{RowStats, Table};
 use super::states::Split;
 use super::trace::{self, Query, Trace, drop_warning};
-use crate::spans::{Filters, Step, Thread};
+use crate::read::Flaw;
+use crate::spans::{Filters, Names, Step, Thread};
 use crate::terminal::{counted, harmless};
 
 pub const MERGED_PATHS: &str =
@@ -19,11 +20,15 @@ pub const MERGED_PATHS: &str =
 pub struct Summary {
     /// What messages call the files.
     pub name: String,
-    pub on_threads: Profile,
-    pub of_async: Profile,
+    /// Of the threads' spans, if they were asked for.
+    pub paths: Profile,
     pub merged_paths: bool,
-    /// For the rows of each of the two.
-    facts: [HashMap<String, RowFacts>; 2],
+    /// For the threads' spans and tasks, and for other async spans.
+    tables: [Table; 2],
+    names: Names,
+    links: Links,
+    /// How many spans outlast one of their thread in which they begin.
+    overlaps: u64,
     threads: Vec<Thread>,
     filters: Filters,
     /// From the first event to the last, in nanoseconds.
@@ -75,8 +80,6 @@ impl Summary {
             Ok(())
         })?;
         flaws.say(&name);
-        // The profiles have their own copies of the names.
-        drop(index.names);
 
         let threads = index
             .threads
@@ -85,14 +88,21 @@ impl Summary {
             .zip(chosen)
             .filter(|(_, chosen)| *chosen);
         let (merged_paths, coverage) = (on_threads.merged_paths, on_threads.coverage);
-        let (on_threads, thread_facts) = on_threads.finish(Origin::Spans);
-        let (of_async, async_facts) = of_async.finish(Origin::AsyncSpans);
+        let context = Context {
+            names: &index.names,
+            links: &links,
+            states: &states,
+        };
+        let (on_threads, paths) = on_threads.finish(Origin::Spans, context);
+        let (of_async, _) = of_async.finish(Origin::AsyncSpans, context);
         Ok(Self {
             name,
-            on_threads,
-            of_async,
+            paths,
             merged_paths,
-            facts: [thread_facts, async_facts],
+            tables: [on_threads, of_async],
+            names: index.names,
+            links,
+            overlaps: flaws.count(Flaw::Overlap),
             threads: threads.map(|(thread, _)| thread).collect(),
             filters: index.filters,
             length,
@@ -104,11 +114,21 @@ impl Summary {
     /// What the columns mean in this trace, where that is not plain.
     fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
-        if self.facts[0].values().any(|row| row.has_tasks) {
+        if self.tables[0].rows.iter().any(|row| row.has_tasks) {
             notes.push("a task is one call: its total and percentiles are of its life, and its self of its polls".into());
         }
-        if self.facts[1].values().any(|row| row.is_partial) {
+        if self.tables[1]
+            .rows
+            .iter()
+            .any(|row| self.links.partial.contains(&row.name))
+        {
             notes.push(Links::PARTIAL.into());
+        }
+        if self.overlaps > 0 {
+            let spans = counted(self.overlaps, "span");
+            notes.push(format!(
+                "{spans} overlapped another on one thread: each counts with its whole duration"
+            ));
         }
         if let (whole, split) = self.coverage
             && split.known() > 0
@@ -134,25 +154,44 @@ impl Summary {
         notes
     }
 
-    fn sum(&self, of: impl Fn(&Row) -> u64) -> u64 {
-        let rows = self.on_threads.rows().iter().chain(self.of_async.rows());
-        rows.map(of).sum()
+    /// Each with whether it is in the table of async spans.
+    fn all_rows(&self) -> impl Iterator<Item = (&RowStats, bool)> {
+        let tables = self.tables.iter().zip([false, true]);
+        tables.flat_map(|(table, is_async)| table.rows.iter().map(move |row| (row, is_async)))
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = (Row, bool)> {
+        (self.all_rows()).map(|(row, is_async)| (row.to_row(&self.names, &self.links), is_async))
+    }
+
+    fn sum(&self, of: impl Fn(&RowStats) -> u64) -> u64 {
+        self.all_rows().map(|(row, _)| of(row)).sum()
     }
 
     pub fn dropped(&self) -> u64 {
         trace::dropped(&self.threads)
     }
 
-    pub fn text(&self, top: Option<usize>) -> String {
-        let mut text = table_top(&self.on_threads, top);
-        if !self.of_async.rows().is_empty() {
-            text += if text.is_empty() { "" } else { "\n" };
-            text += "Async spans, which overlap one another and the threads' spans:\n";
-            text += &table_top(&self.of_async, top);
+    pub fn write_text(&self, top: Option<usize>, out: &mut dyn FnMut(&str)) {
+        let [on_threads, of_async] = &self.tables;
+        let write = |Table { rows, empty }: &Table, out: &mut dyn FnMut(&str)| {
+            write_table(
+                empty,
+                rows.len(),
+                &|at| rows[at].to_row(&self.names, &self.links),
+                top,
+                out,
+            );
+        };
+        if !on_threads.rows.is_empty() {
+            write(on_threads, out);
         }
-        if text.is_empty() {
-            text += "No spans.\n";
+        if !of_async.rows.is_empty() {
+            out(if on_threads.rows.is_empty() { "" } else { "\n" });
+            out("Async spans, which overlap one another and the threads' spans:\n");
+            write(of_async, out);
         }
+        let mut text = String::from(self.all_rows().next().map_or("No spans.\n", |_| ""));
         let threads = self
             .threads
             .iter()
@@ -161,7 +200,7 @@ impl Summary {
         let (threads, length) = (counted(threads, "thread"), format_nanos(self.length));
         text += &format!("{threads}, {length} from the first event to the last\n");
         text.extend(self.notes().into_iter().map(|note| note + "\n"));
-        if let open @ 1.. = self.sum(|row| row.values[NEVER_ENDED]) {
+        if let open @ 1.. = self.sum(|row| row.never_ended) {
             text += &format!(
                 "{} never ended: counted to the file's last time\n",
                 counted(open, "span")
@@ -174,7 +213,7 @@ impl Summary {
                 text.push('\n');
             }
         }
-        text + &self.filters.to_string()
+        out(&(text + &self.filters.to_string()));
     }
 
     /// What limits the result, for a flame graph's heading and for `diff`.
@@ -189,33 +228,41 @@ impl Summary {
         warnings
     }
 
-    pub fn json(&self) -> String {
-        let mut functions = Vec::new();
-        for (profile, is_async) in [(&self.on_threads, false), (&self.of_async, true)] {
-            functions.extend(profile.rows().iter().map(|row| {
-                let [p50, p95, p99, max] = std::array::from_fn(|index| row.values[index]);
-                let facts = &self.facts[usize::from(is_async)][&row.name];
-                let mut object = json!({
-                    "name": facts.name, "calls": row.calls,
-                    "self_ns": nanos(row.self_time), "total_ns": nanos(row.total_time),
-                    "p50_ns": p50, "p95_ns": p95, "p99_ns": p99, "max_ns": max,
-                    "open": row.values[NEVER_ENDED], "async": is_async || facts.has_tasks,
-                });
-                if row.entries > row.calls {
-                    object["entries"] = json!(row.entries);
-                }
-                if self.coverage.1.known() > 0 {
-                    object["cpu_ns"] = json!(row.values.get(CPU));
-                }
-                if is_async && facts.is_partial {
-                    object["partial"] = json!(true);
-                }
-                if let Some((key, value)) = &facts.by {
-                    object["by"] = json!({ key: value });
-                }
-                object
-            }));
+    fn row_as_json(&self, row: &RowStats, is_async: bool) -> serde_json::Value {
+        let [p50, p95, p99, max] = std::array::from_fn(|index| row.durations[index]);
+        let mut object = json!({
+            "name": self.names.text(row.name), "calls": row.calls,
+            "self_ns": row.self_nanos, "total_ns": row.total_nanos,
+            "p50_ns": p50, "p95_ns": p95, "p99_ns": p99, "max_ns": max,
+            "open": row.never_ended, "async": is_async || row.has_tasks,
+        });
+        if row.resumes > 0 {
+            object["entries"] = json!(row.calls + row.resumes);
         }
+        if self.coverage.1.known() > 0 {
+            object["cpu_ns"] = json!(row.has_states.then_some(row.cpu_nanos));
+        }
+        if is_async && self.links.partial.contains(&row.name) {
+            object["partial"] = json!(true);
+        }
+        if let Some((key, value)) = self.links.argument(row.group) {
+            object["by"] = json!({ key: value });
+        }
+        object
+    }
+
+    pub fn write_json(&self, out: &mut dyn FnMut(&str)) {
+        let mut write_list = |start: &str, items: &mut dyn Iterator<Item = serde_json::Value>| {
+            out(start);
+            for (at, item) in items.enumerate() {
+                out(if at == 0 { "" } else { "," });
+                out(&harmless(&item.to_string()));
+            }
+        };
+        let mut rows = self
+            .all_rows()
+            .map(|(row, is_async)| self.row_as_json(row, is_async));
+        write_list(r#"{"functions":["#, &mut rows);
         let threads = self
             .threads
             .iter()
@@ -224,17 +271,16 @@ impl Summary {
                 let (pid, tid) = (&thread.pid, &thread.tid);
                 json!({ "pid": pid, "tid": tid, "name": thread.name, "dropped": thread.dropped })
             });
+        write_list(r#"],"threads":["#, &mut { threads });
         let mut report = json!({
-            "functions": functions,
-            "threads": Vec::from_iter(threads),
             "spans": self.sum(|row| row.calls),
-            "open": self.sum(|row| row.values[NEVER_ENDED]),
+            "open": self.sum(|row| row.never_ended),
             "dropped": self.dropped(),
             "duration_ns": self.length,
         });
         if !self.filters.is_empty() {
             report["filters"] = json!(self.filters);
         }
-        harmless(&report.to_string()) + "\n"
+        out(&format!("],{}\n", harmless(&report.to_string()[1..])));
     }
 }

@@ -44,7 +44,12 @@ impl Trace {
         let (mut spans, mut links, mut states) =
             (Spans::default(), Links::new(query.by), States::default());
         spans.index.names.keep_all = true;
-        let mut position = 0;
+        let is_joined = joined.is_none() && query.files.len() > 1;
+        let planned = is_joined
+            .then(|| Joined::plan_report(query.files))
+            .transpose()?;
+        let joined = joined.or(planned.as_ref());
+        let (mut position, mut summaries, mut files_read) = (0, 0, 0);
         let mut add = |event: Option<&Event<'_>>| {
             position += 1;
             match event {
@@ -52,31 +57,40 @@ impl Trace {
                     spans.add_time(event);
                     states.add(event, &mut spans.index.threads);
                 }
+                Some(event) if event.is_summary() => summaries += 1,
                 Some(event) if spans.add(event, position)? => {
                     links.add(event, position, &mut spans.index.names)
                 }
                 Some(event) => states.note_row(event, &mut spans.index.threads),
-                None => states.end_file(spans.end_file()),
+                None => {
+                    states.end_file(
+                        spans.end_file(joined.and_then(|it| it.earlier_until(files_read))),
+                    );
+                    files_read += 1;
+                }
             }
             Ok(())
         };
-        let name = match (query.files, joined) {
-            ([file], None) => {
-                let input = Input::once(file);
+        let name = match joined {
+            None => {
+                let input = Input::once(&query.files[0]);
                 let findings = input.read("reading", &mut |event: &Event<'_>| add(Some(event)))?;
                 add(None)?;
                 findings.flaws.say(&input.name);
                 input.name
             }
-            (files, joined) => {
-                match joined {
-                    Some(joined) => joined.replay(add)?,
-                    None => Joined::plan(files)?.replay(add)?,
-                }
-                counted(files.len() as u64, "file")
+            Some(joined) => {
+                joined.replay(add)?;
+                counted(query.files.len() as u64, "file")
             }
         };
         states.finish();
+        if summaries > 0 {
+            say(&format!(
+                "left out {} of clang's, which only sum up the other spans",
+                counted(summaries, "`Total` row")
+            ));
+        }
         if let Some(by) = query.by.filter(|_| !links.has_groups()) {
             say(&format!("no span has an argument called `{by}`"));
         }

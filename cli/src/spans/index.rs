@@ -1,11 +1,11 @@
 //! Numbers for a trace's names and threads.
 
 use std::fmt;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
+use std::ops::Range;
 
-use foldhash::HashMap;
 use foldhash::quality::FixedState;
-use ringtrace_writer::chrome::DROPPED;
+use hashbrown::HashTable;
 
 use crate::read::{Event, Field, Id};
 
@@ -22,68 +22,81 @@ const MAX_NAMES: usize = 20_000;
 /// Span names, numbered from 1 in the order of their first use.
 #[derive(Default)]
 pub struct Names {
-    by_text: HashMap<Box<str>, u32>,
-    /// By the JSON text that was read, so that a known name is not decoded again.
-    by_spelling: HashMap<Box<[u8]>, u32>,
-    texts: Vec<Box<str>>,
+    numbers: HashTable<u32>,
+    /// All texts, one after another, and where each ends.
+    texts: String,
+    ends: Vec<usize>,
     /// Whether every name is kept. If not, a name past the limit is numbered by its hash, which is
     /// enough to pair a begin with its end.
     pub keep_all: bool,
 }
 
+#[inline(always)]
+fn hash(key: impl Hash) -> u64 {
+    foldhash::fast::FixedState::default().hash_one(key)
+}
+
+#[inline(always)]
+fn range(ends: &[usize], number: u32) -> Range<usize> {
+    let at = number as usize - 1;
+    at.checked_sub(1).map_or(0, |before| ends[before])..ends[at]
+}
+
 impl Names {
     #[inline(always)]
     pub fn number(&mut self, event: &Event<'_>) -> u32 {
-        let known = match event.name {
-            Field::Json(json) => self.by_spelling.get(json.0),
-            Field::Str(text) if !text.is_empty() => self.by_text.get(text),
-            Field::Absent | Field::Str(_) => return NO_NAME,
-            Field::Typed(_) => None,
-        };
-        known
-            .copied()
-            .unwrap_or_else(|| self.add(event.name, event.phase))
+        // Without an escape, the spelling is the text.
+        let spelling = event.name.unquoted();
+        let is_plain = event.name.is_string()
+            && !spelling
+                .iter()
+                .fold(false, |any, byte| any | (*byte == b'\\'));
+        let known = is_plain.then(|| self.find_bytes(spelling)).flatten();
+        known.unwrap_or_else(|| self.add(event.name, event.phase))
     }
 
     #[cold]
     fn add(&mut self, name: Field<'_>, phase: u8) -> u32 {
         let text = name.text();
         let limit = MAX_NAMES * if phase == b'X' { 1 } else { 2 };
-        let number = if text.is_empty() || !name.is_given() {
+        if text.is_empty() || !name.is_given() {
             NO_NAME
-        } else if let Some(number) = self.by_text.get(&*text) {
-            *number
-        } else if !self.keep_all && self.texts.len() + 1 >= limit {
-            return FixedState::default().hash_one(text) as u32 | HASHED;
-        } else {
-            let number = self.texts.len() as u32 + 1;
-            self.by_text.insert((*text).into(), number);
-            self.texts.push(text.into());
+        } else if let Some(number) = self.find(&text) {
             number
-        };
-        if let Field::Json(json) = name {
-            self.by_spelling.insert(json.0.into(), number);
+        } else if !self.keep_all && self.ends.len() + 1 >= limit {
+            FixedState::default().hash_one(text) as u32 | HASHED
+        } else {
+            self.texts += &text;
+            self.ends.push(self.texts.len());
+            let number = self.ends.len() as u32;
+            let hash_of = |number: &u32| hash(&self.texts.as_bytes()[range(&self.ends, *number)]);
+            self.numbers
+                .insert_unique(hash_of(&number), number, hash_of);
+            number
         }
-        number
+    }
+
+    #[inline(always)]
+    fn find_bytes(&self, text: &[u8]) -> Option<u32> {
+        let is_it = |number: &u32| self.texts.as_bytes()[range(&self.ends, *number)] == *text;
+        self.numbers.find(hash(text), is_it).copied()
     }
 
     /// The number of a name that was kept.
     pub fn find(&self, text: &str) -> Option<u32> {
-        self.by_text.get(text).copied()
+        self.find_bytes(text.as_bytes())
     }
 
     pub fn all(&self) -> impl Iterator<Item = &str> {
-        self.texts.iter().map(|text| &**text)
+        (1..=self.ends.len() as u32).map(|number| self.text(number))
     }
 
     pub fn text(&self, number: u32) -> &str {
-        match (number as usize).checked_sub(1) {
-            Some(at) => self
-                .texts
-                .get(at)
-                .map_or("[One of too many names]", |text| text),
+        match number {
             // Perfetto's label.
-            None => "[No name]",
+            NO_NAME => "[No name]",
+            _ if number as usize > self.ends.len() => "[One of too many names]",
+            _ => &self.texts[range(&self.ends, number)],
         }
     }
 }
@@ -140,7 +153,7 @@ impl fmt::Display for Thread {
 #[derive(Default)]
 pub struct Threads {
     pub all: Vec<Thread>,
-    by_key: HashMap<(Key, Key), u32>,
+    numbers: HashTable<u32>,
     /// The numeric pid and tid of the last event, and that thread's number.
     recent: Option<(i64, i64, u32)>,
 }
@@ -169,9 +182,8 @@ impl Threads {
                 thread.name = Some(name.text().into_owned())
                     .filter(|text| name.is_given() && !text.is_empty());
             }
-            b'i' | b'I' if event.is_named(DROPPED) => {
-                let count = event.args.get("count").scaled(0).unwrap_or(0);
-                thread.dropped = thread.dropped.saturating_add(count.max(0) as u64);
+            b'i' | b'I' => {
+                thread.dropped = thread.dropped.saturating_add(event.dropped().unwrap_or(0))
             }
             _ => {}
         }
@@ -186,22 +198,26 @@ impl Threads {
         {
             return number;
         }
-        let key = (pid.into(), tid.into());
-        let number = self.by_key.entry(key).or_insert_with_key(|key| {
-            let (pid, tid) = key.clone();
+        let key = (&Key::from(pid), &Key::from(tid));
+        let key_of = |number: &u32| {
+            let thread = &self.all[*number as usize];
+            (&thread.pid, &thread.tid)
+        };
+        let entry = (self.numbers).entry(hash(key), |it| key_of(it) == key, |it| hash(key_of(it)));
+        let number = *entry.or_insert(self.all.len() as u32).get();
+        if number as usize == self.all.len() {
             self.all.push(Thread {
-                pid,
-                tid,
+                pid: key.0.clone(),
+                tid: key.1.clone(),
                 name: None,
                 has_events: false,
                 dropped: 0,
             });
-            self.all.len() as u32 - 1
-        });
-        if let (Id::Number(pid), Id::Number(tid)) = (pid, tid) {
-            self.recent = Some((pid, tid, *number));
         }
-        *number
+        if let (Id::Number(pid), Id::Number(tid)) = (pid, tid) {
+            self.recent = Some((pid, tid, number));
+        }
+        number
     }
 
     pub fn get(&self, number: u32) -> &Thread {

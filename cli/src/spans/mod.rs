@@ -1,14 +1,16 @@
 //! Turns events, in any order, into spans that nest.
 //!
 //! [`Spans::add`] takes the events, and `index` numbers their names and threads. [`Spans::walk`]
-//! then sorts twice, on disk if need be (`sorter`): once to bring each begin and its end together
+//! then sorts twice, on disk if need be: once to bring each begin and its end together
 //! (`pair`), and once to put every span after the one that holds it. Memory grows only with the
 //! number of threads, and of spans open at one time.
+//!
+//! A span's parent is the latest to begin of those that hold all of it. So two that overlap are siblings, each with
+//! its whole duration, and their parent's self time is what neither covers.
 
 mod filters;
 mod index;
 mod pair;
-mod sorter;
 mod span;
 #[cfg(test)]
 mod tests;
@@ -21,21 +23,21 @@ use foldhash::quality::FixedState;
 pub use self::filters::Filters;
 pub use self::index::{Key, Names, Thread, Threads};
 use self::pair::{Endpoint, Paired};
-pub use self::sorter::{Sorter, temp_file_failure};
 pub use self::span::Span;
-use self::span::{ASYNC, POINT};
+use self::span::{ASYNC, INSTANT, NEVER, POINT};
 use crate::read::{Event, Flaw, Flaws};
+use crate::spool::Sorter;
 use crate::terminal::Progress;
 
 /// One step of the walk through every track, in time order.
 pub enum Step<'a> {
     /// A span begins. One that never ended lasts to its file's last time.
     Enter(&'a Span),
-    /// The innermost span ends; it spent this long outside its children.
+    /// The innermost span ends, or the next one outlasts it; it spent this long outside its children.
     Leave(&'a Span, u64),
     /// A point, and the innermost span around it.
     Point(&'a Span, Option<&'a Span>),
-    /// The event at this position cannot be paired or nested, and has been counted as a flaw.
+    /// The event at this position cannot be paired, and has been counted as a flaw.
     Rejected(u64),
 }
 
@@ -106,9 +108,9 @@ impl Spans {
             self.spans.push(Span {
                 track,
                 start,
-                end,
+                end: if event.dur.is_some() { end } else { i64::MAX },
                 first: position,
-                last: position,
+                last: event.dur.map_or(NEVER, |_| position),
                 name,
                 thread,
             })?;
@@ -142,15 +144,16 @@ impl Spans {
             start: ts,
             end: ts,
             first: position,
-            last: POINT,
+            last: if event.is_instant() { INSTANT } else { POINT },
             name,
             thread,
         })
     }
 
-    /// Ends a file, so that its open spans last to its own last time. Returns that time.
-    pub fn end_file(&mut self) -> i64 {
-        let last = self.last_in_file.take().unwrap_or(i64::MIN);
+    /// Ends a file, so that its open spans last to its own last time, or to that of `earlier` segments if that is
+    /// later. Returns that time.
+    pub fn end_file(&mut self, earlier: Option<i64>) -> i64 {
+        let last = self.last_in_file.take().max(earlier).unwrap_or(i64::MIN);
         self.index.files.push((self.last_position, last));
         last
     }
@@ -179,7 +182,7 @@ impl Spans {
         mut self,
         mut each: impl FnMut(Step<'_>, &Index) -> Result<()>,
     ) -> Result<(Index, Flaws)> {
-        self.end_file();
+        self.end_file(None);
         let (index, mut spans, mut flaws) = (self.index, self.spans, self.flaws);
         let describe = |name, thread, ts| {
             let (name, thread) = (index.names.text(name), index.threads.get(thread));
@@ -202,49 +205,57 @@ impl Spans {
             }
         })?;
 
-        // Each span around the present time, with the time not yet taken by its children.
-        let mut stack: Vec<(Span, u64)> = Vec::new();
+        let mut stack: Vec<Level> = Vec::new();
         progress = Progress::steps("nesting spans", spans.len());
         spans.drain(|&(mut span)| {
             progress.step();
-            let is_over = |(outer, _): &mut (Span, u64)| !outer.holds(&span);
-            while let Some((outer, own)) = stack.pop_if(is_over) {
-                each(Step::Leave(&outer, own), &index)?;
+            while let Some(over) = stack.pop_if(|outer| !outer.span.holds_start(&span)) {
+                each(Step::Leave(&over.span, over.own), &index)?;
             }
-            if span.last == POINT {
-                return each(
-                    Step::Point(&span, stack.last().map(|(outer, _)| outer)),
-                    &index,
-                );
+            if span.is_point() {
+                let outer = stack.last().map(|outer| &outer.span);
+                return each(Step::Point(&span, outer), &index);
             }
             if span.is_open() {
-                span.end = index.files[index.file_at(span.first)].1;
+                let outer_end = stack.last().map_or(i64::MAX, |outer| outer.span.end);
+                span.end = outer_end.min(index.files[index.file_at(span.first)].1);
             }
-            if let Some((outer, own)) = stack.last_mut() {
-                if span.end > outer.end && !span.is_open() && !outer.is_open() {
-                    let describe = || describe(span.name, span.thread, span.start);
-                    if span.is_complete_event() && outer.is_complete_event() {
-                        flaws.add(Flaw::Overlap, describe);
-                        return each(Step::Rejected(span.first), &index);
-                    }
-                    match span.is_async() {
-                        true => flaws.add(Flaw::AsyncCrossing, describe),
-                        false => flaws.add(Flaw::Crossing, describe),
-                    }
-                }
-                if !outer.is_open() {
-                    span.end = span.end.min(outer.end);
-                }
-                *own = own.saturating_sub(span.nanos());
+            let mut flaw = None;
+            while let Some(outlasted) = stack.pop_if(|outer| outer.span.end < span.end) {
+                flaw = flaw.or(overlap(&outlasted.span, &span));
+                each(Step::Leave(&outlasted.span, outlasted.own), &index)?;
             }
-            stack.push((span, span.nanos()));
+            if let Some(flaw) = flaw {
+                flaws.add(flaw, || describe(span.name, span.thread, span.start));
+            }
+            if let Some(outer) = stack.last_mut().filter(|outer| outer.covered < span.end) {
+                let from = span.start.max(outer.covered);
+                (outer.own, outer.covered) = (outer.own - span.end.abs_diff(from), span.end);
+            }
+            let (own, covered) = (span.nanos(), span.start);
+            stack.push(Level { span, own, covered });
             each(Step::Enter(&span), &index)
         })?;
-        stack
-            .iter()
-            .rev()
-            .try_for_each(|(span, own)| each(Step::Leave(span, *own), &index))?;
+        (stack.iter().rev()).try_for_each(|it| each(Step::Leave(&it.span, it.own), &index))?;
         Ok((index, flaws))
+    }
+}
+
+/// A span around the present time of the walk.
+struct Level {
+    span: Span,
+    /// Its time that no child has taken yet, and the latest end of a child.
+    own: u64,
+    covered: i64,
+}
+
+/// What is wrong if `later` begins inside `earlier` and outlasts it.
+fn overlap(earlier: &Span, later: &Span) -> Option<Flaw> {
+    match earlier.is_complete_event() || later.is_complete_event() {
+        _ if earlier.is_open() => None,
+        _ if later.is_async() => Some(Flaw::AsyncCrossing),
+        true => Some(Flaw::Overlap),
+        false => Some(Flaw::Crossing),
     }
 }
 

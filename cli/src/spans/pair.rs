@@ -5,8 +5,8 @@ use bytemuck::{Pod, Zeroable};
 use foldhash::HashMap;
 
 use super::index::NO_NAME;
-use super::sorter::{Record, Sorter};
 use super::span::{NEVER, Span};
+use crate::spool::{Record, Sorter};
 
 /// A `B`, `E`, `b` or `e` event. The fields are those of [`Span`].
 #[derive(Clone, Copy, Pod, Zeroable)]

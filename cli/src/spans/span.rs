@@ -4,13 +4,15 @@ use std::cmp::Reverse;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::sorter::Record;
+use crate::spool::Record;
 
 /// [`Span::last`] of a span that never ended.
 pub const NEVER: u64 = u64::MAX;
 
-/// [`Span::last`] of an event that is not a span.
+/// [`Span::last`] of an event that is not a span. At a span's very end a point is still in it, as Perfetto binds
+/// an arrow there, and an instant is not.
 pub const POINT: u64 = u64::MAX - 1;
+pub const INSTANT: u64 = u64::MAX - 2;
 
 /// Set in the track of an async span.
 pub const ASYNC: u64 = 1 << 63;
@@ -57,21 +59,36 @@ impl Span {
         self.last == NEVER
     }
 
-    /// Whether `later`, which comes after it in the walk, begins inside it.
-    #[inline]
-    pub fn holds(&self, later: &Self) -> bool {
-        self.track == later.track
-            && (later.start < self.end || self.is_open() && later.start == self.end)
+    pub(super) fn is_point(&self) -> bool {
+        matches!(self.last, POINT | INSTANT)
     }
 
-    /// Whether it is an `X` event.
+    /// What tells its async id from others. 0 for a span on a thread.
+    pub fn async_id(&self) -> u64 {
+        if self.is_async() { self.track } else { 0 }
+    }
+
+    /// Whether `later`, which comes after it in the walk, begins inside it.
+    #[inline]
+    pub(super) fn holds_start(&self, later: &Self) -> bool {
+        let has_its_end = || self.is_open() || later.last == POINT;
+        self.track == later.track
+            && (later.start < self.end || later.start == self.end && has_its_end())
+    }
+
+    /// Whether `later`, which comes after it in the walk, lies inside it.
+    pub fn holds(&self, later: &Self) -> bool {
+        self.holds_start(later) && later.end <= self.end
+    }
+
+    /// Whether it is an `X` event with a duration.
     pub fn is_complete_event(&self) -> bool {
         self.first == self.last
     }
 
     /// The position of the event that ends it, which for an `X` is its only one.
     pub fn closing(&self) -> Option<u64> {
-        (self.last < POINT).then_some(self.last)
+        (self.last < INSTANT).then_some(self.last)
     }
 
     pub fn nanos(&self) -> u64 {

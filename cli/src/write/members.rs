@@ -8,8 +8,8 @@ use ringtrace_writer::Buffer;
 use tempfile::SpooledTempFile;
 
 use super::respell;
-use crate::read::{Event, Member, Visitor};
-use crate::spans::temp_file_failure;
+use crate::read::{AnchorKey, Event, Member, Visitor};
+use crate::spool::temp_file_failure;
 
 /// Keys as strict JSON, each after a comma. Of two with one name, the first stays.
 pub struct Members {
@@ -23,6 +23,7 @@ pub struct Members {
     has_items: bool,
     pub kept: BTreeSet<String>,
     pub repeated: BTreeSet<String>,
+    pub anchor: AnchorKey,
 }
 
 impl Default for Members {
@@ -36,12 +37,14 @@ impl Default for Members {
             has_items: false,
             kept: BTreeSet::new(),
             repeated: BTreeSet::new(),
+            anchor: AnchorKey::default(),
         }
     }
 }
 
 impl Members {
     pub fn add(&mut self, member: Member<'_>) -> Result<()> {
+        self.anchor.take(member);
         match member {
             Member::Key(key, bracket) => {
                 self.text.put(self.close.take().as_slice());

@@ -3,6 +3,7 @@
 //! [`Output`] takes the events. For JSON, `respell` writes each at once, and `members` adds the keys
 //! beside them. For protobuf, `ordered` sorts them first.
 
+mod lanes;
 mod members;
 mod ordered;
 pub mod respell;
@@ -17,7 +18,7 @@ use same_file::Handle;
 
 pub use self::members::Members;
 use self::ordered::Ordered;
-use crate::read::Event;
+use crate::read::{AnchorKey, Event};
 use crate::terminal::{self, counted, say};
 
 /// How many bytes are gathered before a write.
@@ -90,6 +91,9 @@ pub struct Output {
 impl Output {
     /// With any `members`, JSON takes the object form.
     pub fn create(path: &Path, members: Members) -> Result<Self> {
+        if crate::export::is_wanted(path, 1) {
+            bail!("only `ringtrace convert` writes Parquet");
+        }
         let target = if path == "-" {
             Target::Stdout(io::stdout().is_terminal())
         } else {
@@ -98,7 +102,7 @@ impl Output {
         };
         let mut bytes = Buffer::default();
         let protobuf = match Format::of(path) {
-            Format::Pftrace => Some(Ordered::new(&mut bytes)?),
+            Format::Pftrace => Some(Ordered::new(&mut bytes)),
             Format::Json => {
                 bytes.put(if members.kept.is_empty() {
                     b"["
@@ -142,7 +146,7 @@ impl Output {
     }
 
     pub fn finish_quietly(self) -> Result<()> {
-        let (mut target, mut bytes, members) = (self.target, self.bytes, self.members);
+        let (mut target, mut bytes, mut members) = (self.target, self.bytes, self.members);
         let list = |keys: &std::collections::BTreeSet<_>| Vec::from_iter(keys.clone()).join(", ");
         if !members.repeated.is_empty() {
             say(&format!(
@@ -151,13 +155,18 @@ impl Output {
             ));
         }
         if let Some(ordered) = self.protobuf {
+            members
+                .kept
+                .retain(|key| !AnchorKey::is_one(key.as_bytes()));
             if !members.kept.is_empty() {
                 say(&format!(
                     "the protobuf format has no place for {}",
                     list(&members.kept)
                 ));
             }
-            ordered.finish(&mut bytes, |bytes| write_if_full(bytes, &mut target))?;
+            ordered.finish(&mut bytes, members.anchor.unix_nanos, |bytes| {
+                write_if_full(bytes, &mut target)
+            })?;
             target.write_all(&bytes)?;
         } else {
             bytes.put(FOOTER);

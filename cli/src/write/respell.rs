@@ -52,7 +52,7 @@ pub fn event(out: &mut Buffer, event: &Event<'_>) {
 }
 
 #[inline(always)]
-fn field(out: &mut Buffer, field: Field<'_>) {
+pub fn field(out: &mut Buffer, field: Field<'_>) {
     match field {
         Field::Absent => out.put(b"null"),
         Field::Json(json) => value(out, json),

@@ -36,8 +36,8 @@ fn a_malformed_file_fails_with_the_cause() {
         (format!("[{a}][{a}]"), "one trace follows another"),
         (format!("[{a},???,{a}]"), "damaged"),
         (second(r#""ph":"i""#), "usable `ts`"),
-        (second(r#""ph":"X","ts":1"#), "`dur` is missing"),
-        (second(r#""ph":"X","ts":5,"dur":9"#), "outlasts"),
+        (second(r#""ph":"X","ts":1,"dur":-1"#), "`dur` is negative"),
+        (second(r#""ph":"X","ts":1,"dur":"long""#), "no number"),
         (second(r#""ph":"E","ts":5"#), "ends no span"),
         (second(r#""ph":"C","ts":5,"args":{"v":NaN}"#), "NaN"),
         (

@@ -43,7 +43,7 @@ fn what_is_no_trace_is_refused_with_an_offset_and_leaves_no_output() {
         (b"PK\x03\x04", "byte 0 starts a zip archive"),
         (
             b"\x0a\x04\x40\x01\x50\x01",
-            "a Perfetto protobuf trace that ringtrace did not write",
+            "no slices, instants or counters that can be read, only 1 other packet",
         ),
         (deep.as_bytes(), "deeper than the limit of 512 levels"),
     ] {

@@ -5,6 +5,8 @@ mod diff;
 mod input;
 mod live;
 mod merge;
+mod other_tools;
+mod parquet;
 mod profiles;
 mod recover;
 mod report;

@@ -104,14 +104,16 @@ fn a_thread_is_chosen_by_name_or_number_with_its_drops() {
 #[test]
 fn spans_that_do_not_nest_are_named_on_stderr() {
     let events = [
-        span("a", 0.0, 10.0),
-        span("b", 5.0, 10.0),
+        event("B", "a", 0.0),
+        event("B", "b", 5.0),
+        event("E", "a", 10.0),
+        event("E", "b", 15.0),
         event("E", "c", 20.0),
     ];
     let folder = Folder::with(&events);
     assert_eq!(
         rows(&folder.report("in.json"), &["name", "self_ns"]),
-        json!([["a", 10_000]])
+        json!([["a", 10_000], ["b", 10_000]])
     );
     let notes = folder.succeed("report in.json").stderr;
     assert_has(&notes, r#""b" on thread 1:1 at ts 5.000"#);

@@ -10,7 +10,9 @@ use super::{args, wire};
 use crate::{Arg, Buffer, Event, Kind, Text, Value};
 
 /// The most threads, and counters, whose state is kept. Past it they are described anew.
-const MAX_TRACKS: usize = 4096;
+pub const MAX_TRACKS: usize = 4096;
+/// For up to 32 threads. With more, it grows in proportion, since each repeats its names.
+const FRESH_START_BYTES: usize = 1 << 20;
 
 /// The content of one event packet.
 #[derive(Clone, Copy)]
@@ -56,9 +58,13 @@ pub struct Encoder {
     by_thread: HashMap<(u32, u32), usize>,
     /// The index of the sequence that was used last.
     current: usize,
-    last_id: u32,
-    /// The tracks of the counters that have been described.
-    counters: HashSet<u64>,
+    /// The tracks of the counters and the lanes that have been described.
+    described: HashSet<u64>,
+    /// The Unix time of `ts` 0, and whether an event has been written, after which that cannot change.
+    anchor: Option<u64>,
+    has_times: bool,
+    /// The bytes written since all was forgotten.
+    written: usize,
     /// Whether the trailer is being written, which must neither use nor change the state above.
     pub(super) in_trailer: bool,
     /// The interned keys of the present event's arguments.
@@ -74,8 +80,10 @@ impl Encoder {
             sequences: Vec::new(),
             by_thread: HashMap::new(),
             current: 0,
-            last_id: STATELESS,
-            counters: HashSet::new(),
+            described: HashSet::new(),
+            anchor: None,
+            has_times: false,
+            written: 0,
             in_trailer: false,
             keys: Vec::new(),
         }
@@ -94,7 +102,25 @@ impl Encoder {
     pub fn forget(&mut self) {
         self.sequences.clear();
         self.by_thread.clear();
-        self.counters.clear();
+        self.described.clear();
+        self.written = 0;
+    }
+
+    /// Notes that this many bytes have gone out. Now and then it starts afresh, so that damage to the file
+    /// spoils the times and names of only a stretch.
+    pub fn count_written(&mut self, bytes: usize) {
+        self.written += bytes;
+        if self.written >= FRESH_START_BYTES.max(self.sequences.len() * FRESH_START_BYTES / 32) {
+            self.forget();
+        }
+    }
+
+    /// Whether the track is still to be described.
+    fn is_new(&mut self, track: u64) -> bool {
+        if self.described.len() == MAX_TRACKS {
+            self.described.clear();
+        }
+        self.in_trailer || self.described.insert(track)
     }
 
     /// False, with nothing written, for all but the usual spans of the thread that had the last event.
@@ -131,10 +157,7 @@ impl Encoder {
         item: Item<'_>,
     ) {
         let track = owner.counter_track(name, series);
-        if self.counters.len() == MAX_TRACKS {
-            self.counters.clear();
-        }
-        if self.in_trailer || self.counters.insert(track) {
+        if self.is_new(track) {
             packet::describe_counter(out, owner, name, series);
         }
         self.item(
@@ -152,13 +175,18 @@ impl Encoder {
     pub(super) fn item(&mut self, out: &mut Buffer, owner: &Owner, item: Item<'_>) {
         let mut track = item.sample.map(|(track, _)| track);
         let (mut name_id, mut cat_id) = (None, None);
-        let (mut id, mut stamp) = (STATELESS, (item.ts, None));
+        let (mut id, mut stamp) = (STATELESS, (item.ts, Some(clock::ABSOLUTE)));
+        self.has_times = true;
         self.keys.clear();
         if self.in_trailer {
             packet::describe_thread(out, owner, None);
+            packet::relate_clock(out, STATELESS, clock::ABSOLUTE, self.anchor);
             track.get_or_insert_with(|| owner.thread_track());
         } else {
             self.select(out, owner);
+            if owner.lane > 0 && track.is_none() && self.is_new(*track.insert(owner.lane_track())) {
+                packet::describe_lane(out, owner);
+            }
             let sequence = &mut self.sequences[self.current];
             let mut intern = |sort, text| sequence.intern(out, &mut self.tables, sort, text);
             name_id = item.name.and_then(|name| intern(Sort::Name, name));
@@ -171,7 +199,7 @@ impl Encoder {
             let raw_keys = item.raw_args.iter().map(|(key, _)| Text::Runtime(key));
             self.keys
                 .extend(keys.chain(raw_keys).map(|key| intern(Sort::Key, key)));
-            (id, stamp) = (sequence.id, sequence.stamp(out, item.ts));
+            (id, stamp) = (sequence.id, sequence.stamp(out, item.ts, self.anchor));
         }
         let mut keys = self.keys.iter().copied();
         wire::message(out, PACKET, |out| {
@@ -221,16 +249,25 @@ impl Encoder {
             self.forget();
         }
         self.current = *self.by_thread.entry(key).or_insert_with(|| {
-            self.last_id = self.last_id.checked_add(1).unwrap_or(STATELESS + 1);
+            let id = STATELESS + 1 + self.sequences.len() as u32;
             self.sequences
-                .push(Sequence::open(out, self.last_id, owner));
+                .push(Sequence::open(out, id, owner, self.anchor));
             self.sequences.len() - 1
         });
     }
 
-    /// Tells Perfetto the wall-clock time of `ts` 0.
-    pub(super) fn anchor(out: &mut Buffer, unix_nanos: u64) {
-        packet::relate_clock(out, STATELESS, clock::REALTIME, unix_nanos);
+    /// Gives the wall-clock time of `ts` 0, so that Perfetto lines the file up with others. Only the first counts,
+    /// and only before any event.
+    pub fn anchor(&mut self, out: &mut Buffer, unix_nanos: u64) {
+        if !self.has_times && !self.has_anchor() {
+            self.anchor = Some(unix_nanos);
+            packet::relate_clock(out, STATELESS, clock::ABSOLUTE, self.anchor);
+        }
+    }
+
+    /// Whether it has been given one.
+    pub fn has_anchor(&self) -> bool {
+        self.anchor.is_some()
     }
 }
 

@@ -7,6 +7,9 @@
 //! as they end, so a parent's begin is older than its children. It goes on the first of the
 //! sequence's further clocks that has not passed it, which keeps its distance short too.
 //!
+//! Each of those clocks is tied to the wall clock, which is Perfetto's timeline. Version 1 tied them to `BOOTTIME`, and
+//! had no lanes.
+//!
 //! What Perfetto has no field for goes in fields of our own, which Perfetto skips and
 //! the `ringtrace` command reads.
 
@@ -22,7 +25,7 @@ mod typed;
 pub(crate) mod wire;
 
 pub use args::MAX_DEPTH;
-pub use encode::Encoder;
+pub use encode::{Encoder, MAX_TRACKS};
 pub use packet::STATELESS;
 pub use raw::{Portion, id_number};
 pub use sequence::Sort;

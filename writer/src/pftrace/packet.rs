@@ -17,6 +17,8 @@ pub struct Owner {
     pub tid: u32,
     /// If those two are stand-ins: the real ones.
     pub real: Option<Box<[Value; 2]>>,
+    /// Which of its tracks is meant; 0 is its own.
+    pub lane: u32,
 }
 
 /// The same number for the same key, so that a track's id needs no state. Never 0.
@@ -34,6 +36,7 @@ impl Owner {
             pid,
             tid,
             real: None,
+            lane: 0,
         }
     }
 
@@ -43,6 +46,10 @@ impl Owner {
 
     pub fn thread_track(&self) -> u64 {
         hash((1, self.pid, self.tid))
+    }
+
+    pub fn lane_track(&self) -> u64 {
+        hash((3, self.pid, self.tid, self.lane))
     }
 
     pub fn counter_track(&self, name: &str, series: &str) -> u64 {
@@ -117,21 +124,34 @@ pub fn describe_counter(out: &mut Buffer, process: &Owner, name: &str, series: &
     });
 }
 
-/// Says that clock `id` reads `reading` at the trace's time 0. A sequence's own counts in steps.
+/// A further track of the thread, for spans that do not nest on its own.
+pub fn describe_lane(out: &mut Buffer, thread: &Owner) {
+    stateless(out, |out| {
+        wire::message(out, packet::TRACK, |out| {
+            wire::number(out, track::UUID, thread.lane_track());
+            wire::number(out, track::PARENT, thread.thread_track());
+            wire::bytes(out, track::NAME, "overlapping");
+        });
+    });
+}
+
+/// Starts a sequence's own clock `id` at the trace's `ts` 0, which is this Unix time if there is an `anchor`.
 #[cold]
-pub fn relate_clock(out: &mut Buffer, sequence: u32, id: u64, reading: u64) {
+pub fn relate_clock(out: &mut Buffer, sequence: u32, id: u64, anchor: Option<u64>) {
+    let base = anchor.map_or((clock::BOOTTIME, 0), |time| (clock::REALTIME, time));
     wire::message(out, PACKET, |out| {
         wire::number(out, packet::SEQUENCE, sequence.into());
         wire::message(out, packet::CLOCK_SNAPSHOT, |out| {
-            for (id, reading) in [(clock::BOOTTIME, 0), (id, reading)] {
+            for (id, reading) in [base, (id, 0)] {
                 wire::message(out, clock::CLOCKS, |out| {
                     wire::number(out, clock::ID, id);
                     wire::number(out, clock::TIMESTAMP, reading);
-                    if id >= clock::FIRST_OWN {
+                    if (clock::FIRST_OWN..clock::ABSOLUTE).contains(&id) {
                         wire::number(out, clock::IS_INCREMENTAL, 1);
                     }
                 });
             }
+            wire::number(out, clock::PRIMARY, base.0);
         });
     });
 }

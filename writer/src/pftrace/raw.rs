@@ -26,10 +26,24 @@ pub enum Portion {
 impl Encoder {
     /// Appends a Chrome event.
     pub fn raw(&mut self, out: &mut Buffer, event: &Object, portion: Portion) {
-        let (owner, phase) = (owner(event), phase(event));
-        let Some((ts, end)) = extent(event, phase).filter(|_| portion != Portion::Hidden) else {
+        self.raw_on_lane(out, event, portion, 0);
+    }
+
+    /// The same on one of its thread's further tracks, unless `lane` is 0.
+    pub fn raw_on_lane(&mut self, out: &mut Buffer, event: &Object, portion: Portion, lane: u32) {
+        let (owner, phase) = (
+            Owner {
+                lane,
+                ..owner(event)
+            },
+            phase(event),
+        );
+        let never_ends =
+            phase == b'X' && portion == Portion::Begin && *event.get("dur") == Value::Null;
+        let extent = extent(event, if never_ends { b'B' } else { phase });
+        let Some((ts, end)) = extent.filter(|_| portion != Portion::Hidden) else {
             if phase == b'M' {
-                metadata(out, event, &owner);
+                self.metadata(out, event, &owner);
             }
             if portion != Portion::End {
                 packet::hidden(out, event);
@@ -64,9 +78,37 @@ impl Encoder {
         }
         item.raw_args = members(event.get("args"));
         item.private = (implies_keys || !rest.is_empty()).then_some((private::REST, &rest));
+        let mut whole = Buffer::default();
+        if never_ends {
+            spell::object(&mut whole, event);
+            item.private = Some((private::JSON, &whole));
+        }
         self.item(out, &owner, item);
         if phase == b'X' && portion == Portion::Whole {
             self.item(out, &owner, Item::bare(event::END, end));
+        }
+    }
+
+    fn metadata(&mut self, out: &mut Buffer, event: &Object, owner: &Owner) {
+        let args = event.get("args");
+        let name = Some(args.get("name"))
+            .filter(|name| **name != Value::Null)
+            .map(text);
+        match (
+            event.get("name").as_str(),
+            name,
+            args::number(args.get("unix_ns")),
+        ) {
+            (Some("process_name"), Some(name), _) => {
+                packet::describe_process(out, owner, Some(&name))
+            }
+            (Some("thread_name"), Some(name), _) => {
+                packet::describe_thread(out, owner, Some(&name))
+            }
+            (Some(CLOCK), _, Some(Value::Int(unix_nanos @ 0..))) => {
+                self.anchor(out, unix_nanos as u64)
+            }
+            _ => {}
         }
     }
 
@@ -162,26 +204,8 @@ fn owner(event: &Object) -> Owner {
     Owner {
         pid: stand_in(pid),
         tid: stand_in(tid),
+        lane: 0,
         real: Some(Box::new([pid.clone(), tid.clone()])),
-    }
-}
-
-fn metadata(out: &mut Buffer, event: &Object, owner: &Owner) {
-    let args = event.get("args");
-    let name = Some(args.get("name"))
-        .filter(|name| **name != Value::Null)
-        .map(text);
-    match (
-        event.get("name").as_str(),
-        name,
-        args::number(args.get("unix_ns")),
-    ) {
-        (Some("process_name"), Some(name), _) => packet::describe_process(out, owner, Some(&name)),
-        (Some("thread_name"), Some(name), _) => packet::describe_thread(out, owner, Some(&name)),
-        (Some(CLOCK), _, Some(Value::Int(unix_nanos @ 0..))) => {
-            Encoder::anchor(out, unix_nanos as u64)
-        }
-        _ => {}
     }
 }
 

@@ -43,7 +43,7 @@ pub struct Sequence {
 
 impl Sequence {
     /// Describes the thread, and starts a sequence that has it as its default track.
-    pub fn open(out: &mut Buffer, id: u32, owner: &Owner) -> Self {
+    pub fn open(out: &mut Buffer, id: u32, owner: &Owner, anchor: Option<u64>) -> Self {
         let (pid, tid) = (owner.pid, owner.tid);
         packet::describe_thread(out, owner, None);
         wire::message(out, PACKET, |out| {
@@ -56,7 +56,7 @@ impl Sequence {
                 });
             });
         });
-        packet::relate_clock(out, id, clock::FIRST_OWN, 0);
+        packet::relate_clock(out, id, clock::FIRST_OWN, anchor);
         Self {
             id,
             id_field: Piece::long_number(field::SEQUENCE, id),
@@ -71,17 +71,17 @@ impl Sequence {
     /// The timestamp that says `ts`, and its clock unless that is the default one. It may write a
     /// packet that starts a clock.
     #[inline]
-    pub fn stamp(&mut self, out: &mut Buffer, ts: u64) -> (u64, Option<u64>) {
+    pub fn stamp(&mut self, out: &mut Buffer, ts: u64, anchor: Option<u64>) -> (u64, Option<u64>) {
         if ts >= self.latest {
             return (ts - std::mem::replace(&mut self.latest, ts), None);
         }
         let index = self.late.partition_point(|last| *last > ts);
         let id = clock::FIRST_OWN + 1 + index as u64;
         if index == self.late.len() {
-            if index + 1 == clock::OWN {
-                return (ts, Some(clock::BOOTTIME));
+            packet::relate_clock(out, self.id, id, anchor);
+            if id == clock::ABSOLUTE {
+                return (ts, Some(id));
             }
-            packet::relate_clock(out, self.id, id, 0);
             self.late.push(0);
         }
         (ts - std::mem::replace(&mut self.late[index], ts), Some(id))

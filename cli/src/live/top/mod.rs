@@ -83,12 +83,6 @@ impl Feed {
     }
 }
 
-fn outcome_of(reader: JoinHandle<Result<()>>) -> Result<()> {
-    reader
-        .join()
-        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
 pub fn run(args: &Args) -> Result<()> {
     let Some(target) = &args.target else {
         return connection::list();
@@ -101,7 +95,7 @@ pub fn run(args: &Args) -> Result<()> {
         source.read_all(&shared)
     });
     let Ok(title) = is_opened.recv() else {
-        return outcome_of(reader);
+        return crate::unwind(reader.join());
     };
     let mut feed = Feed {
         title,
@@ -125,7 +119,7 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     if feed.reader.is_finished() {
-        outcome_of(feed.reader)?;
+        crate::unwind(feed.reader.join())?;
         say(&format!("{} has ended", feed.title));
     }
     Ok(())

@@ -7,7 +7,6 @@ use foldhash::HashMap;
 use hdrhistogram::Histogram;
 use ringtrace::__private::nanos;
 use ringtrace::__private::socket::OPEN_SPANS;
-use ringtrace_writer::chrome::DROPPED;
 
 use super::view::{Row, View};
 use crate::read::{Event, Field};
@@ -117,14 +116,8 @@ impl Stats {
                     self.counters.insert(name, short(value).into_owned());
                 }
             }),
-            b'i' if event.is_named(DROPPED) => {
-                let count = event
-                    .args
-                    .get("count")
-                    .scaled(0)
-                    .unwrap_or(0)
-                    .max(0)
-                    .cast_unsigned();
+            b'i' => {
+                let count = event.dropped().unwrap_or(0);
                 self.present.dropped = self.present.dropped.saturating_add(count);
                 self.dropped = self.dropped.saturating_add(count);
             }

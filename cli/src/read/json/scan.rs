@@ -291,7 +291,7 @@ impl<'a> Scanner<'a> {
 
     #[inline(never)]
     fn unusual_string(&mut self) -> Result<(), ScanError> {
-        let start = self.at;
+        let (start, mut has_bare_backslash) = (self.at, false);
         loop {
             match self.byte()? {
                 b'"' => break,
@@ -301,6 +301,12 @@ impl<'a> Scanner<'a> {
                     self.at += 1;
                     let rest = &self.bytes[self.at..];
                     match self.byte()? {
+                        // The end of an unescaped path, as in `"C:\data\",`.
+                        b'"' if has_bare_backslash => match rest[1..] {
+                            [] | [b','] => return Err(ScanError::Incomplete),
+                            [b',', b'"' | b' ' | b'\n' | b'\r', ..] | [b'}', ..] => break,
+                            _ => {}
+                        },
                         b'\\' if rest.get(1) == Some(&b'"') => {
                             self.quirks.add(Quirks::LAST_BACKSLASH)
                         }
@@ -308,6 +314,7 @@ impl<'a> Scanner<'a> {
                         b'u' if rest[1..].iter().take(4).all(u8::is_ascii_hexdigit) => {}
                         _ => {
                             self.quirks.add(Quirks::LOOSE_STRING);
+                            has_bare_backslash = true;
                             continue;
                         }
                     }

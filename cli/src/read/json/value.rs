@@ -102,9 +102,10 @@ fn latin1(bytes: &[u8]) -> String {
     text
 }
 
-/// An unknown escape, as in `C:\data`, keeps its backslash. Half a surrogate pair becomes U+FFFD.
-fn unescape(mut rest: &str) -> String {
-    let mut text = String::with_capacity(rest.len());
+/// Half a surrogate pair becomes U+FFFD. One unknown escape, as in `C:\new\data`, shows that the writer escaped no
+/// backslash, so all are kept but those before a quote.
+fn unescape(whole: &str) -> String {
+    let (mut text, mut rest) = (String::with_capacity(whole.len()), whole);
     while let Some(at) = rest.find('\\') {
         text.push_str(&rest[..at]);
         rest = &rest[at..];
@@ -128,7 +129,7 @@ fn unescape(mut rest: &str) -> String {
             Some(b'r') => ('\r', 2),
             Some(b't') => ('\t', 2),
             Some(&same @ (b'"' | b'\\' | b'/')) => (char::from(same), 2),
-            _ => ('\\', 1),
+            _ => return whole.replace("\\\"", "\""),
         };
         text.push(plain);
         rest = &rest[taken..];
@@ -148,6 +149,7 @@ mod tests {
                 "a\"\\/\né😀",
             ),
             (br#""C:\users\data""#, r"C:\users\data"),
+            (br#""\\host\new\data""#, r"\\host\new\data"),
             (br#""\ud83d!""#, "\u{fffd}!"),
             (b"\"caf\xe9\"", "café"),
             (b"12.5", "12.5"),

@@ -1,36 +1,31 @@
-//! Reads the protobuf traces that ringtrace writes.
+//! Reads protobuf traces.
 //!
-//! This file splits the bytes into packets, and `state` makes events of them. `values` decodes
-//! arguments, and `wire` is protobuf itself. `ringtrace_writer::pftrace` describes the format.
+//! `packets` splits the bytes up. If ringtrace wrote them, `state` makes events of them, exactly as they were in
+//! JSON; `ringtrace_writer::pftrace` describes that format. Any other writer's go to `foreign`. `values` decodes
+//! arguments, and `wire` is protobuf itself.
 
+mod foreign;
+mod packets;
 mod state;
 #[cfg(test)]
 mod tests;
 mod values;
 mod wire;
 
-use std::io::{self, ErrorKind, Read};
+use std::io::Read;
 
 use anyhow::{Context, Result, bail};
 use ringtrace_writer::pftrace::STATELESS;
-use ringtrace_writer::pftrace::schema::{PACKET, packet, private};
+use ringtrace_writer::pftrace::schema::{packet, private};
 
+use self::packets::{Packets, describe, split_packet};
 use self::state::State;
-use self::wire::Malformed;
 use super::event::{Event, Visitor};
 use super::flaws::{Flaw, Flaws};
 use super::json::{Quirks, Scanner};
-use super::window::Window;
 use crate::terminal::counted;
 
-/// The longest packet that is read.
-const MAX_PACKET_BYTES: u64 = 128 << 20;
-
-const FOREIGN: &str = "it is a Perfetto protobuf trace that ringtrace did not write (byte 0 starts \
-    no ringtrace signature); convert it with Perfetto's `traceconv json` first";
-
-/// Hands `visitor` the trace in `bytes`, which errors call `name`. A cut or damaged file gives
-/// every event before the bad packet.
+/// Hands `visitor` the trace in `bytes`, which errors call `name`.
 ///
 /// If `leading_nuls` came before `bytes`, the signature is lost with the rest of the file's start.
 pub fn read(
@@ -40,55 +35,57 @@ pub fn read(
     live: bool,
     visitor: &mut impl Visitor,
 ) -> Result<Flaws> {
-    let cannot_read = || format!("cannot read {name}");
-    let (mut window, mut state) = (Window::new(bytes), State::default());
-    state.start_is_lost = leading_nuls > 0;
+    let mut packets = Packets::new(name, bytes, leading_nuls, live);
     let mut out = Receiver {
         visitor,
         flaws: Flaws::default(),
         has_events: false,
     };
-    let mut needs_signature = leading_nuls == 0;
-    let (offset, failure) = loop {
-        let offset = leading_nuls + window.offset();
-        let error = |kind, cause| io::Error::new(kind, describe(offset, cause));
-        let (packet, length) = match split_packet(window.rest()) {
-            Ok(Some(found)) => found,
-            Ok(None) => {
-                if window.extend().with_context(cannot_read)? {
-                    continue;
-                }
-                let is_cut = needs_signature || !window.rest().is_empty();
-                let cut = is_cut.then(|| error(ErrorKind::UnexpectedEof, "it is cut short"));
-                break (offset, window.broken.or(cut));
-            }
-            Err(cause) => break (offset, Some(error(ErrorKind::InvalidData, cause))),
-        };
-        if std::mem::take(&mut needs_signature) {
-            check_signature(packet).with_context(cannot_read)?;
-        }
-        match state.packet(packet, offset) {
-            Ok([]) => out.decoded(&mut state)?,
-            Ok(json) => out.json(json, offset)?,
-            Err(cause) => break (offset, Some(error(ErrorKind::InvalidData, cause))),
-        }
-        window.take(length);
-    };
-    state.finish();
-    out.decoded(&mut state)?;
-    match failure {
-        Some(error) if needs_signature => return Err(error).with_context(cannot_read),
-        Some(error) => out.flaws.add_early_end(&error, offset, live),
-        None => {}
+    if leading_nuls > 0
+        || is_ours(packets.first()?).with_context(|| format!("cannot read {name}"))?
+    {
+        read_own(&mut packets, leading_nuls > 0, &mut out)?;
+    } else {
+        foreign::read(&mut packets, &mut out)?;
     }
-    if state.skipped > 0 {
-        out.flaws
-            .add(Flaw::LostContext, || counted(state.skipped, "event"));
-    }
+    out.flaws.append(packets.flaws);
     if !out.has_events {
         out.flaws.add(Flaw::Empty, String::new);
     }
     Ok(out.flaws)
+}
+
+fn read_own(
+    packets: &mut Packets<'_>,
+    start_is_lost: bool,
+    out: &mut Receiver<'_, impl Visitor>,
+) -> Result<()> {
+    let mut state = State::default();
+    state.start_is_lost = start_is_lost;
+    packets.each(|packet| {
+        if packet.follows_damage {
+            state.note_damage();
+            out.decoded(&mut state)?;
+        }
+        match state.packet(packet.bytes, packet.offset) {
+            Ok([]) => out.decoded(&mut state).map(Ok),
+            Ok(json) => out.json(json, packet.offset).map(Ok),
+            Err(cause) => Ok(Err(cause)),
+        }
+    })?;
+    state.finish();
+    out.decoded(&mut state)?;
+    let lost = if start_is_lost {
+        Flaw::LostContext
+    } else {
+        Flaw::Unusable
+    };
+    for (flaw, count) in [(lost, state.skipped), (Flaw::Shifted, state.shifted)] {
+        if count > 0 {
+            out.flaws.add(flaw, || counted(count, "event"));
+        }
+    }
+    Ok(())
 }
 
 /// Decodes a stream's file piece by piece.
@@ -110,10 +107,11 @@ impl Follower {
             }
         }
         let (body, trailer) = packets.split_at(done.0);
-        for (packets, state, in_trailer) in [
-            (body, &mut self.0, false),
-            (trailer, &mut State::default(), true),
-        ] {
+        let mut of_trailer = State::default();
+        of_trailer.is_version_1 = self.0.is_version_1;
+        for (packets, state, in_trailer) in
+            [(body, &mut self.0, false), (trailer, &mut of_trailer, true)]
+        {
             let mut show = |state: &mut State, json| {
                 let decoded = state.ready.iter().filter_map(|decoded| decoded.event());
                 decoded
@@ -134,35 +132,18 @@ impl Follower {
     }
 }
 
-/// The first packet's content, and its length with its header. `None` if more bytes are needed.
-#[inline]
-fn split_packet(bytes: &[u8]) -> Result<Option<(&[u8], usize)>, Malformed> {
-    let mut rest = bytes;
-    let mut varint = || match rest.len() < 10 && rest.iter().all(|byte| *byte >= 0x80) {
-        true => Ok(None),
-        false => wire::take_varint(&mut rest).map(Some),
-    };
-    if varint()?.is_some_and(|tag| tag != u64::from(PACKET << 3 | wire::LENGTH)) {
-        return Err("it has another tag");
+fn is_ours(first_packet: &[u8]) -> Result<bool> {
+    match wire::pick(first_packet, [private::FORMAT]) {
+        Ok([Some(format)])
+            if [private::SIGNATURE, private::SIGNATURE_1].contains(&format.bytes) =>
+        {
+            Ok(true)
+        }
+        Ok([Some(format)]) if format.bytes.starts_with(b"ringtrace ") => {
+            bail!("a newer version of ringtrace wrote it")
+        }
+        _ => Ok(false),
     }
-    let packet = match varint()? {
-        Some(length @ ..=MAX_PACKET_BYTES) => rest.split_off(..length as usize),
-        Some(_) => return Err("it is past the limit of 128 MiB"),
-        None => None,
-    };
-    Ok(packet.map(|packet| (packet, bytes.len() - rest.len())))
-}
-
-fn check_signature(packet: &[u8]) -> Result<()> {
-    match wire::pick(packet, [private::FORMAT]) {
-        Ok([Some(format)]) if format.bytes == private::SIGNATURE => Ok(()),
-        Ok([Some(_)]) => bail!("a newer version of ringtrace wrote it"),
-        _ => bail!(FOREIGN),
-    }
-}
-
-fn describe(offset: u64, cause: &str) -> String {
-    format!("the protobuf packet at byte {offset}: {cause}")
 }
 
 /// Passes events on to a visitor, and counts their flaws.

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use ringtrace_writer::pftrace::schema::{
-    VALUE_SUFFIX, argument, clock, defaults, event, interned, legacy, owner, packet, private, track,
+    PACKET, VALUE_SUFFIX, clock, defaults, event, interned, legacy, owner, packet, private, track,
 };
-use ringtrace_writer::pftrace::{STATELESS, Sort};
+use ringtrace_writer::pftrace::{MAX_TRACKS, STATELESS, Sort};
 use ringtrace_writer::{Object, Value};
 
 use super::values::ValueReader;
-use super::wire::{self, Malformed, WireField};
+use super::wire::{self, Malformed, WireField, bytes, value};
 use crate::read::event::{Event, Id};
 use crate::read::field::Field;
 
@@ -24,6 +24,11 @@ pub struct State {
     /// `skipped`, and no error.
     pub start_is_lost: bool,
     pub skipped: u64,
+    /// Whether packets in the middle are lost. The same then holds, and the events whose clocks have missed a step
+    /// are `shifted`.
+    is_damaged: bool,
+    pub shifted: u64,
+    pub is_version_1: bool,
     /// Finished events, for the caller to take.
     pub ready: Vec<Decoded>,
 }
@@ -33,6 +38,7 @@ struct Sequence {
     clock: Option<u64>,
     track: Option<u64>,
     clocks: BTreeMap<u64, u64>,
+    is_shifted: bool,
     /// Interned texts, for each [`Sort`].
     texts: [BTreeMap<u64, Rc<str>>; 3],
 }
@@ -40,13 +46,19 @@ struct Sequence {
 #[derive(Default)]
 struct Track {
     /// A counter's name.
-    name: Rc<str>,
-    /// A thread's `pid` and `tid`.
-    thread: Option<Rc<[Value; 2]>>,
+    name: Option<Rc<str>>,
+    thread: Option<Thread>,
     /// The spans that have begun, outermost first, each with the ended spans inside it that began
     /// at the same time. Those must come after it, because of two equal `X` events a viewer takes
     /// the first for the outer one.
     open: Vec<(Decoded, Vec<Decoded>)>,
+}
+
+/// A `pid` and a `tid`.
+#[derive(Clone)]
+enum Thread {
+    Numbers([u32; 2]),
+    Other(Rc<[Value; 2]>),
 }
 
 /// An event that owns its values, since a span has to wait for its end.
@@ -56,7 +68,7 @@ pub struct Decoded {
     phase: u8,
     ts: u64,
     dur: Option<u64>,
-    thread: Option<Rc<[Value; 2]>>,
+    thread: Option<Thread>,
     name: Option<Rc<str>>,
     cat: Option<Rc<str>>,
     /// A map of all other keys.
@@ -67,15 +79,18 @@ impl Decoded {
     /// `None` if its embedded JSON, or its thread's, is damaged.
     #[inline]
     pub fn event(&self) -> Option<Event<'_>> {
-        let [pid, tid] = self.thread.as_deref().filter(|_| !self.values.damaged)?;
+        let [pid, tid] = match self.thread.as_ref().filter(|_| !self.values.damaged)? {
+            Thread::Numbers(ids) => ids.map(|id| Id::Number(id.into())),
+            Thread::Other(ids) => ids.each_ref().map(|id| Id::new(Field::Typed(id))),
+        };
         let mut event = Event {
             keys: Field::Typed(&self.keys),
             offset: self.offset,
             phase: self.phase,
             ts: self.ts.try_into().ok(),
             dur: self.dur.and_then(|dur| dur.try_into().ok()),
-            pid: Id::new(Field::Typed(pid)),
-            tid: Id::new(Field::Typed(tid)),
+            pid,
+            tid,
             name: self.name.as_deref().map_or(Field::Absent, Field::Str),
             cat: Field::Str(self.cat.as_deref().unwrap_or("")),
             ..Event::default()
@@ -85,14 +100,6 @@ impl Decoded {
             .members(|key, value| event.set(key.unquoted(), value));
         Some(event)
     }
-}
-
-fn bytes(field: Option<WireField<'_>>) -> &[u8] {
-    field.map_or(&[], |field| field.bytes)
-}
-
-fn value(field: Option<WireField<'_>>) -> Option<u64> {
-    field.map(|field| field.value)
 }
 
 fn map_of(key: &'static str, value: Value) -> Value {
@@ -115,6 +122,9 @@ impl State {
                 private::JSON => json = Some(field),
                 private::REST => rest = Some(field.bytes),
                 private::IDS => ids = Some(field.bytes),
+                private::FORMAT => self.is_version_1 = field.bytes == private::SIGNATURE_1,
+                // A damaged length has taken in the next packet.
+                PACKET => return Err("it holds another packet"),
                 _ => {}
             }
             Ok(())
@@ -122,13 +132,19 @@ impl State {
         let Some(content) = content else {
             return Ok(bytes(json));
         };
+        if content.number == packet::DEFAULTS {
+            self.forget_old_sequence(id);
+        }
+        let has_steps = clock != Some(clock::ABSOLUTE) || self.is_version_1 || self.start_is_lost;
         let sequence = self.sequences.entry(id).or_default();
         match content.number {
             packet::TRACK => self.describe(content.bytes, ids)?,
             packet::DEFAULTS => sequence.restart(content.bytes)?,
             packet::INTERNED => sequence.intern(content.bytes)?,
             _ => {
-                if let Some(clock @ clock::FIRST_OWN..) = clock.or(sequence.clock) {
+                if let Some(clock @ clock::FIRST_OWN..) =
+                    clock.or(sequence.clock).filter(|_| has_steps)
+                {
                     let last = sequence.clocks.entry(clock).or_default();
                     *last = last.saturating_add(stamp);
                     stamp = *last;
@@ -141,21 +157,54 @@ impl State {
         Ok(bytes(json))
     }
 
+    /// Frees what a sequence that starts again has held. Version 1 gave each a new id, and used only the latest.
+    fn forget_old_sequence(&mut self, id: u64) {
+        let is_crowded = self.sequences.len() > 2 * MAX_TRACKS;
+        let mut all = self.sequences.range(u64::from(STATELESS) + 1..);
+        let old = all
+            .next()
+            .filter(|_| is_crowded)
+            .map_or(id, |(oldest, _)| *oldest);
+        let track = self.sequences.remove(&old).and_then(|old| old.track);
+        if let Some(track) = track.and_then(|track| self.tracks.get_mut(&track)) {
+            track.open.shrink_to_fit();
+        }
+    }
+
+    /// Some packets are lost here. Any open span's end may be among them, and the next end would then be the wrong one.
+    pub fn note_damage(&mut self) {
+        self.is_damaged = true;
+        (self.sequences.values_mut()).for_each(|sequence| sequence.is_shifted = true);
+        for (_, tied) in (self.tracks.values_mut()).flat_map(|track| track.open.drain(..)) {
+            self.ready.extend(tied);
+        }
+    }
+
     fn describe(&mut self, message: &[u8], ids: Option<&[u8]>) -> Result<(), Malformed> {
-        let [uuid, name, thread] = wire::pick(message, [track::UUID, track::NAME, track::THREAD])?;
+        let wanted = [
+            track::UUID,
+            track::NAME,
+            track::THREAD,
+            track::PARENT,
+            track::COUNTER,
+        ];
+        let [uuid, name, thread, parent, counter] = wire::pick(message, wanted)?;
         let uuid = value(uuid).ok_or("a track has no id")?;
+        let of_parent = value(parent).and_then(|parent| self.tracks.get(&parent)?.thread.clone());
         let track = self.tracks.entry(uuid).or_default();
         if let Some(ids) = ids {
             let mut values = ValueReader::default();
             let ids = values.members(ids);
             let ids = ["pid", "tid"].map(|key| ids.get(key).clone());
-            track.thread = (!values.damaged).then(|| ids.into());
+            track.thread = (!values.damaged).then(|| Thread::Other(ids.into()));
         } else if let Some(thread) = thread {
             let ids = wire::pick(thread.bytes, [owner::PID, owner::TID])?;
-            track.thread = Some(ids.map(|id| Value::count(value(id).unwrap_or(0))).into());
+            track.thread = Some(Thread::Numbers(ids.map(|id| value(id).unwrap_or(0) as u32)));
+        } else if counter.is_none() {
+            track.thread = of_parent;
         } else {
             let name = String::from_utf8_lossy(bytes(name));
-            track.name = name.strip_suffix(VALUE_SUFFIX).unwrap_or(&name).into();
+            track.name = Some(name.strip_suffix(VALUE_SUFFIX).unwrap_or(&name).into());
         }
         Ok(())
     }
@@ -185,8 +234,10 @@ impl State {
             Ok(())
         })?;
         let sequence = &self.sequences[&sequence_id];
-        if self.start_is_lost
-            && (track.is_some_and(|track| !self.tracks.contains_key(&track))
+        if (self.start_is_lost || self.is_damaged)
+            && (track
+                .or(sequence.track)
+                .is_some_and(|track| !self.tracks.contains_key(&track))
                 || (sequence.track.is_none() && sequence_id != u64::from(STATELESS)))
         {
             self.skipped += u64::from(kind != event::END);
@@ -197,6 +248,8 @@ impl State {
         if kind == event::END {
             return self.end_span(thread, ts);
         }
+
+        self.shifted += u64::from(sequence.is_shifted && sequence.clock.is_some());
 
         let [phase, id, local_id] =
             wire::pick(bytes(legacy), [legacy::PHASE, legacy::ID, legacy::LOCAL_ID])?;
@@ -209,7 +262,7 @@ impl State {
         };
         let name = if kind == event::COUNTER {
             let counter = track.and_then(|track| self.tracks.get(&track));
-            Some(Rc::clone(&counter.ok_or(NO_TRACK)?.name))
+            counter.ok_or(NO_TRACK)?.name.clone()
         } else {
             sequence.text(Sort::Name, name, event::NAME_ID)?
         };
@@ -254,7 +307,10 @@ impl State {
 
     fn end_span(&mut self, thread: u64, ts: u64) -> Result<(), Malformed> {
         let open = &mut self.tracks.get_mut(&thread).ok_or(NO_TRACK)?.open;
-        let (mut span, mut tied) = open.pop().ok_or("it ends no span")?;
+        let Some((mut span, mut tied)) = open.pop() else {
+            self.skipped += 1;
+            return self.is_damaged.then_some(()).ok_or("it ends no span");
+        };
         (span.phase, span.dur) = (b'X', Some(ts.saturating_sub(span.ts)));
         let queue = match open.last_mut() {
             Some((outer, tied)) if outer.ts == span.ts => tied,
@@ -313,21 +369,18 @@ impl Sequence {
         let Some(id) = field.filter(|field| field.number == by_id) else {
             return Ok(field.map(|field| field.text().into()));
         };
-        let known = self.texts[sort.index()].get(&id.value).cloned();
-        known.ok_or("it uses a name that was not defined").map(Some)
+        self.interned(sort, id.value).map(Some)
+    }
+
+    #[inline]
+    fn interned(&self, sort: Sort, id: u64) -> Result<Rc<str>, Malformed> {
+        let known = self.texts[sort.index()].get(&id).cloned();
+        let known = known.or_else(|| self.is_shifted.then(|| "[Name lost]".into()));
+        known.ok_or("it uses a name that was not defined")
     }
 
     fn arguments(&self, event: &[u8], values: &mut ValueReader) -> Result<Value, Malformed> {
-        let mut args = Object::default();
-        wire::fields(event, |field| {
-            if field.number == event::ARGUMENT {
-                let [id, in_full] = wire::pick(field.bytes, [argument::KEY_ID, argument::KEY])?;
-                let key = self.text(Sort::Key, id.or(in_full), argument::KEY_ID)?;
-                let key = key.as_deref().unwrap_or("").to_owned();
-                args.push(key, values.annotation(field.bytes, 0)?);
-            }
-            Ok(())
-        })?;
-        Ok(Value::Map(args))
+        let keys = |_, id| self.interned(Sort::Key, id).map(|key| key.to_string());
+        values.arguments(event, &keys)
     }
 }

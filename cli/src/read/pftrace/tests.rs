@@ -15,6 +15,7 @@ impl File {
         let process = Process {
             pid: 7,
             name: "demo".into(),
+            host: "here".into(),
             unix_origin: 1 << 60,
         };
         file.0.header(&mut file.1, &process);
@@ -31,7 +32,7 @@ fn object(line: &str) -> [ringtrace_writer::Object; 1] {
 }
 
 /// The events as a JSON trace, and the flaws unless the file is refused.
-fn decode(mut bytes: &[u8]) -> (String, Option<Flaws>) {
+pub fn decode(mut bytes: &[u8]) -> (String, Option<Flaws>) {
     let mut lines = Vec::new();
     let flaws = super::read("test", &mut bytes, 0, false, &mut |event: &Parsed<'_>| {
         let mut line = Buffer::default();
@@ -359,4 +360,39 @@ fn damage_is_an_error_and_never_a_panic() {
         );
     }
     assert!(errors > 300, "{errors}");
+}
+
+#[test]
+fn reading_goes_on_after_damage_and_is_exact_again_after_a_fresh_start() {
+    let mut file = File::new(Format::Pftrace);
+    for number in 0..400 {
+        if let (300, Encoder::Pftrace(encoder)) = (number, &mut file.0) {
+            encoder.count_written(1 << 20);
+        }
+        file.push(&span("inner", 1, number * 100 + 10, 20));
+        file.push(&span("outer", 1, number * 100, 50));
+    }
+    let whole = decode(&file.1).0;
+    for seed in 0..200 {
+        let (mut rng, mut bytes) = (Rng::with_seed(seed), file.1.to_vec());
+        let at = rng.usize(1000..5000);
+        let filler = [0, 0xff, b'x'][rng.usize(..3)];
+        bytes[at..at + rng.usize(20..200)].fill(filler);
+        let (text, flaws) = decode(&bytes);
+        assert!(
+            flaws.is_some_and(|flaws| flaws.has(Flaw::Damage) && flaws.has(Flaw::Shifted)),
+            "seed {seed}"
+        );
+        assert!(
+            (785..800).contains(&text.matches("\"X\"").count()) && !text.contains("\"B\""),
+            "seed {seed}"
+        );
+        assert!(
+            text.lines()
+                .rev()
+                .take(200)
+                .eq(whole.lines().rev().take(200)),
+            "seed {seed}"
+        );
+    }
 }

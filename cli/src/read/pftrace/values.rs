@@ -1,11 +1,48 @@
 //! Typed values from a `DebugAnnotation`, and from the JSON that the private fields hold.
 
 use ringtrace_writer::pftrace::MAX_DEPTH;
-use ringtrace_writer::pftrace::schema::{argument, private};
+use ringtrace_writer::pftrace::schema::{argument, event, interned, nested, private};
 use ringtrace_writer::{Object, Value};
 
 use super::wire::{self, Malformed};
 use crate::read::json::{Json, Quirks, Scanner};
+
+const TOO_DEEP: Malformed = "an argument is nested too deeply";
+
+/// Gives an interned text, by its field in `InternedData` and its number.
+pub type Texts<'a> = &'a dyn Fn(u32, u64) -> Result<String, Malformed>;
+
+/// The key of a `DebugAnnotation`.
+fn key(message: &[u8], texts: Texts<'_>) -> Result<String, Malformed> {
+    match wire::pick(message, [argument::KEY_ID, argument::KEY])? {
+        [Some(id), _] => texts(interned::KEYS, id.value),
+        [_, in_full] => Ok(in_full.map_or(String::new(), |key| key.text().into_owned())),
+    }
+}
+
+/// The deprecated `DebugAnnotation.NestedValue`.
+fn nested(message: &[u8], depth: u32) -> Result<Value, Malformed> {
+    let (mut scalar, mut kind, mut keys, mut items) = (Value::Null, 0, Vec::new(), Vec::new());
+    wire::fields(message, |field| {
+        match field.number {
+            nested::TYPE => kind = field.value,
+            nested::KEY => keys.push(field.text().into_owned().into()),
+            nested::MEMBER | nested::ELEMENT if depth > MAX_DEPTH => return Err(TOO_DEEP),
+            nested::MEMBER | nested::ELEMENT => items.push(nested(field.bytes, depth + 1)?),
+            nested::INTEGER => scalar = Value::Int(field.value.cast_signed()),
+            nested::DOUBLE => scalar = Value::Float(f64::from_bits(field.value)),
+            nested::BOOL => scalar = Value::Bool(field.value != 0),
+            nested::STRING => scalar = Value::Str(field.text().into()),
+            _ => {}
+        }
+        Ok(())
+    })?;
+    Ok(match kind {
+        nested::MAP => Value::Map(Object(keys.into_iter().zip(items).collect())),
+        nested::LIST => Value::List(items),
+        _ => scalar,
+    })
+}
 
 /// Reads the values of one event, and remembers what was wrong with the JSON among them.
 #[derive(Default)]
@@ -13,6 +50,8 @@ pub struct ValueReader {
     pub quirks: Quirks,
     /// Whether any of it did not parse. That costs the event, but not the rest of the file.
     pub damaged: bool,
+    /// How many values were messages of their writer's own types, and were read as null.
+    pub typed: u64,
 }
 
 impl ValueReader {
@@ -33,9 +72,29 @@ impl ValueReader {
         }
     }
 
-    pub fn annotation(&mut self, message: &[u8], depth: u32) -> Result<Value, Malformed> {
+    /// The arguments of a `TrackEvent`.
+    pub fn arguments(&mut self, event: &[u8], texts: Texts<'_>) -> Result<Value, Malformed> {
+        let mut args = Object::default();
+        wire::fields(event, |field| {
+            if field.number == event::ARGUMENT {
+                args.push(
+                    key(field.bytes, texts)?,
+                    self.annotation(field.bytes, 0, texts)?,
+                );
+            }
+            Ok(())
+        })?;
+        Ok(Value::Map(args))
+    }
+
+    fn annotation(
+        &mut self,
+        message: &[u8],
+        depth: u32,
+        texts: Texts<'_>,
+    ) -> Result<Value, Malformed> {
         if depth > MAX_DEPTH {
-            return Err("an argument is nested too deeply");
+            return Err(TOO_DEEP);
         }
         let (mut scalar, mut items, mut members) = (None, Vec::new(), Object::default());
         wire::fields(message, |field| {
@@ -48,13 +107,21 @@ impl ValueReader {
                     scalar = Some(Value::Str(field.text().into()))
                 }
                 // The space tells the scanner that a number has ended.
-                private::JSON => scalar = Some(self.json([b"", field.bytes, b" "])),
-                argument::ELEMENT => items.push(self.annotation(field.bytes, depth + 1)?),
-                argument::MEMBER => {
-                    let [key] = wire::pick(field.bytes, [argument::KEY])?;
-                    let key = key.ok_or("an argument has no key")?.text().into_owned();
-                    members.push(key, self.annotation(field.bytes, depth + 1)?);
+                private::JSON | argument::JSON => {
+                    scalar = Some(self.json([b"", field.bytes, b" "]))
                 }
+                argument::ELEMENT => items.push(self.annotation(field.bytes, depth + 1, texts)?),
+                argument::MEMBER => members.push(
+                    key(field.bytes, texts)?,
+                    self.annotation(field.bytes, depth + 1, texts)?,
+                ),
+                argument::UNSIGNED => scalar = Some(Value::count(field.value)),
+                argument::POINTER => scalar = Some(Value::Str(format!("{:#x}", field.value))),
+                argument::STRING_ID => {
+                    scalar = Some(Value::Str(texts(interned::STRINGS, field.value)?))
+                }
+                argument::MESSAGE => self.typed += 1,
+                argument::NESTED => scalar = Some(nested(field.bytes, depth)?),
                 _ => {}
             }
             Ok(())
@@ -63,7 +130,7 @@ impl ValueReader {
             Some(scalar) => Ok(scalar),
             None if !items.is_empty() => Ok(Value::List(items)),
             None if !members.0.is_empty() => Ok(Value::Map(members)),
-            None => Err("an argument has no value"),
+            None => Ok(Value::Null),
         }
     }
 }

@@ -5,8 +5,9 @@ use std::borrow::Cow;
 const VARINT: u32 = 0;
 const FIXED64: u32 = 1;
 pub const LENGTH: u32 = 2;
+const FIXED32: u32 = 5;
 
-/// Why bytes are not what the encoder writes.
+/// Why bytes are not a trace's.
 pub type Malformed = &'static str;
 
 /// One field that was read. It has a `value` or `bytes`, as its wire type says.
@@ -21,6 +22,35 @@ impl<'a> WireField<'a> {
     pub fn text(self) -> Cow<'a, str> {
         String::from_utf8_lossy(self.bytes)
     }
+
+    /// Adds the numbers of a repeated field, which may be packed, to `list`. `are_fixed` ones have 8 bytes.
+    pub fn add_to(self, list: &mut Vec<u64>, are_fixed: bool) -> Result<(), Malformed> {
+        let mut packed = self.bytes;
+        if packed.is_empty() {
+            list.push(self.value);
+        } else if are_fixed {
+            list.extend(
+                packed
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|bytes| u64::from_le_bytes(*bytes)),
+            );
+        } else {
+            while !packed.is_empty() {
+                list.push(take_varint(&mut packed)?);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn bytes(field: Option<WireField<'_>>) -> &[u8] {
+    field.map_or(&[], |field| field.bytes)
+}
+
+pub fn value(field: Option<WireField<'_>>) -> Option<u64> {
+    field.map(|field| field.value)
 }
 
 /// Takes a varint from the front of `bytes`.
@@ -49,6 +79,11 @@ pub fn fields<'a>(
                 let value;
                 (value, message) = message.split_first_chunk().ok_or(SHORT)?;
                 field.value = u64::from_le_bytes(*value);
+            }
+            FIXED32 => {
+                let value;
+                (value, message) = message.split_first_chunk().ok_or(SHORT)?;
+                field.value = u32::from_le_bytes(*value).into();
             }
             LENGTH => {
                 let length = usize::try_from(take_varint(&mut message)?).or(Err(SHORT))?;

@@ -9,7 +9,8 @@ use anyhow::Result;
 use foldhash::{HashMap, HashSet};
 
 use crate::report::links::{Links, Role, TaskId};
-use crate::spans::{Names, Sorter, Span};
+use crate::spans::{Names, Span};
+use crate::spool::Sorter;
 
 /// Levels of children below this are left out.
 const MAX_DEPTH: usize = 32;

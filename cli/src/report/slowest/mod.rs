@@ -18,7 +18,8 @@ use super::links::{Group, Links, Role};
 use super::states::{Split, States};
 use super::trace::{self, Query, Trace, drop_warning};
 use crate::join::Joined;
-use crate::spans::{Filters, Index, Names, Sorter, Span, Step};
+use crate::spans::{Filters, Index, Names, Span, Step};
+use crate::spool::Sorter;
 
 pub struct Slowest {
     name: String,
@@ -53,7 +54,7 @@ struct Call {
 impl Slowest {
     /// The `top` slowest calls of `name`; with `--by`, so many for each value.
     pub fn find(query: Query<'_>, name: &str, top: usize) -> Result<Self> {
-        let joined = Joined::plan(query.files)?;
+        let joined = Joined::plan_report(query.files)?;
         let trace = Trace::read(query, Some(&joined))?;
         let (links, states) = (&trace.links, &trace.states);
         let number = trace.spans.index.names.find(name);

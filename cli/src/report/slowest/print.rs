@@ -8,7 +8,7 @@ use serde_json::json;
 use super::children::Child;
 use super::{Call, Slowest};
 use crate::report::links::Links;
-use crate::report::profiler::label;
+use crate::report::rows::label;
 use crate::spans::Filters;
 use crate::terminal::{counted, harmless};
 

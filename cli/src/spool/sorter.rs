@@ -5,9 +5,13 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::sync::mpsc::sync_channel;
+use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
 use bytemuck::Pod;
+
+use super::temp_file_failure;
 
 /// Records sorted in memory at once.
 const RUN: usize = if cfg!(test) { 7 } else { 1 << 16 };
@@ -16,17 +20,24 @@ const RUN: usize = if cfg!(test) { 7 } else { 1 << 16 };
 /// million records, memory grows by a thousandth of their size.
 const MIN_BLOCK: usize = if cfg!(test) { 2 } else { 64 };
 
+/// How many merged records are handed over at once.
+const BATCH: usize = if cfg!(test) { 3 } else { 4096 };
+
 /// A plain record with an order.
-pub trait Record: Pod {
+pub trait Record: Pod + Send {
     type Key: Ord;
 
     fn key(&self) -> Self::Key;
 }
 
-/// A merge sort. Sorted runs of [`RUN`] records wait in a nameless temporary file.
+/// Gives the file and an empty list, once the latest run is written.
+type Spill<T> = JoinHandle<io::Result<(File, Vec<T>)>>;
+
+/// A merge sort. Sorted runs of [`RUN`] records wait in a nameless temporary file. Another thread
+/// sorts and writes each, and merges them at the end.
 pub struct Sorter<T> {
     records: Vec<T>,
-    spill: Option<File>,
+    spill: Option<Spill<T>>,
     runs: usize,
 }
 
@@ -59,13 +70,17 @@ impl<T: Record> Sorter<T> {
 
     #[cold]
     fn spill(&mut self) -> io::Result<()> {
-        self.records.sort_by_key(T::key);
-        let file = match &mut self.spill {
-            Some(file) => file,
-            none => none.insert(tempfile::tempfile()?),
+        let (mut file, empty) = match self.spill.take() {
+            Some(thread) => crate::unwind(thread.join())?,
+            None => (tempfile::tempfile()?, Vec::new()),
         };
-        file.write_all(bytemuck::cast_slice(&self.records))?;
-        self.records.clear();
+        let mut run = std::mem::replace(&mut self.records, empty);
+        self.spill = Some(thread::Builder::new().spawn(move || {
+            run.sort_by_key(T::key);
+            file.write_all(bytemuck::cast_slice(&run))?;
+            run.clear();
+            Ok((file, run))
+        })?);
         self.runs += 1;
         Ok(())
     }
@@ -77,9 +92,32 @@ impl<T: Record> Sorter<T> {
     /// Shows `each` the records in order.
     pub fn drain(mut self, mut each: impl FnMut(&T) -> Result<()>) -> Result<()> {
         self.records.sort_by_key(T::key);
-        let Some(mut file) = self.spill else {
+        let Some(spill) = self.spill.take() else {
             return self.records.iter().try_for_each(each);
         };
+        let (file, _) = crate::unwind(spill.join()).with_context(temp_file_failure)?;
+        let (batches, inbox) = sync_channel(4);
+        let merger = thread::spawn(move || {
+            let mut batch = Vec::new();
+            self.merge(file, |record| {
+                batch.push(*record);
+                if batch.len() == BATCH {
+                    batches
+                        .send(std::mem::replace(&mut batch, Vec::with_capacity(BATCH)))
+                        .ok()?;
+                }
+                Some(())
+            })?;
+            anyhow::Ok(batch)
+        });
+        inbox
+            .into_iter()
+            .try_for_each(|batch| batch.iter().try_for_each(&mut each))?;
+        crate::unwind(merger.join())?.iter().try_for_each(each)
+    }
+
+    /// Stops early if `each` gives `None`.
+    fn merge(self, mut file: File, mut each: impl FnMut(&T) -> Option<()>) -> Result<()> {
         let block = (RUN / self.runs).max(MIN_BLOCK);
         let run = |block, unread| Run {
             block,
@@ -100,7 +138,9 @@ impl<T: Record> Sorter<T> {
             .collect();
         while let Some(mut head) = heads.peek_mut() {
             let run = &mut runs[head.0.1];
-            each(&run.block[run.next])?;
+            if each(&run.block[run.next]).is_none() {
+                break;
+            }
             run.next += 1;
             if run.next == run.block.len() {
                 if run.unread.is_empty() {
@@ -127,16 +167,6 @@ impl<T: Pod> Run<T> {
         self.next = 0;
         Ok(())
     }
-}
-
-/// What to say when a temporary file fails.
-pub fn temp_file_failure() -> String {
-    let variable = if cfg!(windows) { "TMP" } else { "TMPDIR" };
-    let folder = std::env::temp_dir();
-    format!(
-        "cannot use a temporary file in {} (set {variable} to move it)",
-        folder.display()
-    )
 }
 
 #[cfg(test)]

@@ -141,7 +141,7 @@ pub mod __private {
     pub use crate::profile::builder::{FunctionId, PathId, ProfileBuilder};
     pub use crate::profile::flame::{Annotations, Mark};
     pub use crate::profile::model::{Origin, TimedRun, Unit, call_paths, nanos};
-    pub use crate::profile::table::{TERMINAL_ROWS, columns, paragraph, write_table};
+    pub use crate::profile::table::{TERMINAL_ROWS, columns, paragraph, table_top, write_table};
     pub use crate::profile::text::{command_line, format_nanos, share};
     pub use crate::raw::record::{begin_block, untimed_event};
     pub use crate::raw::{Leaf, NotAFloat, SomeFloat, leaf_value};

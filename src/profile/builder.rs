@@ -121,6 +121,11 @@ impl<S: BuildHasher> ProfileBuilder<S> {
         self.profile.metrics.push(Metric { name, unit });
     }
 
+    /// Gives a function its values, in the order of the metrics.
+    pub fn set_values(&mut self, function: FunctionId, values: Vec<u64>) {
+        self.profile.rows[function.0].values = values;
+    }
+
     /// The profile, without the functions that took no calls and no time. Shares are of the run time, if
     /// `origin` has one, or of the sum of the self times if that is larger.
     pub fn finish(self, origin: Origin) -> Profile {

@@ -72,7 +72,11 @@ fn a_pftrace_of_version_2_holds_what_it_was_made_from() {
     let events = folder.events("convert v2.pftrace");
     let expected: Value = serde_json::from_slice(&stored("expected/trace.json.report")).unwrap();
     assert_eq!(folder.report("v2.pftrace"), expected);
-    assert!(events.iter().any(|event| event["name"] == "ringtrace.clock"));
+    assert!(
+        events
+            .iter()
+            .any(|event| event["name"] == "ringtrace.clock")
+    );
 }
 
 #[test]
@@ -80,7 +84,8 @@ fn parquet_of_version_1_has_the_columns_that_are_written_today() {
     let folder = folder_with("trace.json");
     folder.write("v1.parquet", include_bytes!("stored/v1.parquet"));
     folder.succeed("convert trace.json -o now.parquet");
-    let [old, new] = ["v1.parquet", "now.parquet"].map(|name| crate::parquet::read(&folder.path(name)));
+    let [old, new] =
+        ["v1.parquet", "now.parquet"].map(|name| crate::parquet::read(&folder.path(name)));
     assert_eq!(old.len(), new.len());
     for (old, new) in old.iter().zip(&new) {
         for (column, value) in old.as_object().unwrap() {

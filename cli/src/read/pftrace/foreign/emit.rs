@@ -28,8 +28,8 @@ struct Place {
 struct Begun {
     item: Item,
     keys: Vec<u8>,
-    /// The slices in it that began at the same time. They come after it, since of two equal `X` events a viewer
-    /// takes the first for the outer one.
+    /// The slices and arrows in it that began at the same time. They come after it, since on a tie a viewer goes by
+    /// the file's order.
     tied: Vec<Buffer>,
 }
 
@@ -226,13 +226,18 @@ impl<'a> Emitter<'a> {
             (None, _) => return Ok(()),
         };
         let keys = [("id", Value::count(arrow)), ("bp", "e".into())];
-        out(&spell_event(
+        let event = spell_event(
             phase,
             place,
             item.ts,
             br#","name":"flow","cat":"flow""#,
             &keys,
-        ))
+        );
+        match self.open.get_mut(&place).and_then(|stack| stack.last_mut()) {
+            Some(begun) if begun.item.ts == item.ts => begun.tied.push(event),
+            _ => out(&event)?,
+        }
+        Ok(())
     }
 
     /// Emits the threads' slices that never ended. Returns how many ends had no begin.

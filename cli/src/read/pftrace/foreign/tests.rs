@@ -186,17 +186,17 @@ fn events_of_several_sequences_pair_in_the_order_of_time_compressed_or_not() {
         let expected = json!([
             ["M", "thread_name", 8, 0.0, null, { "name": "main" }],
             ["M", "ringtrace.clock", 7, 0.0, null, { "unix_ns": "8000000" }],
-            ["s", "flow", 8, 1010.0, null, null],
             ["b", "load", 8, 1020.0, null, null],
             ["C", "bytes", 0, 1021.0, null, { "value": 5 }],
             ["C", "bytes", 0, 1022.0, null, { "value": 7 }],
             ["X", "draw", 8, 1010.0, 20.0, { "key": "é", "n": 3 }],
+            ["s", "flow", 8, 1010.0, null, null],
             ["e", "load", 8, 1050.0, null, null],
-            ["f", "flow", 9, 1060.0, null, null],
             ["B", "show", 9, 1060.0, null, null],
+            ["f", "flow", 9, 1060.0, null, null],
         ]);
         assert_eq!(Value::from_iter(events.iter().map(row)), expected);
-        assert_eq!([&events[3]["cat"], &events[7]["cat"]], ["a,b", "a,b"]);
+        assert_eq!([&events[2]["cat"], &events[7]["cat"]], ["a,b", "a,b"]);
         let lines = Vec::from_iter(flaws.unwrap().lines().map(|(_, line)| line));
         assert!(
             lines[0].ends_with("(1 other packet)") && lines[1].ends_with("(1 event)"),

@@ -9,6 +9,14 @@ use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
 fn main() -> io::Result<()> {
+    // A trace's arguments may nest 512 deep, and Windows gives the main thread as little as 1 MiB.
+    let target = env::var("TARGET").expect("cargo sets TARGET");
+    if target.ends_with("windows-msvc") {
+        println!("cargo::rustc-link-arg-bins=/STACK:8388608");
+    } else if target.contains("windows-gnu") {
+        println!("cargo::rustc-link-arg-bins=-Wl,--stack,8388608");
+    }
+
     let runtime = Path::new(env!("CARGO_MANIFEST_DIR")).join("runtime");
     let mut files = BTreeMap::from([
         ("Cargo.toml".into(), runtime.join("manifest.toml")),

@@ -9,8 +9,6 @@ use std::{env, fs};
 
 use common::{Trace, built_example, finish, listing, nanos, text};
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-
 /// The command that builds and runs an example in `folder`.
 fn example(name: &str, folder: &Path) -> Command {
     let file = format!("{name}{}", env::consts::EXE_SUFFIX);
@@ -105,6 +103,7 @@ fn an_applications_own_ctrl_c_handler_finishes_the_trace() {
 fn an_outside_application_keeps_its_own_and_a_librarys_spans_through_panic_abort() {
     use std::os::unix::process::ExitStatusExt;
 
+    const ROOT: &str = env!("CARGO_MANIFEST_DIR");
     // The comparison is ambiguous once a dependency adds `PartialEq` impls for `u64`, as serde_json does.
     const LIBRARY: &str = r#"pub fn adds_up(n: u64, items: &[u64]) -> bool {
         let _span = ringtrace_core::span!("adds up", cat = "library", n);

@@ -34,6 +34,7 @@ fn main() {
             running_calls_are_credited_after_exit_and_panic,
             a_pipe_gets_every_row_unless_top_is_set,
             every_kind_of_span_feeds_the_profile_and_the_trace,
+            #[cfg(unix)]
             a_terminal_gets_thirty_rows,
         ],
         &[],
@@ -324,9 +325,6 @@ fn a_terminal_gets_thirty_rows() {
     assert_eq!(rows(&table).len(), 30);
     assert!(table.contains("and 15 more rows"));
 }
-
-#[cfg(not(unix))]
-fn a_terminal_gets_thirty_rows() {}
 
 fn plain_spans() {
     drop(span("before the start"));

@@ -5,7 +5,6 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use ringtrace::{instrument, profile};
 
@@ -92,6 +91,8 @@ fn calls_from_thread_local_destructors_are_counted() {
 #[cfg(unix)]
 #[test]
 fn calls_after_the_profiler_has_seen_the_thread_end_are_counted() {
+    use std::sync::atomic::{AtomicU64, Ordering};
+
     static KEY: AtomicU64 = AtomicU64::new(0);
 
     /// Asks for another round until the system stops giving them, which is after at least four.

@@ -3,6 +3,7 @@
 #[cfg(unix)]
 #[path = "signals_support/cases.rs"]
 mod cases;
+#[cfg(unix)]
 mod profiled;
 #[cfg(unix)]
 #[path = "signals_support/programs.rs"]
@@ -10,6 +11,10 @@ mod programs;
 
 // A second copy of the exit machinery, with statics of its own, as in a `ringtrace build` binary whose
 // project also depends on the library. Unlike the first, it takes any hook.
+#[cfg(unix)]
+#[allow(dead_code)]
+#[path = "../src/env.rs"]
+mod env;
 #[cfg(unix)]
 #[allow(dead_code, unused_imports)]
 #[path = "../src/exit/mod.rs"]

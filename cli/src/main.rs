@@ -1,4 +1,8 @@
 //! The `ringtrace` command.
+#![cfg_attr(
+    not(all(target_os = "linux", target_arch = "x86_64")),
+    allow(dead_code, unused_imports, reason = "only the sampler uses some of it")
+)]
 
 mod commands;
 mod diff;

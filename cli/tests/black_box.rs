@@ -1,12 +1,11 @@
 //! The black box of a program that is killed, and its recovery by the command.
-#![cfg(all(unix, not(ringtrace_off)))]
+#![cfg(not(ringtrace_off))]
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
 
 use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::FileExt;
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -204,11 +203,16 @@ fn a_damaged_or_newer_side_file_leaves_the_trace_alone() {
     }
 }
 
+fn at(mut file: &File, offset: u64) -> &File {
+    file.seek(SeekFrom::Start(offset)).unwrap();
+    file
+}
+
 /// The side file of the running stream, and the offset of its first ring's region.
 fn open_side_file() -> (File, u64) {
     let side = File::options().read(true).write(true).open(SIDE).unwrap();
     let mut offset = [0; 8];
-    side.read_exact_at(&mut offset, 8 * 16).unwrap();
+    at(&side, 8 * 16).read_exact(&mut offset).unwrap();
     (side, u64::from_ne_bytes(offset))
 }
 
@@ -227,13 +231,16 @@ fn a_record_that_is_damaged_under_the_stream_is_skipped_and_counted() {
         drop(outer);
         let (side, region) = open_side_file();
         for (record, word, value) in [(1, 2, 8), (3, 1, 1 << 60), (5, 2, 0)] {
-            let at = region + 8 * (REGION_HEADER + 4 * record + word);
-            side.write_all_at(&u64::to_ne_bytes(value), at).unwrap();
+            let offset = region + 8 * (REGION_HEADER + 4 * record + word);
+            at(&side, offset)
+                .write_all(&u64::to_ne_bytes(value))
+                .unwrap();
         }
         // Nothing but the records is read back.
-        side.write_all_at(&[0x7f; 8 * REGION_HEADER as usize], region)
+        at(&side, region)
+            .write_all(&[0x7f; 8 * REGION_HEADER as usize])
             .unwrap();
-        side.write_all_at(&[0x7f; 8 * 16], 0).unwrap();
+        at(&side, 0).write_all(&[0x7f; 8 * 16]).unwrap();
         thread::spawn(|| instant("second ring")).join().unwrap();
         instant("new name");
         let trace = stopped();
@@ -259,8 +266,8 @@ fn no_damage_under_the_stream_harms_the_program_or_the_trace() {
             let words = REGION_HEADER + 4 * CAPACITY;
             let [from, to] = [(); 2].map(|()| region + 8 * rng.u64(..words));
             let mut bytes = vec![0; 8 * rng.usize(1..=8)];
-            side.read_exact_at(&mut bytes, from).unwrap();
-            let at = match rng.u8(..5) {
+            at(&side, from).read_exact(&mut bytes).unwrap();
+            let offset = match rng.u8(..5) {
                 0 => {
                     bytes[rng.usize(..8)] ^= 1 << rng.u8(..8);
                     from
@@ -272,7 +279,7 @@ fn no_damage_under_the_stream_harms_the_program_or_the_trace() {
                     if kind == 3 { to } else { rng.u64(..8 * 16) }
                 }
             };
-            side.write_all_at(&bytes, at).unwrap();
+            at(&side, offset).write_all(&bytes).unwrap();
         };
         for round in 0..600 {
             let outer = span!(format!("round {round}"), cat = "c", text = "x".repeat(70));
@@ -303,16 +310,18 @@ fn a_clean_stop_removes_the_side_file_and_threads_reuse_its_rings() {
         }
         assert_eq!(fs::metadata(SIDE).unwrap().len(), size);
         let outlives = span("outlives the side file");
-        assert_eq!(
-            (stopped().count(), listing(".")),
-            (40, vec![TRACE.to_owned()])
-        );
+        assert_eq!(stopped().count(), 40);
+        let mut left = listing(".");
+        // Windows keeps a file that is still mapped, under a hidden name.
+        left.retain(|name| !(cfg!(windows) && name.starts_with(".ringtrace-")));
+        assert_eq!(left, [TRACE]);
         drop(outlives);
         assert_eq!(crate::drained(), ["<outlives the side file@0"]);
     });
 }
 
 #[test]
+#[cfg(unix)]
 fn no_room_for_a_ring_is_an_error_and_never_a_signal() {
     isolated(|| {
         limit_file_size(1 << 20);

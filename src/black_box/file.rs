@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use ringtrace_writer::{FilePosition, GuardedFile, Status, black_box_path, path_error};
 
-use super::mapping::{Mapping, PAGE, allocate};
+use super::mapping::{Mapping, PAGE, allocate, remove_mapped};
 use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, checkpoint, hash, region_words, word};
 use crate::collect::collector::Collector;
 use crate::collect::live::ThisProcess;
@@ -143,7 +143,7 @@ impl BlackBox {
     fn file(&self) -> io::Result<Option<Arc<GuardedFile>>> {
         let (file, path) = (Arc::clone(&lock(&self.file)), self.present_path());
         match file.metadata() {
-            Ok(about) if !file.is_unlinked(&about, path) => return Ok(Some(file)),
+            Ok(about) if !file.is_unlinked(&about) => return Ok(Some(file)),
             Err(_) if file.is_at(path)? => {
                 let opened = File::options().read(true).write(true).open(path)?;
                 let opened = Arc::new(GuardedFile::new(opened)?);
@@ -231,7 +231,7 @@ impl BlackBox {
         // Relaxed: a stale flag costs a thread a needless region.
         if !self.removed.swap(true, Ordering::Relaxed) {
             let path = self.present_path();
-            if let Err(error) = fs::remove_file(path) {
+            if let Err(error) = remove_mapped(path) {
                 os::say(path_error("delete", path, &error));
             }
         }

@@ -1,7 +1,8 @@
 //! Mapped memory as atomic words, and the space in a file that is to be mapped.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
+use std::path::Path;
 use std::sync::atomic::AtomicU64;
 
 use ringtrace_writer::GuardedFile;
@@ -13,32 +14,13 @@ pub(crate) const PAGE: u64 = 4096;
 pub(crate) fn allocate(file: &GuardedFile, offset: u64, len: u64) -> io::Result<()> {
     static ZEROES: [u8; 16 << 10] = [0; 16 << 10];
     // This may be an application's thread, which a write past the limit would send a `SIGXFSZ`.
-    if offset + len > size_limit() {
-        return Err(io::ErrorKind::FileTooLarge.into());
-    }
+    crate::os::check_file_size(offset + len)?;
     (0..len).step_by(ZEROES.len()).try_for_each(|done| {
         file.write_at(
             &ZEROES[..ZEROES.len().min((len - done) as usize)],
             offset + done,
         )
     })
-}
-
-#[cfg(unix)]
-fn size_limit() -> u64 {
-    let mut limit = libc::rlimit {
-        rlim_cur: libc::RLIM_INFINITY,
-        rlim_max: libc::RLIM_INFINITY,
-    };
-    // SAFETY: `limit` is valid for writes.
-    unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) };
-    #[allow(clippy::unnecessary_cast, reason = "the type varies by platform")]
-    return limit.rlim_cur as u64;
-}
-
-#[cfg(not(unix))]
-fn size_limit() -> u64 {
-    u64::MAX
 }
 
 /// Part of a file, shared with it.
@@ -60,4 +42,35 @@ impl Mapping {
         // `AtomicU64`, and this process reaches them in no other way.
         unsafe { std::slice::from_raw_parts(self.0.as_mut_ptr().cast(), self.0.len() / 8) }
     }
+}
+
+/// Removes a file's name, though it may still be mapped.
+#[cfg(not(windows))]
+pub(crate) fn remove_mapped(path: &Path) -> io::Result<()> {
+    fs::remove_file(path)
+}
+
+/// Not every version and file system of Windows deletes a file that is mapped. It then gets another name, and is
+/// marked to go when its last handle is closed.
+#[cfg(windows)]
+pub(crate) fn remove_mapped(path: &Path) -> io::Result<()> {
+    use std::os::windows::fs::OpenOptionsExt;
+
+    const DELETE: u32 = 0x1_0000;
+    const DELETE_ON_CLOSE: u32 = 0x400_0000;
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let aside = path.with_file_name(format!(
+        ".ringtrace-{}-{}.tmp",
+        std::process::id(),
+        now.as_nanos()
+    ));
+    fs::rename(path, &aside)?;
+    fs::remove_file(&aside).or_else(|_| {
+        let mut options = File::options();
+        options
+            .access_mode(DELETE)
+            .custom_flags(DELETE_ON_CLOSE)
+            .open(&aside)
+            .map(drop)
+    })
 }

@@ -70,25 +70,31 @@ pub(super) fn run(slot: usize, ending: Ending) {
     }
 }
 
+pub(super) extern "C" fn at_exit() {
+    #[cfg(windows)]
+    if !super::exit_process::may_run_hooks() {
+        return;
+    }
+    // The stream goes first: its wait is bounded, and a report may wait on a pager for ever.
+    registered().rev().for_each(|slot| run(slot, Ending::Exit));
+    // A signal that came first decides the exit status. Its handler is about to end the process.
+    if PROGRESS.get().signal.load(Ordering::SeqCst) != 0 {
+        std::thread::sleep(PATIENCE * 2);
+    }
+}
+
 #[cfg(any(unix, windows))]
 pub(super) fn watch_exit() {
     unsafe extern "C" {
         safe fn atexit(callback: extern "C" fn()) -> std::ffi::c_int;
     }
 
-    extern "C" fn at_exit() {
-        // The stream goes first: its wait is bounded, and a report may wait on a pager for ever.
-        registered().rev().for_each(|slot| run(slot, Ending::Exit));
-        // A signal that came first decides the exit status. Its handler is about to end the process.
-        if PROGRESS.get().signal.load(Ordering::SeqCst) != 0 {
-            std::thread::sleep(PATIENCE * 2);
-        }
-    }
-
     static WATCHING: crate::os::AtLeastOnce = crate::os::AtLeastOnce::new();
     WATCHING.call(|| {
         crate::os::stay_loaded();
         atexit(at_exit);
+        #[cfg(windows)]
+        super::exit_process::intercept();
     });
 }
 

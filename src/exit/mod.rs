@@ -3,18 +3,26 @@
 //! A hook that runs for a signal has a thread of its own, and two seconds. The thread that took the
 //! signal is stopped wherever it was, so a hook must not need its locks.
 
+#[cfg(windows)]
+mod exit_process;
 mod hooks;
 #[cfg(all(feature = "signals", unix))]
 #[path = "unix/mod.rs"]
 mod signals;
-#[cfg(all(feature = "signals", not(unix)))]
-#[path = "portable.rs"]
+#[cfg(all(feature = "signals", windows))]
+#[path = "windows.rs"]
 mod signals;
+#[cfg(all(feature = "signals", not(any(unix, windows))))]
+mod signals {
+    pub(super) fn arm() -> std::io::Result<()> {
+        Ok(())
+    }
+}
 
 pub(crate) use hooks::Ending;
 #[cfg(ringtrace_injected)]
 pub(crate) use hooks::wait_for;
-#[cfg(feature = "signals")]
+#[cfg(all(feature = "signals", unix))]
 pub(crate) use signals::on_signal;
 
 use crate::os::Subsystem;
@@ -29,6 +37,15 @@ pub(crate) fn register(subsystem: Subsystem, hook: fn(Ending)) {
     }
 }
 
+#[cfg(all(feature = "signals", not(unix)))]
+pub(crate) fn on_signal(signal: i32, _hook: fn(i32)) -> std::io::Result<()> {
+    let message = format!("cannot take signal {signal}: that needs Unix");
+    Err(std::io::Error::new(
+        std::io::ErrorKind::Unsupported,
+        message,
+    ))
+}
+
 /// Finishes the trace and prints the profile when a signal is about to kill the process.
 ///
 /// The library installs no signal handler until this is called. On Unix it covers `SIGINT`, `SIGTERM`,
@@ -38,8 +55,8 @@ pub(crate) fn register(subsystem: Subsystem, hook: fn(Ending)) {
 /// Signals stay the application's. One that is ignored, as under `nohup`, or that has a handler is
 /// left alone, and a handler installed later takes over. A forked child calls this again.
 ///
-/// On Windows it covers Ctrl-C, through the `ctrlc` crate, which has room for one handler: an
-/// application that wants its own sets it first.
+/// On Windows it covers Ctrl-C, the closing of the console, and an access violation or another exception that
+/// nothing handles, but not an abort. Call it before setting a console handler or a crash reporter.
 ///
 /// # Errors
 ///

@@ -45,7 +45,7 @@ fn new_call_site(metadata: &'static Metadata<'static>) -> CallSite {
     let named_by_place = name.starts_with("event ") && name.contains(file);
     // A dependency's path is absolute and long, and the target already says which module it is.
     let name = match Path::new(file).file_name() {
-        Some(last) if named_by_place && Path::new(file).is_absolute() => {
+        Some(last) if named_by_place && Path::new(file).has_root() => {
             format!("event {}:{line}", last.display()).leak()
         }
         _ => name,

@@ -77,12 +77,13 @@ pub(super) fn end_remote_exits() {
 
 /// Has every thread end its slices of spans that have closed, also one that never calls a layer again.
 pub(super) fn end_closed_entries() {
-    cleanup::request(end_remote_exits);
     announce_remote_exit();
+    cleanup::request();
     end_remote_exits();
 }
 
 pub(super) fn announce_remote_exit() {
+    cleanup::set_hook(end_remote_exits);
     // Release: a thread that acts on the count finds the exit in the table.
     REMOTE_EXITS.fetch_add(1, Ordering::Release);
 }
@@ -192,6 +193,8 @@ impl Stack {
 impl Drop for Stack {
     /// Other entries stay open: this may be the thread that called `process::exit` inside them.
     fn drop(&mut self) {
-        self.end_remote_exits();
+        if !crate::os::other_threads_are_dead() {
+            self.end_remote_exits();
+        }
     }
 }

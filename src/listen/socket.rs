@@ -95,9 +95,12 @@ impl Socket {
 
     /// Ends the client's reading, and ours.
     pub fn shut_down(&self) {
-        let _ = self
-            .borrow::<UnixStream>()
-            .and_then(|stream| stream.shutdown(Shutdown::Both));
+        // One by one: on macOS `Both` does nothing once the client has ended its writing.
+        for side in [Shutdown::Write, Shutdown::Read] {
+            let _ = self
+                .borrow::<UnixStream>()
+                .and_then(|stream| stream.shutdown(side));
+        }
     }
 
     /// The user of the process at the other end.
@@ -135,7 +138,7 @@ impl Socket {
     }
 }
 
-/// Only the library's threads write, and they have `SIGPIPE` blocked.
+/// Only the library's threads write, and they have `SIGPIPE` blocked. On macOS `std` turns it off for the socket.
 impl Write for &Socket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.borrow::<UnixStream>()?.write(bytes)

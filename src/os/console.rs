@@ -40,10 +40,10 @@ impl Console {
     }
 
     pub fn write(self, text: &str) -> io::Result<()> {
-        let mut file = self.file();
+        let file = self.file();
         let mut rest = text.as_bytes();
         while !rest.is_empty() {
-            match file.write(rest) {
+            match super::without_sigpipe(&file, || (&*file).write(rest)) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Ok(written) => rest = &rest[written..],
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -61,7 +61,7 @@ impl Console {
 #[cfg(not(unix))]
 #[allow(
     clippy::disallowed_methods,
-    reason = "nothing forks here, and no thread is stopped in a signal handler"
+    reason = "only the handles are used, or there is one thread"
 )]
 impl Console {
     pub fn identity(self) -> u64 {
@@ -77,6 +77,47 @@ impl Console {
         }
     }
 
+    #[cfg(windows)]
+    pub fn write(self, text: &str) -> io::Result<()> {
+        use std::os::windows::io::{AsRawHandle, FromRawHandle, RawHandle};
+
+        #[link(name = "kernel32")]
+        unsafe extern "system" {
+            fn GetConsoleMode(console: RawHandle, mode: *mut u32) -> i32;
+            fn WriteConsoleW(
+                console: RawHandle,
+                text: *const u16,
+                len: u32,
+                written: *mut u32,
+                reserved: usize,
+            ) -> i32;
+        }
+        let handle = match self {
+            Self::Stdout => io::stdout().as_raw_handle(),
+            Self::Stderr => io::stderr().as_raw_handle(),
+        };
+        // A program with windows may have no standard streams.
+        if handle.is_null() {
+            return Ok(());
+        }
+        // SAFETY: the standard handles are open to every part of a process, and this never closes one. The text
+        // has the length that is given, and the numbers are valid for writes.
+        unsafe {
+            if GetConsoleMode(handle, &mut 0) == 0 {
+                let mut file = std::mem::ManuallyDrop::new(std::fs::File::from_raw_handle(handle));
+                return file.write_all(text.as_bytes());
+            }
+            for line in text.split_inclusive('\n') {
+                let wide = Vec::from_iter(line.encode_utf16());
+                if WriteConsoleW(handle, wide.as_ptr(), wide.len() as u32, &mut 0, 0) == 0 {
+                    return Err(io::Error::last_os_error());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    #[cfg(not(windows))]
     pub fn write(self, text: &str) -> io::Result<()> {
         match self {
             Self::Stdout => io::stdout().write_all(text.as_bytes()),

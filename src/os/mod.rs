@@ -10,7 +10,7 @@ pub(crate) use console::{Console, block_write_signals, say};
 pub(crate) use cpu_time::cpu_time;
 pub(crate) use host_name::host_name;
 pub(crate) use ringtrace_core::os::*;
-pub(crate) use spawn::{on_own_thread, spawn};
+pub(crate) use spawn::{on_own_thread, receive, receive_within, spawn};
 
 /// The process id, or 1 where there is none.
 pub(crate) fn pid() -> u32 {

@@ -3,14 +3,15 @@
 use std::ffi::CStr;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::mpsc::{Receiver, channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError, channel};
+use std::time::{Duration, Instant};
 
 type Work = Box<dyn FnOnce() + Send>;
 
 /// Starts a detached thread. The receiver gets what `work` returns, and disconnects if it panics.
 ///
 /// Signals are blocked from the thread's first instruction. That covers `SIGPIPE` and `SIGXFSZ`, which
-/// go to the thread that writes: its writes fail with an error instead.
+/// except on macOS go to the thread that writes: its writes fail with an error instead.
 pub(crate) fn spawn<T: Send + 'static>(
     name: &'static CStr,
     work: impl FnOnce() -> T + Send + 'static,
@@ -30,7 +31,37 @@ pub(crate) fn on_own_thread<T: Send + 'static>(
 ) -> io::Result<T> {
     let outcome = spawn(c"ringtrace-file", work)
         .map_err(|error| io::Error::new(error.kind(), format!("cannot start a thread: {error}")))?;
-    (outcome.recv()).unwrap_or_else(|_| Err(io::Error::other("a thread of ringtrace panicked")))
+    receive(&outcome).unwrap_or_else(|_| Err(io::Error::other("a thread of ringtrace panicked")))
+}
+
+/// How an application's thread waits for an answer.
+pub(crate) fn receive<T>(answer: &Receiver<T>) -> Result<T, RecvTimeoutError> {
+    receive_within(answer, Duration::MAX)
+}
+
+/// A forked child polls. On macOS a thread waits on a Mach port, and one from before the fork crashes the child.
+pub(crate) fn receive_within<T>(
+    answer: &Receiver<T>,
+    timeout: Duration,
+) -> Result<T, RecvTimeoutError> {
+    if super::fork_generation() == 0 {
+        return answer.recv_timeout(timeout);
+    }
+    let start = Instant::now();
+    loop {
+        match answer.try_recv() {
+            Ok(value) => return Ok(value),
+            Err(TryRecvError::Disconnected) => return Err(RecvTimeoutError::Disconnected),
+            Err(TryRecvError::Empty) if start.elapsed() > timeout => {
+                return Err(RecvTimeoutError::Timeout);
+            }
+            Err(TryRecvError::Empty) => std::thread::sleep(
+                Duration::from_micros(50)
+                    .max(start.elapsed() / 16)
+                    .min(Duration::from_millis(10)),
+            ),
+        }
+    }
 }
 
 /// Not through `std`, whose threads all take one process-wide lock as they start and end. In a forked

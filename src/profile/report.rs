@@ -105,7 +105,7 @@ impl Settings {
                 ("stdout".into(), self.print(profile, Console::Stdout))
             } else {
                 let path = self.path_for_process(path);
-                let outcome = fs::write(&path, table_top(profile, self.top));
+                let outcome = write_file(&path, &table_top(profile, self.top));
                 (path, outcome)
             };
             let Err(error) = outcome else { return };
@@ -124,13 +124,18 @@ impl Settings {
             return;
         };
         let place = path.display();
-        match fs::write(&path, profile.flame_graph()) {
+        match write_file(&path, &profile.flame_graph()) {
             Ok(()) => say(format_args!("flame graph written to {place}")),
             Err(error) => say(format_args!(
                 "cannot write the flame graph to {place}: {error}"
             )),
         }
     }
+}
+
+fn write_file(path: &Path, text: &str) -> io::Result<()> {
+    os::check_file_size(text.len() as u64)?;
+    fs::write(path, text)
 }
 
 fn report(_: Ending) {

@@ -55,7 +55,9 @@ pub(super) fn on_writer<T: Send + 'static>(
             None => Err(otherwise()),
         },
     )?;
-    Ok(asked.map_or_else(Some, |answer| os::never_waiting(|| answer.recv().ok())))
+    Ok(asked.map_or_else(Some, |answer| {
+        os::never_waiting(|| os::receive(&answer).ok())
+    }))
 }
 
 /// The stream that runs. One for clients is stopped if the program has begun to record for itself.

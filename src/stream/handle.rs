@@ -193,7 +193,7 @@ impl Stream {
     pub fn dump(&self, path: impl AsRef<Path>) -> io::Result<usize> {
         let path = expand(path.as_ref());
         let answer = self.while_running(|| self.running.ask_for_dump())?;
-        let dump = os::never_waiting(|| answer.recv()).map_err(|_| stopped())?;
+        let dump = os::never_waiting(|| os::receive(&answer)).map_err(|_| stopped())?;
         let dump = dump.ok_or_else(|| {
             invalid("only a flight recorder can dump; this stream writes its events as they come")
         })?;

@@ -99,7 +99,7 @@ impl<S: Source + 'static> Worker<S> {
     }
 
     pub fn await_start(&self) -> io::Result<()> {
-        let started = lock(&self.started).recv();
+        let started = os::receive(&lock(&self.started));
         started.or_else(|_| self.join())
     }
 
@@ -126,7 +126,7 @@ impl<S: Source + 'static> Worker<S> {
 
     /// Waits for the answer to [`Worker::flush`]. If the thread has gone, its latest error is the answer.
     pub fn await_flush(&self, answer: &Receiver<Flushed>) -> Flushed {
-        answer.recv().unwrap_or_else(|_| {
+        os::receive(answer).unwrap_or_else(|_| {
             let written = self.status.written.get();
             self.status.error().map_or(Ok(written..written), Err)
         })
@@ -137,7 +137,7 @@ impl<S: Source + 'static> Worker<S> {
         let Some(ended) = lock(&self.ended).take() else {
             return Ok(());
         };
-        let _ = ended.recv();
+        let _ = os::receive(&ended);
         lock(&self.error).take().map_or(Ok(()), Err)
     }
 
@@ -173,7 +173,7 @@ impl<'a> Patience<'a> {
 
     pub fn wait<T>(&mut self, answer: &Receiver<T>) -> Result<T, RecvTimeoutError> {
         loop {
-            match answer.recv_timeout(STALL / 20) {
+            match os::receive_within(answer, STALL / 20) {
                 Err(RecvTimeoutError::Timeout) if self.lasts(Instant::now()) => {}
                 outcome => return outcome,
             }

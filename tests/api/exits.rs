@@ -1,5 +1,6 @@
 //! The trace of a process that ends abruptly, with recording threads that are still alive.
 
+#[cfg(unix)]
 use std::os::unix::process::ExitStatusExt;
 use std::sync::mpsc::channel;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use crate::{TRACE, kills, on_request};
 const WORKERS: u64 = 3;
 const SPANS: u64 = 500;
 
+#[cfg(unix)]
 pub fn send(child: &std::process::Child, signal: i32) {
     // SAFETY: the process is our child, and has not been waited for.
     assert_eq!(unsafe { libc::kill(child.id() as i32, signal) }, 0);
@@ -76,7 +78,7 @@ fn a_normal_end_leaves_it_whole() {
 }
 
 #[test]
-#[cfg(feature = "signals")]
+#[cfg(all(unix, feature = "signals"))]
 fn a_signal_leaves_it_whole_and_still_kills() {
     #[allow(unconditional_recursion, reason = "it is to overflow")]
     fn overflow(depth: u64) -> u64 {
@@ -137,12 +139,20 @@ fn without_the_call_a_signal_leaves_the_last_pass() {
         ready();
         linger();
     });
-    for signal in [libc::SIGKILL, libc::SIGTERM] {
-        let child = program.start("");
-        send(&child, signal);
-        assert_eq!(finish(child).status.signal(), Some(signal));
+    let assert_last_pass = || {
         assert_whole(&program, "killed", 0);
         assert!(program.trace(TRACE).named("never written").is_empty());
+    };
+    let mut child = program.start("");
+    child.kill().unwrap();
+    assert!(!finish(child).status.success());
+    assert_last_pass();
+    #[cfg(unix)]
+    {
+        let child = program.start("");
+        send(&child, libc::SIGTERM);
+        assert_eq!(finish(child).status.signal(), Some(libc::SIGTERM));
+        assert_last_pass();
     }
 }
 
@@ -226,10 +236,13 @@ fn an_end_during_a_restart_leaves_one_whole_trace() {
             start().unwrap();
         }
     });
+    #[cfg(unix)]
     let mut rng = fastrand::Rng::with_seed(11);
-    for case in ["exit", "exit boxed", "signal", "signal boxed"] {
+    let cases = ["exit", "exit boxed", "signal", "signal boxed"];
+    for case in cases.into_iter().take(if cfg!(unix) { 4 } else { 2 }) {
         for _ in 0..2 * kills() {
             let child = program.start(case);
+            #[cfg(unix)]
             if case.starts_with("signal") {
                 thread::sleep(Duration::from_micros(rng.u64(..3000)));
                 send(&child, libc::SIGTERM);

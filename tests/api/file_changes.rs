@@ -1,4 +1,4 @@
-//! Others truncate, remove or close the file that a stream is writing.
+//! Others truncate, remove or close the file that a stream is writing. Windows lets nobody do that.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::Write;

@@ -6,7 +6,6 @@ mod buffers;
 #[path = "../common/mod.rs"]
 mod common;
 mod environment;
-#[cfg(unix)]
 mod exits;
 #[cfg(unix)]
 mod file_changes;
@@ -29,5 +28,7 @@ mod teardown;
 mod thread_states;
 mod threads;
 mod viewers;
+#[cfg(windows)]
+mod windows;
 
 use common::streams::*;

@@ -18,8 +18,8 @@ pub type Named = (&'static str, fn());
 
 /// Pairs functions with their names.
 macro_rules! named {
-    ($($function:ident),* $(,)?) => {
-        &[$((stringify!($function), $function as fn())),*]
+    ($($(#[$only:meta])? $function:ident),* $(,)?) => {
+        &[$($(#[$only])? (stringify!($function), $function as fn())),*]
     };
 }
 pub(crate) use named;

@@ -140,11 +140,11 @@ impl Trace {
     ) -> Result<()> {
         std::thread::scope(|scope| {
             let (traces, inbox) = std::sync::mpsc::sync_channel(0);
-            scope.spawn(move || {
+            crate::read::thread().spawn_scoped(scope, move || {
                 sources
                     .iter()
                     .all(|source| traces.send(Self::read(source)).is_ok())
-            });
+            })?;
             inbox
                 .into_iter()
                 .enumerate()

@@ -55,8 +55,15 @@ fn sockets() -> Result<Vec<(u32, PathBuf)>> {
 
 /// Whether there is such a process, if that can be told.
 pub fn is_running(pid: u32) -> Option<bool> {
-    let has = |name: &str| Path::new("/proc").join(name).exists();
-    has("self").then(|| has(&pid.to_string()))
+    #[cfg(unix)]
+    return Some(i32::try_from(pid).is_ok_and(|pid| {
+        // SAFETY: signal 0 is not sent.
+        pid > 0
+            && (unsafe { libc::kill(pid, 0) } == 0
+                || std::io::Error::last_os_error().raw_os_error() == Some(libc::EPERM))
+    }));
+    #[cfg(not(unix))]
+    return (pid == 0).then_some(false);
 }
 
 fn connect(pid: u32) -> Result<Option<system::Stream>> {
@@ -85,7 +92,8 @@ impl Connection {
             request.len() <= MAX_REQUEST_BYTES,
             "the request is longer than {MAX_REQUEST_BYTES} bytes"
         );
-        stream.set_read_timeout(Some(POLL))?;
+        // On macOS this fails once the program has refused and closed. Reads then end by themselves.
+        let _ = stream.set_read_timeout(Some(POLL));
         let (name, notes) = Default::default();
         let mut this = Self {
             stream,

@@ -58,7 +58,7 @@ impl Follower {
     }
 
     pub fn is_live(&self) -> bool {
-        is_being_written(&self.file).unwrap_or(false)
+        is_being_written(&self.file, &self.path).unwrap_or(false)
     }
 
     /// Shows some new events as [`json_lines`] does. Returns true if it reached the end of the file, and so

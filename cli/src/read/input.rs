@@ -195,7 +195,7 @@ impl Input {
         if !metadata.is_file() {
             return Ok(Opened::new(file, None, false));
         }
-        let live = is_being_written(&file)?;
+        let live = is_being_written(&file, &self.path)?;
         // Stop at the present length: a writer can be faster than this reader.
         let bytes: Box<dyn Read> = if live {
             Box::new(StableReader::at(file, 0))

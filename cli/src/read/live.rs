@@ -1,15 +1,32 @@
 //! Reads a file that a stream is still writing. After each pass, the stream overwrites the file's
 //! trailer (the open spans and the closing bracket) with new events and a new trailer.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
 
 /// A stream holds the file's lock for as long as it writes.
-pub fn is_being_written(file: &File) -> io::Result<bool> {
+#[cfg(not(windows))]
+pub fn is_being_written(file: &File, _: &Path) -> io::Result<bool> {
     match file.try_lock_shared() {
         Ok(()) => file.unlock().map(|()| false),
-        Err(error) => Ok(matches!(error, TryLockError::WouldBlock)),
+        Err(error) => Ok(matches!(error, std::fs::TryLockError::WouldBlock)),
     }
+}
+
+/// A file that is open for writing cannot be opened by someone who allows no writer.
+#[cfg(windows)]
+pub fn is_being_written(_: &File, path: &Path) -> io::Result<bool> {
+    use std::os::windows::fs::OpenOptionsExt;
+
+    const SHARE_READ_AND_DELETE: u32 = 1 | 4;
+    const SHARING_VIOLATION: i32 = 32;
+    let mut options = File::options();
+    let opened = options
+        .read(true)
+        .share_mode(SHARE_READ_AND_DELETE)
+        .open(path);
+    Ok(opened.is_err_and(|error| error.raw_os_error() == Some(SHARING_VIOLATION)))
 }
 
 /// How much of what was handed out is compared again at the next read.

@@ -33,3 +33,8 @@ pub use segments::{segment, segments_after};
 /// From here on, in nanoseconds, a `ts` is taken for a Unix time: it is the year 2001, or an
 /// uptime of 31 years.
 pub const UNIX_SIZED: i64 = 1_000_000_000_000_000_000;
+
+/// For a thread that reads a trace: it has the main thread's stack, since arguments may nest 512 deep.
+pub fn thread() -> std::thread::Builder {
+    std::thread::Builder::new().stack_size(8 << 20)
+}

@@ -180,7 +180,10 @@ pub fn pack(inputs: &mut [Input]) -> Result<()> {
     };
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     let outcomes = thread::scope(|scope| {
-        let threads = Vec::from_iter((0..cores.min(inputs.len())).map(|_| scope.spawn(work)));
+        let threads = Vec::from_iter(
+            (0..cores.min(inputs.len()))
+                .map(|_| super::thread().spawn_scoped(scope, work).expect("a thread")),
+        );
         Vec::from_iter(
             threads
                 .into_iter()

@@ -47,6 +47,7 @@ impl Project {
     }
 
     /// A copy with a target folder of its own, for a test that runs beside another with the same fixture.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn fixture_as(name: &str, folder: &str) -> Self {
         let mut project = Self::fixture_in(name, folder);
         project.target = project.root.join("target");

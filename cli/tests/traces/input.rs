@@ -55,6 +55,13 @@ fn what_is_no_trace_is_refused_with_an_offset_and_leaves_no_output() {
             assert_eq!(folder.names(), ["in.json"]);
         }
     }
+    folder.write("again.json", deep.as_bytes());
+    for command in [
+        "report in.json again.json",
+        "convert in.json again.json -o out.parquet",
+    ] {
+        assert_has(&folder.fail(command), "deeper than the limit");
+    }
     assert_has(&folder.fail("report none.json"), "cannot open none.json");
     assert_has(&folder.fail("report ."), "is a folder");
 }

@@ -189,8 +189,7 @@ fn check_takes_several_files_and_fails_if_any_does() {
     assert_has(&outcome.stdout, "in.json: 5 events");
     assert_has(&outcome.stdout, "2 of 3 files failed");
 
-    let writer = std::fs::File::open(folder.path("cut.json")).unwrap();
-    writer.lock().unwrap();
+    let _writer = ringtrace_writer::LockedFile::existing(&folder.path("cut.json")).unwrap();
     assert_has(
         &folder.succeed("check --strict cut.json").stdout,
         "still writing",

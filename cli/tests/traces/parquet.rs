@@ -204,14 +204,13 @@ fn a_folder_gets_each_input_once_and_a_span_that_crosses_segments_once() {
         ],
     );
     save(3, &[span("main", 0.0, 100.0)]);
-    let live = File::open(folder.path("t.000003.json")).unwrap();
-    live.lock().unwrap();
+    let live = ringtrace_writer::LockedFile::existing(&folder.path("t.000003.json")).unwrap();
     let all = "convert t.000003.json t.000002.json t.000001.json -o out";
     assert_has(
         &folder.succeed(all).stderr,
         "3 rows to 2 files in out; 1 still being written",
     );
-    live.unlock().unwrap();
+    drop(live);
     folder.succeed("convert t.000002.json -o t.000002.json.gz");
     fs::remove_file(folder.path("t.000001.json")).unwrap();
     let said = folder.fail("convert t.000001.json t.000002.json.gz t.000003.json -o out");

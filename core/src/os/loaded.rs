@@ -31,8 +31,14 @@ fn pin() {
         }
     }
     // SAFETY: the name is the loader's own C string for an object that is loaded, so no code runs. The
-    // handle is never closed, and `RTLD_NODELETE` holds even if the application closes once too often.
-    unsafe { libc::dlopen(ours.dli_fname, libc::RTLD_LAZY | RESIDENT) };
+    // handle is never closed, and except on macOS `RTLD_NODELETE` holds even if the application closes once too
+    // often. Without `RTLD_LOCAL`, macOS would make the library's symbols global.
+    unsafe {
+        libc::dlopen(
+            ours.dli_fname,
+            libc::RTLD_LAZY | libc::RTLD_LOCAL | RESIDENT,
+        )
+    };
 }
 
 #[cfg(any(

@@ -7,6 +7,7 @@ mod once;
 mod pages;
 mod thread_end;
 mod waiting;
+mod writes;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -16,6 +17,7 @@ pub use once::{AtLeastOnce, OnceBox};
 pub(crate) use pages::Pages;
 pub(crate) use thread_end::{at_thread_end, cancel_thread_end, thread_state};
 pub use waiting::{may_wait, never_wait, never_waiting};
+pub use writes::{check_file_size, without_sigpipe};
 
 /// Each of these can hold one hook for a fork, one for a thread's end, and one for the exit.
 #[derive(Clone, Copy)]
@@ -27,6 +29,29 @@ pub enum Subsystem {
 }
 
 pub const SUBSYSTEMS: usize = 4;
+
+/// Whether Windows has killed the process's other threads, whatever locks they held, and is about to end it.
+pub fn other_threads_are_dead() -> bool {
+    #[cfg(windows)]
+    {
+        // Microsoft promises no import library for it.
+        #[cfg_attr(not(target_env = "msvc"), link(name = "ntdll"))]
+        #[cfg_attr(
+            all(target_env = "msvc", not(target_arch = "x86")),
+            link(name = "ntdll", kind = "raw-dylib")
+        )]
+        #[cfg_attr(
+            all(target_env = "msvc", target_arch = "x86"),
+            link(name = "ntdll", kind = "raw-dylib", import_name_type = "undecorated")
+        )]
+        unsafe extern "system" {
+            safe fn RtlDllShutdownInProgress() -> u8;
+        }
+        RtlDllShutdownInProgress() != 0
+    }
+    #[cfg(not(windows))]
+    false
+}
 
 /// Locks without passing on another thread's panic.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

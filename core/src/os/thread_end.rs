@@ -41,8 +41,11 @@ struct Sentinel(Cell<*mut Hooks>);
 
 impl Drop for Sentinel {
     fn drop(&mut self) {
-        // SAFETY: `install` gave these hooks to the sentinel alone, and it is dropped once.
-        unsafe { run(self.0.get()) };
+        // A hook takes locks.
+        if !super::other_threads_are_dead() {
+            // SAFETY: `install` gave these hooks to the sentinel alone, and it is dropped once.
+            unsafe { run(self.0.get()) };
+        }
     }
 }
 

@@ -16,9 +16,14 @@ thread_local! {
     static DONE: Cell<u64> = const { Cell::new(0) };
 }
 
-/// Only the first `hook` is kept.
-pub fn request(hook: fn()) {
-    HOOK.set(hook);
+/// Only the first `hook` is kept. Each thread also calls it as it ends.
+pub fn set_hook(hook: fn()) {
+    if HOOK.get().is_none() {
+        HOOK.set(hook);
+    }
+}
+
+pub fn request() {
     // Release: a thread that sees the request sees which spans it is about.
     REQUESTS.fetch_add(1, Ordering::Release);
     gate::next_epoch();
@@ -44,11 +49,12 @@ pub(super) fn is_due() -> bool {
 /// The thread's recorder must not be borrowed by the caller.
 #[inline]
 pub(super) fn run_if_due() {
-    #[cold]
-    fn run() {
-        HOOK.get().inspect(|hook| hook());
-    }
     if is_due() {
         run();
     }
+}
+
+#[cold]
+pub(super) fn run() {
+    HOOK.get().inspect(|hook| hook());
 }

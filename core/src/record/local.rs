@@ -335,6 +335,10 @@ fn thread_name() -> Option<Arc<str>> {
 unsafe fn end_thread(state: NonNull<()>) {
     let state = state.cast::<State>().as_ptr();
     let _ = LOCAL.try_with(|local| local.state.set(state));
+    // On Windows the hook's own thread-local may be destroyed after this, when the track is closed.
+    if cfg!(windows) {
+        cleanup::run();
+    }
     let Some(mut thread) = borrow_slow() else {
         return;
     };

@@ -41,6 +41,8 @@ mod cleanup {
     }
 
     pub fn run_if_due() {}
+
+    pub fn run() {}
 }
 
 /// The system knows nothing of a model's threads.

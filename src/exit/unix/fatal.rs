@@ -153,10 +153,10 @@ fn on_fault(signal: c_int, earlier: Option<&Action>, info: *mut siginfo_t, conte
     }
 }
 
-/// False for a signal that a process sent.
+/// False for a signal that a process sent. On macOS the code does not tell, so each counts as a fault.
 fn is_from_processor(info: &siginfo_t) -> bool {
-    // The codes of `kill` and its kin are at most 0 on Linux, and above 0x10000 on macOS and FreeBSD.
-    (1..0x1_0000).contains(&info.si_code)
+    // The codes of `kill` and its kin are at most 0 on Linux, and above 0x10000 on FreeBSD.
+    cfg!(target_vendor = "apple") || (1..0x1_0000).contains(&info.si_code)
 }
 
 /// Whether the access that failed was next to the stack pointer.

@@ -126,7 +126,7 @@ impl Appender {
     }
 
     fn is_linked(&self, about: &Metadata) -> bool {
-        !self.locked.file.is_unlinked(about, self.absolute_path())
+        !self.locked.file.is_unlinked(about)
     }
 
     fn start_over(&mut self, change: Change) -> io::Error {

@@ -10,6 +10,8 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::mem::ManuallyDrop;
 use std::path::Path;
 
+use ringtrace_core::os;
+
 /// An open file that is neither used nor closed once its descriptor is no longer ours.
 #[derive(Debug)]
 pub struct GuardedFile {
@@ -73,13 +75,10 @@ impl GuardedFile {
         }
     }
 
-    /// Whether the file, which was opened at `path` and is `now` in this state, has lost its last name.
-    pub fn is_unlinked(&self, now: &Metadata, path: &Path) -> bool {
-        match (system::links(&self.opened), system::links(now)) {
-            // Some file systems count no links, and a file reached through `/proc` may never have had one.
-            (Some(before), Some(now)) => before > 0 && now == 0,
-            _ => !path.exists(),
-        }
+    /// Whether the file, which is `now` in this state, has lost its last name.
+    pub fn is_unlinked(&self, now: &Metadata) -> bool {
+        // Some file systems count no links, and a file reached through `/proc` may never have had one.
+        system::links(&self.opened) > 0 && system::links(now) == 0
     }
 
     /// False for a pipe or a device, which cannot seek.
@@ -89,6 +88,7 @@ impl GuardedFile {
 
     /// Writes all of `bytes` at `offset`.
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        may_reach(offset + bytes.len() as u64)?;
         system::write_at(self.get()?, bytes, offset)
     }
 
@@ -98,7 +98,16 @@ impl GuardedFile {
 
     /// Cuts or extends the file.
     pub fn set_len(&self, len: u64) -> io::Result<()> {
+        may_reach(len)?;
         self.get()?.set_len(len)
+    }
+}
+
+/// Elsewhere the thread has `SIGXFSZ` blocked, and the call itself fails.
+fn may_reach(len: u64) -> io::Result<()> {
+    match cfg!(target_vendor = "apple") {
+        true => os::check_file_size(len),
+        false => Ok(()),
     }
 }
 
@@ -116,7 +125,8 @@ impl Read for GuardedFile {
 impl Write for GuardedFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Some(position) = self.position else {
-            return self.get()?.write(bytes);
+            let mut file = self.get()?;
+            return os::without_sigpipe(file, move || file.write(bytes));
         };
         self.write_at(bytes, position)?;
         self.position = Some(position + bytes.len() as u64);
@@ -131,7 +141,7 @@ impl Write for GuardedFile {
 impl Drop for GuardedFile {
     fn drop(&mut self) {
         match (self.checked().is_ok(), self.file.take()) {
-            (true, Some(file)) => ringtrace_core::os::close(file),
+            (true, Some(file)) => os::close(file),
             (_, file) => std::mem::forget(file),
         }
     }
@@ -169,8 +179,8 @@ mod system {
         (a.dev(), a.ino()) == (b.dev(), b.ino())
     }
 
-    pub fn links(about: &Metadata) -> Option<u64> {
-        Some(about.nlink())
+    pub fn links(about: &Metadata) -> u64 {
+        about.nlink()
     }
 
     pub fn number(file: &File) -> i32 {
@@ -204,8 +214,9 @@ mod system {
         true
     }
 
-    pub fn links(_: &Metadata) -> Option<u64> {
-        None
+    /// Windows lets nobody remove a trace that is being written.
+    pub fn links(_: &Metadata) -> u64 {
+        1
     }
 
     pub fn number(_: &File) -> i32 {

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf, Prefix};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -115,7 +115,13 @@ fn open_locked(path: &Path, options: &mut OpenOptions) -> io::Result<GuardedFile
         }
         opened => opened,
     };
-    let file = GuardedFile::new(file?)?;
+    let file = file?;
+    // There it shares its offset with the program's own descriptor.
+    if cfg!(target_vendor = "apple") && path.starts_with("/dev") && file.metadata()?.is_file() {
+        let advice = "it stands for a file that the program has open: give that file's own path";
+        return Err(io::Error::new(ErrorKind::InvalidInput, advice));
+    }
+    let file = GuardedFile::new(file)?;
     // Windows locks would keep readers out too, so there `open_alone` does this job. A file
     // system without locks is no reason to refuse.
     if file.is_regular()
@@ -127,7 +133,20 @@ fn open_locked(path: &Path, options: &mut OpenOptions) -> io::Result<GuardedFile
     Ok(file)
 }
 
+/// Whether it is a pipe or a device on Windows, where `std` takes those for files.
+fn is_windows_device(path: &Path) -> bool {
+    cfg!(windows)
+        && std::path::absolute(path).is_ok_and(|path| {
+            matches!(path.components().next(), Some(Component::Prefix(start))
+                if matches!(start.kind(), Prefix::DeviceNS(name) if !name.to_string_lossy().ends_with(':')))
+        })
+}
+
 pub(super) fn create_folders(path: &Path) -> io::Result<()> {
+    if is_windows_device(path) {
+        let cause = "it is a pipe or a device, which on Windows needs Stream::to_writer";
+        return Err(io::Error::new(ErrorKind::Unsupported, cause));
+    }
     if path.is_dir() || path.to_string_lossy().ends_with(std::path::is_separator) {
         return Err(io::Error::new(
             ErrorKind::IsADirectory,
@@ -150,23 +169,30 @@ pub(super) fn create_folders(path: &Path) -> io::Result<()> {
 }
 
 fn busy() -> io::Error {
-    io::Error::new(ErrorKind::ResourceBusy, "a running stream is writing to it")
+    let cause = match cfg!(windows) {
+        true => "a running stream is writing to it, or another program has it open",
+        false => "a running stream is writing to it",
+    };
+    io::Error::new(ErrorKind::ResourceBusy, cause)
 }
 
+/// Lets others read the file, but not write to it, rename it or delete it. Fails with `ResourceBusy` if one may.
 #[cfg(windows)]
 fn open_alone(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     use std::os::windows::fs::OpenOptionsExt;
 
-    const SHARE_READ_AND_DELETE: u32 = 1 | 4;
+    const SHARE_READ: u32 = 1;
     const SHARING_VIOLATION: i32 = 32;
-    let opened = options.share_mode(SHARE_READ_AND_DELETE).open(path);
-    opened.map_err(|error| {
-        if error.raw_os_error() == Some(SHARING_VIOLATION) {
-            busy()
-        } else {
-            error
+    // A virus scanner, or `ringtrace top`, has it only for a moment.
+    for _ in 0..10 {
+        match options.share_mode(SHARE_READ).open(path) {
+            Err(error) if error.raw_os_error() == Some(SHARING_VIOLATION) => {
+                std::thread::sleep(std::time::Duration::from_millis(5));
+            }
+            opened => return opened,
         }
-    })
+    }
+    Err(busy())
 }
 
 #[cfg(not(windows))]

@@ -15,7 +15,11 @@ pub(crate) struct Reserve(GuardedFile);
 impl Reserve {
     pub fn beside(path: &Path) -> Option<Self> {
         let (file, name) = create_beside(path).ok()?;
-        fs::remove_file(name).ok()?;
+        fs::remove_file(&name).ok()?;
+        // Where Windows keeps the name for as long as the file is open, it would lie around.
+        if !matches!(name.try_exists(), Ok(false)) {
+            return None;
+        }
         file.write_at(&ROOM, 0).ok().map(|()| Self(file))
     }
 }

@@ -90,7 +90,9 @@ impl Rotation {
         let mut next = Appender::new(self.next_file()?, self.format, &self.status);
         if let Err(error) = next.write(bytes, body) {
             // An empty file is no trace, and would push a good segment out.
-            let _ = fs::remove_file(next.absolute_path());
+            let path = next.absolute_path().to_owned();
+            drop(next);
+            let _ = fs::remove_file(path);
             lock(&self.numbers).pop_back();
             self.newest -= 1;
             return Err(error);
@@ -118,7 +120,7 @@ impl Rotation {
         // Freeing a large file takes longer than a ring takes to fill. On Unix that happens when its
         // last handle is closed, which another thread can do.
         let mut handles = Vec::new();
-        for number in numbers.drain(..surplus) {
+        for number in Vec::from_iter(numbers.drain(..surplus)).into_iter().rev() {
             for path in ENDINGS.map(|ending| self.series.member(number, ending)) {
                 if cfg!(unix) && handles.len() < HANDLES && path.is_file() {
                     handles.extend(fs::File::open(&path).and_then(GuardedFile::new));
@@ -126,6 +128,10 @@ impl Rotation {
                 match fs::remove_file(&path) {
                     Err(error) if error.kind() != ErrorKind::NotFound => {
                         self.status.fail(&path_error("delete", &path, &error));
+                        // It is tried again next time. On Windows a reader can keep a file from being deleted.
+                        if numbers.front() != Some(&number) {
+                            numbers.push_front(number);
+                        }
                     }
                     _ => {}
                 }
@@ -151,6 +157,8 @@ impl Rotation {
             return Ok(());
         };
         current.close()?;
+        // Windows would not let the compressor delete it.
+        drop(current);
         self.compressor
             .as_mut()
             .map_or(Ok(()), |compressor| compressor.add(self.newest))

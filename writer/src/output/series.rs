@@ -111,7 +111,8 @@ impl Series {
                 Err(_) => {
                     break self
                         .create_after(number)
-                        .and_then(|(_, locked)| fs::rename(&draft, &locked.path));
+                        .map(|(_, locked)| locked.path.clone())
+                        .and_then(|path| fs::rename(&draft, path));
                 }
                 Ok(()) => break Ok(()),
             }

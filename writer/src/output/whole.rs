@@ -19,7 +19,7 @@ pub struct WholeFile {
     /// The temporary file, and the path that it will take.
     rename: Option<(PathBuf, PathBuf)>,
     /// Keeps streams away from the file that is being replaced.
-    _old: Option<Box<LockedFile>>,
+    old: Option<Box<LockedFile>>,
 }
 
 enum Out {
@@ -70,7 +70,7 @@ impl WholeFile {
             path: path.to_owned(),
             out: Some(out),
             rename,
-            _old: old.map(Box::new),
+            old: old.map(Box::new),
         })
     }
 
@@ -80,6 +80,8 @@ impl WholeFile {
             if let Some(Out::Gzip(encoder)) = self.out.take() {
                 encoder.finish()?;
             }
+            // Windows does not replace a file that is open.
+            self.old.take_if(|_| cfg!(windows));
             self.rename
                 .as_ref()
                 .map_or(Ok(()), |(from, to)| fs::rename(from, to))

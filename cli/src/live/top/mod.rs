@@ -89,11 +89,11 @@ pub fn run(args: &Args) -> Result<()> {
     };
     let (stats, (opened, is_opened)) = (Arc::<Mutex<Stats>>::default(), channel());
     let (shared, target) = (Arc::clone(&stats), target.clone());
-    let reader = thread::spawn(move || {
+    let reader = crate::read::thread().spawn(move || {
         let (source, title) = Source::open(&target, &shared)?;
         let _ = opened.send(title);
         source.read_all(&shared)
-    });
+    })?;
     let Ok(title) = is_opened.recv() else {
         return crate::unwind(reader.join());
     };

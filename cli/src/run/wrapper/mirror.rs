@@ -1,17 +1,14 @@
 //! A copy of the files of one crate, with timers or counters in its code.
-//!
-//! Each file is at its absolute path under one of two trees, so paths between files hold,
-//! `..` included. One tree is for files that the compiler knows by a relative path, and one for the
-//! rest: `--remap-path-prefix` then gives each its real name back in `file!()`, panics and debug info.
 
 use std::collections::BTreeSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::{Context, Result};
 
 use super::counts::Counts;
 use super::invocation::Invocation;
+use super::places::{Places, root};
 use crate::run::config::{Probe, WrapperConfig};
 use crate::run::files::{self, without_parent_folders};
 use crate::run::rewrite::{
@@ -28,8 +25,7 @@ struct Source {
 
 pub struct Mirror<'a> {
     unit: &'a Invocation,
-    relative_tree: PathBuf,
-    absolute_tree: PathBuf,
+    places: Places,
     /// The crate root comes first.
     sources: Vec<Source>,
     /// Files that the crate reads as data.
@@ -52,7 +48,7 @@ impl<'a> Mirror<'a> {
         let out_dir = env::var_os("OUT_DIR").filter(|_| cfg!(unix));
         // Of the files named by an absolute path, only generated code is redirected.
         paths.retain(|path| {
-            path.is_relative()
+            root(path) == ""
                 || unit.input().is_absolute()
                 || out_dir.as_ref().is_some_and(|dir| path.starts_with(dir))
         });
@@ -89,8 +85,7 @@ impl<'a> Mirror<'a> {
         let _ = fs::remove_dir_all(&folder);
         Ok(Self {
             unit,
-            relative_tree: under(&folder.join("relative"), &env::current_dir()?),
-            absolute_tree: folder.join("absolute"),
+            places: Places::new(&folder, &env::current_dir()?),
             sources,
             data: paths,
             matched,
@@ -105,18 +100,11 @@ impl<'a> Mirror<'a> {
         root.is_some_and(|root| rewrite::may_be_no_std(&root.text))
     }
 
-    fn place(&self, path: &Path) -> PathBuf {
-        match path.is_absolute() {
-            true => under(&self.absolute_tree, path),
-            false => self.relative_tree.join(path),
-        }
-    }
-
     /// Writes the files, and returns the invocation that compiles them.
     pub fn write(&self, shared_names: &[String]) -> Result<Invocation> {
         for path in self.data.iter().filter(|path| path.is_file()) {
             let data = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            files::write_if_changed(&self.place(path), &data)?;
+            files::write_if_changed(&self.places.of(path), &data)?;
         }
         let code: Vec<_> = (self.sources.iter())
             .filter_map(|source| source.path.canonicalize().ok())
@@ -150,16 +138,18 @@ impl<'a> Mirror<'a> {
                 }
                 text
             };
-            files::write_if_changed(&self.place(&source.path), text.as_bytes())?;
+            files::write_if_changed(&self.places.of(&source.path), text.as_bytes())?;
         }
 
         let mut unit = self.unit.clone();
         let input = self.unit.input();
-        unit.set_input(&self.place(input));
-        let root = input.ancestors().last().filter(|_| input.is_absolute());
-        for real in [Path::new(""), root.unwrap_or(Path::new("/"))] {
-            let mirrored = self.place(real);
-            let mapping = format!("{}={}", mirrored.display(), real.display());
+        unit.set_input(&self.places.of(input));
+        let files = self
+            .sources
+            .iter()
+            .map(|source| &source.path)
+            .chain(&self.data);
+        for mapping in self.places.remappings(files.map(PathBuf::as_path)) {
             unit.add("--remap-path-prefix", mapping);
         }
         Ok(unit)
@@ -168,7 +158,9 @@ impl<'a> Mirror<'a> {
     /// Sends an include of generated code to the mirror, and one of code as data to the real file.
     fn redirect(&self, source: &Source, include: &Include, code: &[PathBuf]) -> Option<Edit> {
         let (folder, bytes) = match include {
-            Include::Generated { bytes } if cfg!(unix) => (self.absolute_tree.clone(), bytes),
+            Include::Generated { bytes } if cfg!(unix) => {
+                (self.places.absolute_tree.clone(), bytes)
+            }
             Include::Data { path, bytes } if Path::new(path).is_relative() => {
                 let folder = std::path::absolute(&source.path).ok()?.parent()?.join("");
                 let is_code = code.contains(&folder.join(path).canonicalize().ok()?);
@@ -229,13 +221,6 @@ impl<'a> Mirror<'a> {
         }
         counts
     }
-}
-
-/// An absolute path, placed under `tree`.
-fn under(tree: &Path, path: &Path) -> PathBuf {
-    let parts = path.components();
-    let parts = parts.filter(|part| !matches!(part, Component::Prefix(_) | Component::RootDir));
-    parts.fold(tree.to_owned(), |place, part| place.join(part))
 }
 
 /// A file's name in the table: without `..`, and from the workspace's root if it is in there.

@@ -11,6 +11,7 @@ mod diagnostics;
 mod invocation;
 mod member;
 mod mirror;
+mod places;
 mod sampled;
 
 use std::env;

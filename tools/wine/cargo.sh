@@ -6,7 +6,7 @@ set -euo pipefail
 TARGET=x86_64-pc-windows-gnu
 HERE=$(cd "$(dirname "$0")" && pwd)
 FOLDER=$(cd "$HERE/../.." && pwd)/target/wine
-export WINEPREFIX=$FOLDER/prefix WINEDEBUG=${WINEDEBUG:--all} CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER=wine
+export WINEPREFIX=$FOLDER/prefix WINEDEBUG=${WINEDEBUG:--all} CARGO_TARGET_X86_64_PC_WINDOWS_GNU_RUNNER=${RUNNER:-wine}
 
 # Without rustup's std for the target, it is built from conda-forge's sources, in a copy of the toolchain.
 copy_toolchain() {
@@ -21,9 +21,10 @@ copy_toolchain() {
   done
 }
 
-if ! command -v wine >/dev/null || ! command -v x86_64-w64-mingw32-gcc >/dev/null; then
+if ! command -v wine >/dev/null || ! command -v x86_64-w64-mingw32-gcc >/dev/null || [ ! -e /usr/lib/wine/wine64-preloader ]; then
   apt-get update -qq
-  apt-get install -y -qq --no-install-recommends wine wine64 gcc-mingw-w64-x86-64
+  # The preloader reserves the fixed addresses that Windows programs need.
+  apt-get install -y -qq --no-install-recommends wine wine64 wine64-preloader gcc-mingw-w64-x86-64
 fi
 if [ ! -e "$FOLDER/ready" ]; then
   mkdir -p "$FOLDER"

@@ -56,7 +56,7 @@ impl Site {
 
     /// The name of its spans in a trace.
     #[inline(always)]
-    pub(crate) fn trace_name(&self) -> &'static str {
+    pub fn trace_name(&self) -> &'static str {
         // Relaxed: the calling thread has just stored it, or acquired it through `is_decided`.
         #[cfg(ringtrace_injected)]
         if self.long_name.is_used.load(Ordering::Relaxed) {

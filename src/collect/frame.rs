@@ -229,6 +229,7 @@ impl Detail {
 
     /// Takes in the records that follow a head.
     pub fn read(&mut self, mut parts: &[Slot], context: &impl Context) {
+        let mut longest_name = 0;
         while let Some(first) = parts.first() {
             let Some((this, rest)) = parts.split_at_checked(part_slots(first.text_len())) else {
                 return context.malformed();
@@ -237,9 +238,18 @@ impl Detail {
             let key = || context.text(first.key());
             if first.tag() == part::FIELDS {
                 self.fields = bytes(this);
+            } else if first.tag() == part::NAMED_BY_MESSAGE {
+                longest_name = first.part_value()[0] as usize;
             } else if !self.take_part(first.tag(), key, first.part_value(), || text(this)) {
                 context.malformed();
             }
+        }
+        if longest_name > 0
+            && self.name.is_empty()
+            && let Some(message) = self.args.iter().find(|arg| arg.key == "message")
+            && let Some(line) = message.value.as_str().and_then(|text| text.lines().next())
+        {
+            self.name = line[..line.floor_char_boundary(longest_name)].into();
         }
     }
 

@@ -68,7 +68,7 @@ impl SpanEntry {
     #[inline(always)]
     pub fn begin(key: Key, tid: u32, stack: &mut Vec<Self>) -> bool {
         let (mut call, mut ticks) = (None, 0);
-        // `emit::fast_path` neither waits nor allocates, so it may run under the lock.
+        // The inline and fast paths neither wait nor allocate, so they may run under the lock.
         let depth = table::with(
             key,
             #[inline(always)]
@@ -79,8 +79,8 @@ impl SpanEntry {
                 let gate = Gate::at(span.site);
                 let begun = match (gate.traces(), span.fields.is_empty()) {
                     (false, _) => return None,
-                    (true, true) => emit::fast_path(gate, &Entry::at(head::BEGIN, span.site))?,
-                    (true, false) => begin_with_fields(span, gate)?,
+                    (true, true) if !gate.profiles() => begin_plain(span.site, gate)?,
+                    (true, _) => begin_with_fields(span, gate)?,
                 };
                 ticks = begun.ticks;
                 call = note_entry(span, gate);
@@ -183,7 +183,18 @@ impl SpanEntry {
     }
 }
 
-/// The fast path for a span with fields. It is out of line to keep that for other spans short.
+#[inline(always)]
+fn begin_plain(site: &'static Site, gate: Gate) -> Option<Admitted> {
+    emit::inline_path(
+        gate,
+        head::BEGIN,
+        Text::Static(site.trace_name()),
+        site.cat,
+        [],
+    )
+}
+
+/// The fast path for a span with fields, or with the profiler on. It is out of line to keep that for other spans short.
 #[inline(never)]
 fn begin_with_fields(span: &mut SpanData, gate: Gate) -> Option<Admitted> {
     // A chosen category may be filtered out, and the call tree needs a copy of a chosen name.

@@ -13,11 +13,11 @@ use super::options::{Layer, SpanOrEvent, Subject};
 use super::{sites, stack};
 use ringtrace_core::record::args::arg;
 use ringtrace_core::record::emit;
-use ringtrace_core::record::entry::{Entry, PartBuffer, Text};
+use ringtrace_core::record::entry::{Arg, Entry, PartBuffer, Value};
 use ringtrace_core::record::slot::{head, part};
 
 /// The most bytes of a message that go into the event's name.
-const MAX_NAME: usize = 80;
+const MAX_NAME: u64 = 80;
 
 pub(super) fn record(layer: &Layer, event: &Event<'_>) {
     stack::end_remote_exits();
@@ -42,22 +42,24 @@ fn record_with(layer: &Layer, event: &Event<'_>, fields: &mut PartBuffer) {
         fields::push_location(fields, metadata);
     }
     if layer.args {
-        fields.push_text("level", part::STR, metadata.level().as_str());
         unless_too_deep(|| match from_log {
             true => event.record(&mut LogMessage(fields)),
             false => event.record(&mut FieldVisitor(fields)),
         });
     }
-    let mut name = Text::Static(site.name);
-    if call_site.unnamed
-        && label(fields, part::NAME).is_none()
-        && let Some(message) = fields.text("message", part::STR)
-        && let Some(line) = message.lines().next().filter(|line| !line.is_empty())
-    {
-        name = Text::Runtime(&line[..line.floor_char_boundary(MAX_NAME)]);
+    // The reading side takes the name from the message, which saves searching and copying it here.
+    let parts = || {
+        [
+            arg("level", metadata.level().as_str()),
+            Arg("", Value::Words(part::NAMED_BY_MESSAGE, [MAX_NAME, 0])),
+        ]
+    };
+    let instant = || Entry::at(head::INSTANT, site).with_buffered(fields);
+    let count = usize::from(layer.args) + usize::from(layer.args && call_site.unnamed);
+    // The usual case has parts of its own, which then need not be stored.
+    if count < 2 || emit::fast_path(gate, &instant().with_parts(&parts())).is_none() {
+        emit::record(gate, &instant().with_parts(&parts()[..count]));
     }
-    let instant = Entry::new(head::INSTANT, name, Text::Static(site.cat));
-    emit::record(gate, &instant.with_buffered(fields));
 }
 
 /// Takes a `log` record's target, and its location if that is wanted. It formats nothing.

@@ -27,7 +27,7 @@ const MAX_NESTING: u32 = 3;
 /// The chosen name for `part::NAME`, or the chosen category for `part::CAT`.
 #[inline]
 pub(super) fn label(fields: &PartBuffer, tag: u8) -> Option<&str> {
-    fields.text("", tag)
+    fields.label(tag)
 }
 
 /// The gate for a span or an event. It does not trace if the category is filtered out.
@@ -104,10 +104,12 @@ pub(super) fn with_scratch<T>(mut work: impl FnMut(&mut PartBuffer) -> T) -> T {
 /// too deeply in them already.
 #[inline]
 pub(super) fn unless_too_deep(work: impl FnOnce()) {
-    let depth = NESTING.get();
-    if depth < MAX_NESTING {
-        NESTING.set(depth + 1);
-        work();
-        NESTING.set(depth);
-    }
+    NESTING.with(|nesting| {
+        let depth = nesting.get();
+        if depth < MAX_NESTING {
+            nesting.set(depth + 1);
+            work();
+            nesting.set(depth);
+        }
+    });
 }

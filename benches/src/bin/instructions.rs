@@ -13,23 +13,24 @@ use tracing_subscriber::prelude::*;
 
 const SPANS: u64 = 100_000;
 
-/// A case, and the instructions a span that it may take on x86-64: about a fifth above what it does.
+/// A case, and the instructions a span that it may take on x86-64: at most about a tenth above what it does.
 /// The layer's cases include the work of `tracing` and its registry.
-const BUDGETS: [(&str, u64); 14] = [
+const BUDGETS: [(&str, u64); 15] = [
     ("gate off", 6),
-    ("category turned away", 22),
+    ("category turned away", 21),
     ("empty span", 112),
     ("two integers", 155),
-    ("a string", 490),
-    ("black box", 190),
-    ("refused", 385),
-    ("beyond MAX_TRACKS", 350),
-    ("profiled call", 175),
-    ("layer: empty span", 1650),
-    ("layer: two fields", 2430),
-    ("layer: event", 1630),
-    ("all the way to JSON", 365),
-    ("all the way to pftrace", 445),
+    ("an integer and text", 245),
+    ("black box", 205),
+    ("black box: two integers", 188),
+    ("refused", 380),
+    ("beyond MAX_TRACKS", 330),
+    ("profiled call", 172),
+    ("layer: empty span", 1520),
+    ("layer: two fields", 2140),
+    ("layer: event", 990),
+    ("all the way to JSON", 360),
+    ("all the way to pftrace", 425),
 ];
 
 #[instrument]
@@ -80,7 +81,7 @@ fn run(case: &str) {
     });
     let builder = Stream::builder(path)
         .flush_interval(Duration::MAX)
-        .black_box(case == "black box");
+        .black_box(case.starts_with("black box"));
     let builder = match case {
         "refused" => builder.capacity(2),
         "beyond MAX_TRACKS" => builder.capacity(2).when_full(WhenFull::Wait),
@@ -99,8 +100,12 @@ fn run(case: &str) {
     }
     match case {
         "category turned away" => repeat(|_| drop(span!("span", cat = "gfx"))),
-        "two integers" => repeat(|n| drop(span!("span", a = n, b = n + 1))),
-        "a string" => repeat(|_| drop(span!("span", text = black_box("twenty bytes of text")))),
+        "two integers" | "black box: two integers" => {
+            repeat(|n| drop(span!("span", a = n, b = n + 1)))
+        }
+        "an integer and text" => {
+            repeat(|n| drop(span!("span", n, text = black_box("twenty bytes of text"))))
+        }
         "profiled call" => repeat(|n| _ = profiled(n)),
         "beyond MAX_TRACKS" => with_no_track_left(|| repeat(|_| ringtrace::instant("event"))),
         "layer: empty span" => repeat(|_| drop(tracing::info_span!("span").entered())),

@@ -2,7 +2,7 @@
 //! overload does to memory.
 //!
 //! A span is created, entered, exited and closed. The subscribers take turns, a burst each, and the
-//! writers catch up between bursts. Each figure is the median of its bursts.
+//! writers catch up between bursts. Each figure is given for the best burst and for the median one.
 //! With the argument `memory` it measures the overload instead.
 
 use std::cell::Cell;
@@ -11,6 +11,7 @@ use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
 use ringtrace::{LayerStyle, Stream};
+use ringtrace_benches::quantile;
 use tracing::dispatcher::{Dispatch, with_default};
 use tracing_chrome::ChromeLayerBuilder;
 use tracing_subscriber::layer::Context;
@@ -66,11 +67,6 @@ fn burst(dispatch: &Dispatch, work: fn(u32)) -> f64 {
     })
 }
 
-fn median(mut samples: Vec<f64>) -> f64 {
-    samples.sort_by(f64::total_cmp);
-    samples[samples.len() / 2]
-}
-
 fn costs() -> io::Result<()> {
     let stream = Stream::to_writer(io::sink())
         .capacity(1 << 17)
@@ -113,11 +109,18 @@ fn costs() -> io::Result<()> {
         };
         samples.push((0..ROUNDS / 10).map(chrome_burst).collect());
         println!("{title}");
-        let medians: Vec<f64> = samples.into_iter().map(median).collect();
         let names = subscribers.iter().map(|subscriber| subscriber.0);
-        for (name, nanos) in names.chain(["tracing-chrome"]).zip(&medians) {
-            let (more, times) = (nanos - medians[0], nanos / medians[0]);
-            println!("  {name:<24}{nanos:>7.1} ns {more:>+8.1} ns {times:>6.2}x");
+        for (name, times) in names.chain(["tracing-chrome"]).zip(&samples) {
+            let [best, median] = [0.0, 0.5].map(|share| {
+                let [nanos, empty] =
+                    [times, &samples[0]].map(|times| quantile(times.clone(), share));
+                format!(
+                    "{nanos:>7.1} ns {:>+8.1} ns {:>6.2}x",
+                    nanos - empty,
+                    nanos / empty
+                )
+            });
+            println!("  {name:<24}best {best}    median {median}");
         }
     }
     ringtrace::stop_streaming()?;

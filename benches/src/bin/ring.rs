@@ -2,12 +2,12 @@
 //! `docs/performance.md` has the method.
 
 use std::hint::black_box;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use record::ring::RingConfig;
 use record::ring::words::{self, Memory};
-use record::ring::{Region, RingConfig};
 use record::slot::Slot;
 use ringtrace_benches::{quantile, ticks};
 
@@ -63,38 +63,6 @@ fn checksum(slots: &[Slot]) -> u64 {
     sum
 }
 
-/// The memory of a real ring, with or without its prefetch.
-#[derive(Clone)]
-struct Real<const PREFETCH: bool>(Region);
-
-impl<const PREFETCH: bool> Memory for Real<PREFETCH> {
-    fn head(&self) -> &AtomicU64 {
-        self.0.head()
-    }
-
-    fn tail(&self) -> &AtomicU64 {
-        self.0.tail()
-    }
-
-    fn records(&self) -> &[[AtomicU64; 4]] {
-        self.0.records()
-    }
-
-    fn copy_head(&self, head: u64) {
-        self.0.copy_head(head);
-    }
-
-    fn copy_tail(&self, tail: u64) {
-        self.0.copy_tail(tail);
-    }
-
-    fn prefetch(record: &[AtomicU64; 4]) {
-        if PREFETCH {
-            Region::prefetch(record);
-        }
-    }
-}
-
 /// Our ring, with the room check of `Recorder`.
 struct Ours<M> {
     ring: words::Producer<M>,
@@ -125,7 +93,15 @@ impl<M: Memory> Writer for Ours<M> {
         reserved: usize,
     ) -> bool {
         let need = 1 + ARGS + reserved;
-        if self.ring.count() + need as u64 <= self.limit && self.ring.try_put(|| head, args) {
+        if self.ring.count() + need as u64 <= self.limit
+            && self
+                .ring
+                .try_write(1 + ARGS, |cursor| {
+                    cursor.put(head);
+                    args.into_iter().for_each(|arg| cursor.put(arg));
+                })
+                .is_some()
+        {
             self.ring.publish();
             return true;
         }
@@ -159,9 +135,9 @@ impl<M: Memory + Send> Reader for words::Consumer<M> {
 
 /// The ring's own prefetch, for an address in rtrb's buffer.
 #[inline(always)]
-fn prefetch<const PREFETCH: bool>(record: *const Slot) {
+fn prefetch(record: *const Slot) {
     #[cfg(target_arch = "x86_64")]
-    if PREFETCH {
+    {
         // SAFETY: a prefetch changes nothing and never faults, whatever the address.
         unsafe {
             std::arch::asm!("prefetchw [{} + 1024]", in(reg) record, options(nostack, readonly, preserves_flags));
@@ -171,9 +147,9 @@ fn prefetch<const PREFETCH: bool>(record: *const Slot) {
 }
 
 /// rtrb by chunks. Asking for the reserved records too, and committing fewer, makes its room check the only one.
-struct Chunks<const PREFETCH: bool>(rtrb::Producer<Slot>);
+struct Chunks(rtrb::Producer<Slot>);
 
-impl<const PREFETCH: bool> Writer for Chunks<PREFETCH> {
+impl Writer for Chunks {
     #[inline(always)]
     fn begin<const ARGS: usize>(
         &mut self,
@@ -185,10 +161,11 @@ impl<const PREFETCH: bool> Writer for Chunks<PREFETCH> {
             return false;
         };
         let (front, back) = chunk.as_mut_slices();
-        prefetch::<PREFETCH>(front.as_ptr().cast());
+        prefetch(front.as_ptr().cast());
         if let Some([first, rest @ ..]) = front.get_mut(..1 + ARGS) {
             first.write(head);
             for index in 0..ARGS {
+                prefetch(rest[index].as_ptr());
                 rest[index].write(args[index]);
             }
         } else {
@@ -217,13 +194,13 @@ impl<const PREFETCH: bool> Writer for Chunks<PREFETCH> {
 }
 
 /// rtrb by `push` for single records. `push` gives no address, so this counts along for the prefetch.
-struct Pushes<const PREFETCH: bool> {
-    ring: Chunks<PREFETCH>,
+struct Pushes {
+    ring: Chunks,
     start: *const Slot,
     count: usize,
 }
 
-impl<const PREFETCH: bool> Writer for Pushes<PREFETCH> {
+impl Writer for Pushes {
     #[inline(always)]
     fn begin<const ARGS: usize>(
         &mut self,
@@ -236,7 +213,7 @@ impl<const PREFETCH: bool> Writer for Pushes<PREFETCH> {
             return true;
         }
         let begun = self.ring.begin(head, args, reserved);
-        if PREFETCH && begun {
+        if begun {
             self.count += 1 + ARGS;
         }
         begun
@@ -244,10 +221,8 @@ impl<const PREFETCH: bool> Writer for Pushes<PREFETCH> {
 
     #[inline(always)]
     fn end(&mut self, end: Slot) {
-        if PREFETCH {
-            prefetch::<PREFETCH>(self.start.wrapping_add(self.count % CAPACITY));
-            self.count += 1;
-        }
+        prefetch(self.start.wrapping_add(self.count % CAPACITY));
+        self.count += 1;
         let _ = self.ring.0.push(end);
     }
 
@@ -317,17 +292,16 @@ fn read(mut readers: [&mut dyn Reader; 3], done: &AtomicBool) -> [(u64, Vec<f64>
     }
 }
 
-fn row<const CLOCK: bool, const PREFETCH: bool, const ARGS: usize>() {
-    let (real, _) = RingConfig::in_memory(CAPACITY).make(1).expect("memory");
-    let (ring, mut ours_reader) = words::new(Real::<PREFETCH>(real.memory().clone()));
+fn row<const CLOCK: bool, const ARGS: usize>() {
+    let (ring, mut ours_reader) = RingConfig::in_memory(CAPACITY).make(1).expect("memory");
     let mut ours = Ours { ring, limit: 0 };
     let (ring, mut chunks_reader) = rtrb::RingBuffer::new(CAPACITY);
-    let mut chunks = Chunks::<PREFETCH>(ring);
+    let mut chunks = Chunks(ring);
     let (mut ring, mut pushes_reader) = rtrb::RingBuffer::new(CAPACITY);
     let mut first = ring.write_chunk_uninit(1).expect("an empty ring");
     let start = first.as_mut_slices().0.as_ptr().cast();
     let mut pushes = Pushes {
-        ring: Chunks::<PREFETCH>(ring),
+        ring: Chunks(ring),
         start,
         count: 0,
     };
@@ -373,9 +347,8 @@ fn row<const CLOCK: bool, const PREFETCH: bool, const ARGS: usize>() {
     };
     let word = |on| if on { "yes" } else { "no" };
     println!(
-        "| {} | {} | {ARGS} | {} | {} | {} |",
+        "| {} | {ARGS} | {} | {} | {} |",
         word(CLOCK),
-        word(PREFETCH),
         cells(&bursts, 0.0),
         cells(&bursts, 0.5),
         cells(&passes.map(|(_, times)| times), 0.5),
@@ -384,15 +357,11 @@ fn row<const CLOCK: bool, const PREFETCH: bool, const ARGS: usize>() {
 
 fn main() {
     println!(
-        "| Clock | Prefetch | Arguments | Best: ours | rtrb | Ratio | Median: ours | rtrb | Ratio | Reading: ours | rtrb | Ratio |\n\
-         |---|---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
+        "| Clock | Arguments | Best: ours | rtrb | Ratio | Median: ours | rtrb | Ratio | Reading: ours | rtrb | Ratio |\n\
+         |---|--:|--:|--:|--:|--:|--:|--:|--:|--:|--:|"
     );
-    row::<true, true, 0>();
-    row::<true, true, 2>();
-    row::<true, false, 0>();
-    row::<true, false, 2>();
-    row::<false, true, 0>();
-    row::<false, true, 2>();
-    row::<false, false, 0>();
-    row::<false, false, 2>();
+    row::<true, 0>();
+    row::<true, 2>();
+    row::<false, 0>();
+    row::<false, 2>();
 }

@@ -38,6 +38,7 @@ pub fn arg<'a, T: ArgValue + ?Sized>(key: &'static str, value: &'a T) -> Arg<'a>
 }
 
 /// A key without the `r#` of a raw identifier.
+#[inline]
 pub const fn key(spelled: &'static str) -> &'static str {
     match spelled.as_bytes() {
         [b'r', b'#', ..] => spelled.split_at(2).1,

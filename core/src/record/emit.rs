@@ -2,8 +2,8 @@
 //!
 //! | Path | Serves | Runs |
 //! |---|---|---|
-//! | `inline_path` | A static name and numbers, with the profiler off | At the call site |
-//! | `fast_path` | Text to copy, a black box, the profiler | In one call |
+//! | `inline_path` | A static name, numbers and text, with the profiler off | At the call site |
+//! | `fast_path` | A name to copy, a text that is new to a black box, the profiler | In one call |
 //! | `slow_path` | A first event, formatting, a new ring, a full one | In one more |
 //!
 //! The first two do nothing and return `None` where they do not apply. Only the last refuses and counts.
@@ -11,7 +11,7 @@
 use super::cleanup;
 use super::entry::{Arg, Entry, Text};
 use super::local::{self, registry};
-use super::slot::{MAX_HEAD_TEXT, Slot, head};
+use super::slot::MAX_HEAD_TEXT;
 use crate::gate::{self, Gate};
 use crate::{clock, os};
 
@@ -28,29 +28,22 @@ pub struct Admitted {
 
 /// Always inlined: at a call site, the tests on `name` and `args` fold away.
 #[inline(always)]
-pub(super) fn inline_path<const ARGS: usize>(
+pub fn inline_path<const ARGS: usize>(
     gate: Gate,
     tag: u8,
     name: Text<'_>,
     cat: &'static str,
     args: [Arg<'_>; ARGS],
 ) -> Option<Admitted> {
-    let Text::Static(name) = name else {
+    let is_short = matches!(name, Text::Static(name) if (name.len() | cat.len()) <= MAX_HEAD_TEXT);
+    if !is_short || args.iter().any(Arg::needs_formatting) {
         return None;
-    };
-    let mut parts = [Slot::default(); ARGS];
-    for (part, arg) in parts.iter_mut().zip(args) {
-        *part = arg.as_slot()?;
     }
     let mut recorder = local::borrow_inline(gate)?;
-    let (depth, mut ticks) = (recorder.depth(), 0);
-    let head = || {
-        ticks = clock::counter_ticks();
-        Slot::head(tag, ticks, name, cat, 0)
-    };
-    let pushed = (name.len() | cat.len()) <= MAX_HEAD_TEXT
-        && recorder.try_push(tag == head::BEGIN, head, parts);
-    pushed.then_some(Admitted { ticks, depth })
+    let depth = recorder.depth();
+    let entry = Entry::new(tag, name, Text::Static(cat)).with_parts(&args);
+    let ticks = recorder.try_push(&entry, clock::counter_ticks)?;
+    Some(Admitted { ticks, depth })
 }
 
 /// Records any event, under the `gate` that the caller has read. `None` if it was refused and counted.

@@ -3,6 +3,7 @@
 use std::ops::Deref;
 
 pub use super::part::{Arg, PartBuffer, Value};
+use super::ring::words::Cursor;
 use super::slot::{MAX_HEAD_TEXT, NEVER_FITS, Slot, head, part};
 use crate::site::Site;
 
@@ -139,7 +140,7 @@ pub(super) struct Layout<'a> {
 }
 
 impl Layout<'_> {
-    /// Calls `visit` with each part.
+    /// Calls `visit` with each part but the buffered ones.
     #[inline(always)]
     fn each_part(&self, mut visit: impl FnMut(&Arg<'_>)) {
         if let Some(arg) = &self.name_part {
@@ -151,17 +152,12 @@ impl Layout<'_> {
         for arg in self.entry.parts {
             visit(arg);
         }
-        if let Some(buffer) = self.entry.buffered {
-            for arg in buffer.range(0..buffer.len()) {
-                visit(&arg);
-            }
-        }
     }
 
     /// The records that it takes, not counting a reserved end.
     #[inline(always)]
     pub fn slots(&self) -> usize {
-        let mut slots = 1;
+        let mut slots = 1 + self.entry.buffered.map_or(0, PartBuffer::slots);
         self.each_part(
             #[inline(always)]
             |arg| slots = (slots + arg.slots()).min(NEVER_FITS),
@@ -182,23 +178,18 @@ impl Layout<'_> {
         all
     }
 
-    /// The time to record, which is read last so that the span does not include this work.
+    /// Writes its `slots` records. `drops` is the track's count, after a hole.
     #[inline(always)]
-    pub fn ticks(&self) -> u64 {
-        self.entry.stamp.unwrap_or_else(crate::clock::ticks)
-    }
-
-    #[inline(always)]
-    pub fn head(&self, ticks: u64) -> Slot {
-        Slot::head(self.entry.tag, ticks, self.name, self.cat, self.entry.value)
-    }
-
-    /// Emits the records after the head.
-    #[inline(always)]
-    pub fn write_parts(&self, mut emit: impl FnMut(Slot)) {
+    pub fn write(&self, cursor: &mut Cursor<'_>, slots: usize, ticks: u64, drops: Option<u64>) {
+        let head = Slot::head(self.entry.tag, ticks, self.name, self.cat, self.entry.value)
+            .with_parts(slots > 1);
+        cursor.put(drops.map_or(head, |drops| head.after_hole(drops)));
         self.each_part(
             #[inline(always)]
-            |arg| arg.write(&mut emit),
+            |arg| arg.write(cursor),
         );
+        if let Some(buffer) = self.entry.buffered {
+            buffer.write(cursor);
+        }
     }
 }

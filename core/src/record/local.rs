@@ -24,8 +24,8 @@ use crate::os::{self, PerProcess, Subsystem};
 /// Values of `Local::mode` that equal no gate word.
 const SLOW: u32 = gate::SECOND_SPARE;
 const BUSY: u32 = gate::SECOND_SPARE | 1;
-/// Added to a gate word in `Local::mode` where the inline path does not apply, because a begin has texts to
-/// intern in a black box, or a call tree to enter.
+/// Added to a gate word in `Local::mode` where the inline path does not apply, because a begin has a call
+/// tree to enter.
 const NOT_INLINE: u32 = gate::SPARE;
 
 static REGISTRY: PerProcess<Registry> = PerProcess::new(|| {
@@ -255,7 +255,7 @@ impl SlowBorrow<'_> {
             && clock::uses_counter()
             && !cleanup::is_due()
         {
-            let only_pushes = recorder.is_in_memory() && gate & gate::PROFILE == 0;
+            let only_pushes = gate & gate::PROFILE == 0;
             self.next_mode = if only_pushes { gate } else { gate | NOT_INLINE };
         }
     }

@@ -36,6 +36,8 @@ pub mod local;
 mod macros;
 pub mod os_thread;
 mod part;
+#[cfg(test)]
+mod part_tests;
 pub mod point;
 mod recorder;
 pub mod registry;

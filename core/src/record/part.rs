@@ -4,9 +4,11 @@ use std::fmt::{self, Write};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use super::ring::words::Cursor;
 use super::slot::{
-    BYTES_IN_PART, MAX_PART_TEXT, NEVER_FITS, SLOT_BYTES, Slot, part, part_slots, word_at,
+    BYTES_IN_PART, MAX_PART_TEXT, NEVER_FITS, SLOT_BYTES, Slot, last_words, part, part_slots,
 };
+use crate::sync::AtomicU64;
 
 /// What an argument, or another part of an event, holds.
 #[derive(Clone, Copy)]
@@ -51,17 +53,6 @@ impl<'a> Arg<'a> {
         copy
     }
 
-    /// Its one record, if it has no text.
-    #[inline(always)]
-    pub fn as_slot(&self) -> Option<Slot> {
-        match self.1 {
-            Value::Words(tag, words) if self.0.len() <= MAX_PART_TEXT => {
-                Some(Slot::part(tag, self.0, 0, words))
-            }
-            _ => None,
-        }
-    }
-
     #[inline]
     pub fn needs_formatting(&self) -> bool {
         matches!(self.1, Value::Display(_) | Value::Debug(_))
@@ -69,38 +60,70 @@ impl<'a> Arg<'a> {
 
     #[inline(always)]
     pub(super) fn slots(&self) -> usize {
-        let text_len = match self.1 {
-            Value::Words(..) => 0,
-            Value::Bytes(_, bytes) => bytes.len(),
-            Value::Display(_) | Value::Debug(_) => return NEVER_FITS,
-        };
-        if text_len.max(self.0.len()) > MAX_PART_TEXT {
-            NEVER_FITS
-        } else {
-            part_slots(text_len)
+        match self.1 {
+            Value::Words(..) => slots_of(self.0.len(), 0),
+            Value::Bytes(_, bytes) => slots_of(self.0.len(), bytes.len()),
+            Value::Display(_) | Value::Debug(_) => NEVER_FITS,
         }
     }
 
     #[inline(always)]
-    pub(super) fn write(&self, emit: &mut impl FnMut(Slot)) {
-        #[inline(never)]
-        fn write_text(tag: u8, key: &'static str, bytes: &[u8], emit: &mut impl FnMut(Slot)) {
-            let words = [word_at(bytes, 0), word_at(bytes, 8)];
-            emit(Slot::part(tag, key, bytes.len(), words));
-            for chunk in bytes
-                .get(BYTES_IN_PART..)
-                .unwrap_or_default()
-                .chunks(SLOT_BYTES)
-            {
-                emit(Slot::from_bytes(chunk));
-            }
-        }
+    pub(super) fn write(&self, cursor: &mut Cursor<'_>) {
         match self.1 {
-            Value::Words(tag, words) => emit(Slot::part(tag, self.0, 0, words)),
-            Value::Bytes(tag, bytes) => write_text(tag, self.0, bytes, emit),
+            Value::Words(tag, words) => cursor.put(Slot::part(tag, self.0, 0, words)),
+            Value::Bytes(tag, bytes) => {
+                let [first, key, ..] = Slot::part(tag, self.0, bytes.len(), [0; 2]).0;
+                cursor.index = write_text(cursor.records, cursor.index, first, key, bytes);
+            }
             Value::Display(_) | Value::Debug(_) => {}
         }
     }
+}
+
+#[inline(always)]
+fn slots_of(key_len: usize, text_len: usize) -> usize {
+    match key_len.max(text_len) {
+        ..=MAX_PART_TEXT => part_slots(text_len),
+        _ => NEVER_FITS,
+    }
+}
+
+/// Writes a part that starts with the words `first` and `key`, and returns the next index. The cursor comes in
+/// pieces, which are passed in registers.
+#[inline(never)]
+fn write_text(
+    records: &[[AtomicU64; 4]],
+    index: usize,
+    first: u64,
+    key: u64,
+    bytes: &[u8],
+) -> usize {
+    let mut cursor = Cursor { records, index };
+    let [low, high, ..] = match bytes.first_chunk::<BYTES_IN_PART>() {
+        Some(start) => Slot::from_bytes(start).0,
+        None => Slot::from_bytes(bytes).0,
+    };
+    cursor.put(Slot([first, key, low, high]));
+    match bytes.len().saturating_sub(BYTES_IN_PART) {
+        0 => {}
+        left @ ..=SLOT_BYTES => cursor.put(Slot(last_words(bytes, left))),
+        _ => return write_long_text(records, cursor.index, &bytes[BYTES_IN_PART..]),
+    }
+    cursor.index
+}
+
+/// Apart from the short ones, which then need few registers.
+#[inline(never)]
+fn write_long_text(records: &[[AtomicU64; 4]], index: usize, bytes: &[u8]) -> usize {
+    let mut cursor = Cursor { records, index };
+    let (whole, odd) = bytes.as_chunks::<SLOT_BYTES>();
+    for chunk in whole {
+        cursor.put(Slot::from_bytes(chunk));
+    }
+    if !odd.is_empty() {
+        cursor.put(Slot(last_words(bytes, odd.len())));
+    }
+    cursor.index
 }
 
 /// Parts that own their text: formatted arguments, and the fields that the `tracing` layer keeps.
@@ -110,15 +133,25 @@ pub struct PartBuffer {
     parts: Vec<BufferedPart>,
     /// The texts of `parts`, in their order.
     text: String,
+    /// The records that the texts take, beyond the one of each part.
+    text_slots: usize,
+    has_labels: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 struct BufferedPart {
     key: &'static str,
     tag: u8,
-    /// `None` if the value is text.
-    words: Option<[u64; 2]>,
-    text: Range<usize>,
+    is_text: bool,
+    /// The value, or where the text starts and ends.
+    words: [u64; 2],
+}
+
+impl BufferedPart {
+    #[inline(always)]
+    fn text(&self) -> Option<Range<usize>> {
+        (self.is_text).then_some(self.words[0] as usize..self.words[1] as usize)
+    }
 }
 
 impl PartBuffer {
@@ -129,6 +162,8 @@ impl PartBuffer {
         Self {
             parts: Vec::new(),
             text: String::new(),
+            text_slots: 0,
+            has_labels: false,
         }
     }
 
@@ -164,6 +199,7 @@ impl PartBuffer {
     pub fn clear(&mut self, kept_text: usize) {
         self.parts.clear();
         self.text.clear();
+        (self.text_slots, self.has_labels) = (0, false);
         // `shrink_to` makes this test too, but is not inlined.
         if self.text.capacity() > kept_text {
             self.text.shrink_to(kept_text);
@@ -173,30 +209,55 @@ impl PartBuffer {
     /// The parts that have these indices.
     #[inline(always)]
     pub fn range(&self, indices: Range<usize>) -> impl Iterator<Item = Arg<'_>> {
-        self.parts[indices].iter().map(|part| {
-            let text = || Value::Bytes(part.tag, &self.text.as_bytes()[part.text.clone()]);
-            let number = part.words.map(|words| Value::Words(part.tag, words));
-            Arg(part.key, number.unwrap_or_else(text))
-        })
+        self.parts[indices].iter().map(|part| self.arg(part))
+    }
+
+    #[inline(always)]
+    fn arg(&self, part: &BufferedPart) -> Arg<'_> {
+        match part.text() {
+            Some(text) => Arg(
+                part.key,
+                Value::Bytes(part.tag, &self.text.as_bytes()[text]),
+            ),
+            None => Arg(part.key, Value::Words(part.tag, part.words)),
+        }
+    }
+
+    /// The records that its parts take.
+    #[inline(always)]
+    pub(super) fn slots(&self) -> usize {
+        self.len() + self.text_slots
+    }
+
+    #[inline(always)]
+    pub(super) fn write(&self, cursor: &mut Cursor<'_>) {
+        for part in &self.parts {
+            self.arg(part).write(cursor);
+        }
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = &'static str> {
         self.parts.iter().map(|part| part.key)
     }
 
-    /// The text of the last part that has this key and tag.
+    /// The text of the last part that has the tag `NAME`, or `CAT`.
     #[inline]
-    pub fn text(&self, key: &str, tag: u8) -> Option<&str> {
-        let mut parts = self.parts.iter();
-        let part = parts.rfind(|part| part.tag == tag && part.key == key)?;
-        self.text.get(part.text.clone())
+    pub fn label(&self, tag: u8) -> Option<&str> {
+        let parts = self.has_labels.then_some(&self.parts)?;
+        self.text
+            .get(parts.iter().rfind(|part| part.tag == tag)?.text()?)
     }
 
     /// Adds a part, and formats its value if it needs that.
     #[inline(always)]
     pub fn push(&mut self, Arg(key, value): Arg<'_>) {
         match value {
-            Value::Words(tag, words) => self.add(key, tag, Some(words), |_| ()),
+            Value::Words(tag, words) => self.add(BufferedPart {
+                key,
+                tag,
+                is_text: false,
+                words,
+            }),
             Value::Bytes(tag, bytes) => {
                 // One byte over the limit is enough to have the event refused.
                 let bytes = bytes.get(..=MAX_PART_TEXT).unwrap_or(bytes);
@@ -213,7 +274,7 @@ impl PartBuffer {
 
     #[inline]
     pub fn push_text(&mut self, key: &'static str, tag: u8, text: &str) {
-        self.add(key, tag, None, |all| all.push_str(text));
+        self.add_text(key, tag, |all| all.push_str(text));
     }
 
     /// Formatting runs the application's code only because tracing is on, so its panic stops here.
@@ -228,7 +289,7 @@ impl PartBuffer {
                 self.0.write_str(piece)
             }
         }
-        self.add(key, part::STR, None, |text| {
+        self.add_text(key, part::STR, |text| {
             let limit = text.len() + MAX_PART_TEXT;
             match catch_unwind(AssertUnwindSafe(|| Bounded(text, limit).write_fmt(shown))) {
                 Ok(Ok(())) => {}
@@ -240,52 +301,67 @@ impl PartBuffer {
 
     /// Adds a copy of each part of `other`.
     pub fn append(&mut self, other: &Self) {
-        for part in &other.parts {
-            self.push_copy(part, &other.text[part.text.clone()]);
-        }
+        other
+            .parts
+            .iter()
+            .for_each(|part| self.push_copy(other, part));
     }
 
     /// Like [`append`](Self::append), but a part replaces the one that has its key.
     pub fn update(&mut self, other: &Self) {
         for part in &other.parts {
-            let text = &other.text[part.text.clone()];
             let Some(at) = self.parts.iter().position(|old| old.key == part.key) else {
-                self.push_copy(part, text);
+                self.push_copy(other, part);
                 continue;
             };
-            let old = self.parts[at].text.clone();
-            self.text.replace_range(old.clone(), text);
-            let mut end = old.start + text.len();
-            self.parts[at] = BufferedPart {
-                text: old.start..end,
-                ..*part
-            };
-            for later in &mut self.parts[at + 1..] {
-                later.text = end..end + later.text.len();
-                end = later.text.end;
+            let before = self.parts[..at].iter().rev().find_map(BufferedPart::text);
+            let start = before.map_or(0, |text| text.end);
+            let old = self.parts[at].text().unwrap_or(start..start);
+            self.text
+                .replace_range(old, &other.text[part.text().unwrap_or(0..0)]);
+            self.parts[at] = *part;
+            let mut end = start as u64;
+            for later in self.parts[at..].iter_mut().filter(|later| later.is_text) {
+                later.words = [end, end + later.words[1] - later.words[0]];
+                end = later.words[1];
             }
+            let slots = self.parts.iter().map(|part| self.arg(part).slots() - 1);
+            self.text_slots = slots.fold(0, |sum, slots| (sum + slots).min(NEVER_FITS));
         }
     }
 
-    fn push_copy(&mut self, part: &BufferedPart, text: &str) {
-        self.add(part.key, part.tag, part.words, |all| all.push_str(text));
+    fn push_copy(&mut self, from: &Self, part: &BufferedPart) {
+        match part.text() {
+            Some(text) => self.push_text(part.key, part.tag, &from.text[text]),
+            None => self.add(*part),
+        }
     }
 
     #[inline(always)]
-    fn add(
-        &mut self,
-        key: &'static str,
-        tag: u8,
-        words: Option<[u64; 2]>,
-        write_text: impl FnOnce(&mut String),
-    ) {
+    fn add_text(&mut self, key: &'static str, tag: u8, write: impl FnOnce(&mut String)) {
         let start = self.text.len();
-        write_text(&mut self.text);
-        self.parts.push(BufferedPart {
+        write(&mut self.text);
+        let (len, words) = (
+            self.text.len() - start,
+            [start as u64, self.text.len() as u64],
+        );
+        if len > BYTES_IN_PART {
+            self.text_slots = (self.text_slots + slots_of(0, len) - 1).min(NEVER_FITS);
+        }
+        self.has_labels |= matches!(tag, part::NAME | part::CAT);
+        self.add(BufferedPart {
             key,
             tag,
+            is_text: true,
             words,
-            text: start..self.text.len(),
         });
+    }
+
+    #[inline(always)]
+    fn add(&mut self, part: BufferedPart) {
+        if part.key.len() > MAX_PART_TEXT {
+            self.text_slots = NEVER_FITS;
+        }
+        self.parts.push(part);
     }
 }

@@ -143,37 +143,40 @@ impl Recorder {
         self.reserved_ends
     }
 
-    /// Whether its records can point to texts without a black box's help.
-    pub fn is_in_memory(&self) -> bool {
-        self.ring.is_in_memory()
-    }
-
     /// Whether `need` records are known to be free, beyond the reserved ones.
     #[inline(always)]
     fn has_room(&self, need: usize) -> bool {
         self.ring.count() + (self.reserved_ends + need) as u64 <= self.limit
     }
 
-    /// The inline path: pushes an event that has only these records. False, with nothing done, unless
-    /// they are known to fit before the ring wraps.
+    /// The inline path: [`Recorder::try_push_entry`], but it also gives up at the ring's end, and at a text that a
+    /// black box may lack.
     #[inline(always)]
-    pub fn try_push<const PARTS: usize>(
-        &mut self,
-        opens: bool,
-        head: impl FnOnce() -> Slot,
-        parts: [Slot; PARTS],
-    ) -> bool {
-        let pushed = self.has_room(1 + PARTS + usize::from(opens))
-            && self.ring.try_put(
-                #[inline(always)]
-                || head().with_parts(PARTS > 0),
-                parts,
-            );
-        if pushed {
-            self.reserved_ends += usize::from(opens);
-            self.ring.publish();
+    pub fn try_push(&mut self, entry: &Entry<'_>, ticks: impl FnOnce() -> u64) -> Option<u64> {
+        let layout = entry.layout();
+        let slots = layout.slots();
+        if !self.has_room(slots + usize::from(entry.opens())) {
+            return None;
         }
-        pushed
+        if let Some(is_known) = self.ring.recent_texts() {
+            crate::gate::out_of_line();
+            // Without arguments the fast path is nearly as quick, and the call site stays small enough to inline.
+            if entry.parts.is_empty() || !layout.all_static_texts(is_known) {
+                return None;
+            }
+        }
+        let ticks = self.ring.try_write(
+            slots,
+            #[inline(always)]
+            |cursor| {
+                let ticks = ticks();
+                layout.write(cursor, slots, ticks, None);
+                ticks
+            },
+        )?;
+        self.reserved_ends += usize::from(entry.opens());
+        self.ring.publish();
+        Some(ticks)
     }
 
     /// The slow path. Returns the event's ticks, or `None` if it was refused and counted.
@@ -189,7 +192,7 @@ impl Recorder {
             return None;
         }
         let drops = std::mem::take(&mut self.in_hole).then(|| self.track.dropped());
-        Some(self.write(&layout, slots, entry.opens(), drops))
+        Some(self.write(entry, slots, drops))
     }
 
     /// The fast path: pushes an event that needs no formatting and is known to fit. Returns its ticks.
@@ -197,8 +200,10 @@ impl Recorder {
     pub fn try_push_entry(&mut self, entry: &Entry<'_>) -> Option<u64> {
         let layout = entry.layout();
         let slots = layout.slots();
-        (self.has_room(slots + usize::from(entry.opens())) && self.intern_all(&layout))
-            .then(|| self.write(&layout, slots, entry.opens(), None))
+        if !(self.has_room(slots + usize::from(entry.opens())) && self.intern_all(&layout)) {
+            return None;
+        }
+        Some(self.write(entry, slots, None))
     }
 
     #[inline(always)]
@@ -208,15 +213,14 @@ impl Recorder {
 
     /// Writes an event for which there is room. `drops` is the track's count, after a hole.
     #[inline(always)]
-    fn write(&mut self, layout: &Layout<'_>, slots: usize, opens: bool, drops: Option<u64>) -> u64 {
-        self.reserved_ends += usize::from(opens);
-        let ticks = layout.ticks();
-        let head = layout.head(ticks).with_parts(slots > 1);
-        self.ring
-            .put(drops.map_or(head, |drops| head.after_hole(drops)));
-        layout.write_parts(
+    fn write(&mut self, entry: &Entry<'_>, slots: usize, drops: Option<u64>) -> u64 {
+        self.reserved_ends += usize::from(entry.opens());
+        // Read this late, so that the span does not include the search for room.
+        let ticks = entry.stamp.unwrap_or_else(clock::ticks);
+        self.ring.write(
+            slots,
             #[inline(always)]
-            |slot| self.ring.put(slot),
+            |cursor| entry.layout().write(cursor, slots, ticks, drops),
         );
         self.ring.publish();
         ticks

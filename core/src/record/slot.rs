@@ -73,7 +73,9 @@ pub mod part {
     pub const TASK: u8 = 46;
     /// The ticks between a task's polls, and those of its whole life.
     pub const AWAITING: u8 = 47;
-    pub const LAST: u8 = AWAITING;
+    /// The event is named after the first line of its argument `message`, in at most this many bytes.
+    pub const NAMED_BY_MESSAGE: u8 = 48;
+    pub const LAST: u8 = NAMED_BY_MESSAGE;
 }
 
 const TAG: u64 = 0x3f;
@@ -152,14 +154,9 @@ impl Slot {
     }
 
     /// Up to 32 bytes, padded with zeroes.
-    #[inline]
+    #[inline(always)]
     pub fn from_bytes(bytes: &[u8]) -> Self {
-        Self([
-            word_at(bytes, 0),
-            word_at(bytes, 8),
-            word_at(bytes, 16),
-            word_at(bytes, 24),
-        ])
+        Self(last_words(bytes, bytes.len()))
     }
 
     #[inline]
@@ -250,24 +247,31 @@ impl Slot {
     }
 }
 
-/// The eight bytes from `at` on, padded with zeroes. They are put together in a register: a word that is
-/// loaded from a buffer just filled byte by byte has to wait for those stores.
+/// The last `count` of `bytes`, which is from 1 to 32 or all of them, padded with zeroes. They are put together in
+/// registers: a word that is loaded from a buffer just filled byte by byte has to wait for those stores.
 #[inline(always)]
-pub fn word_at(bytes: &[u8], at: usize) -> u64 {
-    let rest = bytes.get(at..).unwrap_or_default();
-    match (rest.first_chunk(), bytes.last_chunk()) {
-        (Some(word), _) => u64::from_le_bytes(*word),
-        _ if rest.is_empty() => 0,
-        (None, Some(last)) => u64::from_le_bytes(*last) >> (64 - 8 * rest.len()),
-        (None, None) => rest
-            .iter()
-            .rev()
-            .fold(0, |word, &byte| word << 8 | u64::from(byte)),
+pub fn last_words(bytes: &[u8], count: usize) -> [u64; 4] {
+    let half = |bytes: &[u8; 4]| u64::from(u32::from_le_bytes(*bytes));
+    let byte = |at: usize| u64::from(bytes[at]) << (8 * at);
+    // Loads that overlap, in place of a loop over the odd bytes.
+    let last = match (bytes.last_chunk(), bytes.first_chunk(), bytes.last_chunk()) {
+        (Some(word), ..) => u64::from_le_bytes(*word) >> (8 * (count.wrapping_neg() % 8)),
+        (_, Some(low), Some(high)) => half(low) | half(high) << (8 * (bytes.len() - 4)),
+        _ if bytes.is_empty() => 0,
+        _ => byte(0) | byte(bytes.len() / 2) | byte(bytes.len() - 1),
+    };
+    let rest = &bytes[bytes.len() - count..];
+    let word = |at: usize| u64::from_le_bytes(rest[at..at + 8].try_into().expect("eight bytes"));
+    match count {
+        ..=8 => [last, 0, 0, 0],
+        9..=16 => [word(0), last, 0, 0],
+        17..=24 => [word(0), word(8), last, 0],
+        _ => [word(0), word(8), word(16), last],
     }
 }
 
 /// The records that a part with this much text takes.
 #[inline(always)]
 pub fn part_slots(text_len: usize) -> usize {
-    1 + text_len.saturating_sub(BYTES_IN_PART).div_ceil(SLOT_BYTES)
+    1 + (text_len + SLOT_BYTES - BYTES_IN_PART - 1) / SLOT_BYTES
 }

@@ -8,7 +8,7 @@ use crate::gate;
 use crate::record::emit;
 use crate::record::entry::{Entry, Text};
 use crate::record::local;
-use crate::record::slot::{Slot, head};
+use crate::record::slot::head;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Seen {
@@ -49,12 +49,11 @@ impl Books {
 
     /// The inline path, and failing that the slow one.
     fn attempt(&mut self, tag: u8, value: u64) -> bool {
-        let slot = Slot::head(tag, clock::ticks(), NAME, "", value);
         let entry = Entry {
             value,
             ..Entry::new(tag, Text::Static(NAME), Text::Static(""))
         };
-        let admitted = local::with_recorder(|ring| ring.try_push(entry.opens(), || slot, []))
+        let admitted = local::with_recorder(|ring| ring.try_push(&entry, clock::ticks).is_some())
             || emit::record(gate::load(), &entry).is_some();
         self.dropped += u64::from(!admitted);
         admitted

@@ -73,6 +73,10 @@ impl Producer {
         true
     }
 
+    pub fn recent_texts(&self) -> Option<fn(&'static str) -> bool> {
+        None
+    }
+
     pub fn intern(&mut self, _text: &'static str) -> bool {
         true
     }

@@ -72,6 +72,16 @@ impl Producer {
         self.memory().known().is_none()
     }
 
+    /// For a ring in a black box: a quick test, which may miss, of whether a text needs no [`Producer::intern`].
+    #[inline(always)]
+    pub fn recent_texts(&self) -> Option<impl Fn(&'static str) -> bool> {
+        let known = self.memory().known()?;
+        Some(
+            #[inline(always)]
+            |text: &'static str| text.is_empty() || known.is_recent(Address::of(text)),
+        )
+    }
+
     /// Makes `text` known to whoever will read the ring. False if there is no room for it.
     #[inline(always)]
     pub fn intern(&mut self, text: &'static str) -> bool {
@@ -80,7 +90,7 @@ impl Producer {
             return true;
         };
         let address = Address::of(text);
-        known.has_at_first_index(address)
+        known.is_recent(address)
             || known.add(text, move || region.append(address.at, text).is_some())
     }
 

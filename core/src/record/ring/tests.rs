@@ -28,7 +28,7 @@ fn compare(seed: u64) {
         assert_eq!(counts, (put as u64, released as u64), "{at}");
 
         let records = [(); 3].map(|()| Slot([(); 4].map(|()| random.u64(..))));
-        let [first, second, third] = records;
+        let first = records[0];
         match random.u8(..6) {
             0 if free > 0 => {
                 producer.put(first);
@@ -37,17 +37,9 @@ fn compare(seed: u64) {
             }
             1 if free > 0 => {
                 let count = random.usize(1..=free.min(3));
-                let taken = match count {
-                    1 => producer.try_put(|| first, []),
-                    2 => producer.try_put(|| first, [second]),
-                    _ => producer.try_put(|| first, [second, third]),
-                };
-                // It never wraps, not even when the last record ended exactly at the ring's end.
-                let fits = put.saturating_sub(1) / capacity == (put + count - 1) / capacity;
-                assert_eq!(taken, fits, "{at}");
-                if !taken {
-                    records[..count].iter().for_each(|&slot| producer.put(slot));
-                }
+                producer.write(count, |cursor| {
+                    records[..count].iter().for_each(|&slot| cursor.put(slot))
+                });
                 unpublished.extend(&records[..count]);
                 put += count;
             }

@@ -17,11 +17,6 @@ pub trait Memory {
     /// The next two are told each new index just before it is stored, for a ring that outlives the process.
     fn copy_head(&self, _head: u64) {}
     fn copy_tail(&self, _tail: u64) {}
-    /// Called before `record` is written. A benchmark replaces it, to measure the ring without it.
-    #[inline(always)]
-    fn prefetch(record: &[AtomicU64; 4]) {
-        prefetch_beyond(record);
-    }
 }
 
 /// The two ends of an empty ring in `memory`.
@@ -68,41 +63,39 @@ impl<M: Memory> Producer<M> {
         self.tail
     }
 
-    /// Writes a record, for which the caller knows there is room. The consumer cannot see it yet.
+    /// Has `fill` write `count` records, for which the caller knows there is room. The consumer cannot see them yet.
     #[inline(always)]
-    pub fn put(&mut self, Slot(words): Slot) {
-        let records = self.memory.records();
-        let (index, record) = match records.get(self.index) {
-            Some(record) => (self.index, record),
-            None => {
-                wrap_around();
-                let Some(first) = records.first() else { return };
-                (0, first)
-            }
+    pub fn write<T>(&mut self, count: usize, fill: impl FnOnce(&mut Cursor<'_>) -> T) -> T {
+        let mut cursor = Cursor {
+            records: self.memory.records(),
+            index: self.index,
         };
-        (self.index, self.tail) = (index + 1, self.tail + 1);
-        M::prefetch(record);
-        store(record, words);
+        let filled = fill(&mut cursor);
+        (self.index, self.tail) = (cursor.index, self.tail + count as u64);
+        filled
     }
 
-    /// Like [`Producer::put`] for each. False, with nothing done, if they would pass the ring's end.
+    /// Like [`Producer::write`], but the cursor need not test for the ring's end. `None` if they would pass it.
     #[inline(always)]
-    pub fn try_put<const REST: usize>(
+    pub fn try_write<T>(
         &mut self,
-        first: impl FnOnce() -> Slot,
-        rest: [Slot; REST],
-    ) -> bool {
-        let end = self.index.wrapping_add(1 + REST);
-        let Some([head, parts @ ..]) = self.memory.records().get(self.index..end) else {
-            return false;
-        };
-        (self.index, self.tail) = (end, self.tail + 1 + REST as u64);
-        M::prefetch(head);
-        store(head, first().0);
-        for index in 0..REST {
-            store(&parts[index], rest[index].0);
-        }
-        true
+        count: usize,
+        fill: impl FnOnce(&mut Cursor<'_>) -> T,
+    ) -> Option<T> {
+        let end = self.index.wrapping_add(count);
+        let records = self.memory.records().get(self.index..end)?;
+        (self.index, self.tail) = (end, self.tail + count as u64);
+        Some(fill(&mut Cursor { records, index: 0 }))
+    }
+
+    /// [`Producer::write`], for one record.
+    #[inline(always)]
+    pub fn put(&mut self, slot: Slot) {
+        self.write(
+            1,
+            #[inline(always)]
+            |cursor| cursor.put(slot),
+        );
     }
 
     /// Shows the consumer all that has been put.
@@ -129,13 +122,33 @@ impl<M: Memory> Producer<M> {
     }
 }
 
-#[inline(always)]
-fn store(record: &[AtomicU64; 4], words: [u64; 4]) {
-    // Relaxed: `publish` follows. Spelled out, since an iterator is not always inlined here.
-    record[0].store(words[0], Ordering::Relaxed);
-    record[1].store(words[1], Ordering::Relaxed);
-    record[2].store(words[2], Ordering::Relaxed);
-    record[3].store(words[3], Ordering::Relaxed);
+/// Where the next record goes. It is a copy of the producer's place, so that it stays in registers.
+pub(crate) struct Cursor<'a> {
+    pub records: &'a [[AtomicU64; 4]],
+    pub index: usize,
+}
+
+impl Cursor<'_> {
+    #[inline(always)]
+    pub fn put(&mut self, Slot(words): Slot) {
+        let (index, record) = match self.records.get(self.index) {
+            Some(record) => (self.index, record),
+            None => {
+                wrap_around();
+                let Some(first) = self.records.first() else {
+                    return;
+                };
+                (0, first)
+            }
+        };
+        self.index = index + 1;
+        prefetch_beyond(record);
+        // Relaxed: `publish` follows. Spelled out, since an iterator is not always inlined here.
+        record[0].store(words[0], Ordering::Relaxed);
+        record[1].store(words[1], Ordering::Relaxed);
+        record[2].store(words[2], Ordering::Relaxed);
+        record[3].store(words[3], Ordering::Relaxed);
+    }
 }
 
 /// Keeps the wrap a branch that is not taken, off the chain that leads to the record's address.

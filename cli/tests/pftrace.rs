@@ -61,8 +61,9 @@ fn work() {
 fn pairs(folder: &Path) -> Vec<[PathBuf; 2]> {
     let pair =
         |name: &str| ["json", "pftrace"].map(|format| folder.join(name).with_extension(format));
-    for (name, streamed) in [("streamed", 1), ("saved", 0)] {
-        Stream::builder(&pair(name)[streamed]).start().unwrap();
+    for (name, streamed) in [("streamed", 1), ("compressed", 1), ("saved", 0)] {
+        let stream = Stream::builder(&pair(name)[streamed]);
+        stream.compress(name == "compressed").start().unwrap();
         // From here on the stream keeps a copy for the next call.
         ringtrace::drain();
         let _open = span("open");
@@ -81,7 +82,9 @@ fn pairs(folder: &Path) -> Vec<[PathBuf; 2]> {
         .iter()
         .for_each(|path| _ = recorder.dump(path).unwrap());
     stop_streaming().unwrap();
-    ["streamed", "saved", "dumped"].map(pair).into()
+    ["streamed", "compressed", "saved", "dumped"]
+        .map(pair)
+        .into()
 }
 
 /// The events without metadata, in an order of their own.
@@ -213,6 +216,86 @@ fn perfetto_loads_each_segment_alone_and_a_cut_file() {
     let whole = as_json(&cut).matches(r#""ph":"X""#).count();
     assert!(whole > 600);
     assert_eq!(perfetto(&cut, false, &query)[0][0][0], whole);
+}
+
+/// Three writes of 1,000 spans, inside an open one. Returns the file as it was before the stop.
+fn compressed_writes(path: &Path) -> Vec<u8> {
+    let stream = Stream::builder(path).flush_interval(Duration::MAX);
+    stream.compress(true).start().unwrap();
+    let _open = span("open");
+    for _ in 0..3 {
+        (0..200).for_each(|_| recurse(5));
+        ringtrace::flush_trace().unwrap();
+    }
+    let bytes = fs::read(path).unwrap();
+    stop_streaming().unwrap();
+    bytes
+}
+
+#[test]
+fn a_compressed_file_is_small_and_is_read_up_to_a_write_that_is_cut_or_damaged() {
+    let (_turn, folder) = (turn(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("t.pftrace");
+    let bytes = compressed_writes(&path);
+    assert!(bytes.len() < 12 * 3000);
+    let mut damaged = bytes.clone();
+    damaged[bytes.len() * 5 / 6..][..20].fill(0);
+    for (bytes, closed, open) in [
+        (&bytes[..], 3000, 1),
+        (&bytes[..bytes.len() * 5 / 6], 2000, 0),
+        (&damaged, 2000, 1),
+    ] {
+        fs::write(&path, bytes).unwrap();
+        let json = as_json(&path);
+        assert_eq!(
+            [r#""ph":"X""#, r#""ph":"B""#].map(|phase| json.matches(phase).count()),
+            [closed, open]
+        );
+    }
+    let refused = Stream::builder(folder.path().join("t.json"))
+        .compress(true)
+        .start();
+    assert!(
+        refused
+            .unwrap_err()
+            .to_string()
+            .contains("needs a stream to a .pftrace")
+    );
+}
+
+#[test]
+#[ignore = "needs node and tools/viewers/setup.sh"]
+fn perfetto_loads_a_compressed_file_that_is_live_or_cut() {
+    let (_turn, folder) = (turn(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("t.pftrace");
+    let bytes = compressed_writes(&path);
+    for (len, closed, open) in [(bytes.len(), 3000, 1), (bytes.len() * 5 / 6, 2000, 0)] {
+        fs::write(&path, &bytes[..len]).unwrap();
+        let shown = perfetto(
+            &path,
+            open > 0,
+            &["select sum(dur > 0), sum(dur = -1) from slice"],
+        );
+        assert_eq!(shown[0][0], serde_json::json!([closed, open]));
+    }
+}
+
+#[test]
+fn compressed_segments_keep_to_their_size_and_open_alone() {
+    let (_turn, folder) = (turn(), tempfile::tempdir().unwrap());
+    let stream = Stream::builder(folder.path().join("t.pftrace")).when_full(WhenFull::Wait);
+    stream.compress(true).rotate(8 << 10, 100).start().unwrap();
+    (0..2000).for_each(|_| recurse(5));
+    stop_streaming().unwrap();
+    let segments = Vec::from_iter(fs::read_dir(&folder).unwrap().map(|it| it.unwrap().path()));
+    assert!(
+        segments.len() > 1
+            && segments
+                .iter()
+                .all(|it| it.metadata().unwrap().len() < 9 << 10)
+    );
+    let closed = |path: &PathBuf| as_json(path).matches(r#""ph":"X""#).count();
+    assert_eq!(segments.iter().map(closed).sum::<usize>(), 10_000);
 }
 
 fn as_json(path: &Path) -> String {

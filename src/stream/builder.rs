@@ -66,6 +66,7 @@ pub(super) struct Options {
     pub categories: String,
     pub rotate: Option<(u64, usize)>,
     pub gzip: bool,
+    pub compress: bool,
     pub black_box: bool,
     pub thread_states: bool,
     pub slow_spans: Vec<(String, Duration, PathBuf)>,
@@ -91,6 +92,7 @@ impl StreamBuilder {
             categories: String::new(),
             rotate: None,
             gzip: false,
+            compress: false,
             black_box: false,
             thread_states: false,
             slow_spans: Vec::new(),
@@ -105,7 +107,7 @@ impl StreamBuilder {
         }
     }
 
-    /// Sends the same events to `other`'s destination too, with its own `min_duration`, rotation and dumps.
+    /// Sends the same events to `other`'s destination too, with its own `min_duration`, rotation, compression and dumps.
     /// [`Stream::others`](crate::Stream::others) has its counters. All other settings are the stream's, and
     /// go on this builder. A stream has at most one flight recorder.
     ///
@@ -184,6 +186,13 @@ impl StreamBuilder {
     /// Compresses each closed segment of a rotating stream, on another thread. Stopping waits for that.
     pub fn gzip(mut self, on: bool) -> Self {
         self.options.gzip = on;
+        self
+    }
+
+    /// Deflates a `.pftrace` as it is written, to about a fifth. Perfetto and the command read it as it is. A cut
+    /// file loads up to its last whole write, and the open spans still show.
+    pub fn compress(mut self, on: bool) -> Self {
+        self.options.compress = on;
         self
     }
 
@@ -327,6 +336,10 @@ impl Target {
             (
                 options.gzip && options.rotate.is_none(),
                 "gzip() compresses closed segments, so it needs rotate()",
+            ),
+            (
+                options.compress && path.is_none_or(|path| Format::of(path) != Format::Pftrace),
+                "compress() needs a stream to a .pftrace; for JSON, use rotate() with gzip(true)",
             ),
             (options.black_box && !plain_json, NEEDS_PLAIN_FILE),
             (

@@ -26,6 +26,7 @@ use ringtrace_core::gate;
 /// | `RINGTRACE_CATEGORIES` | Such as `io,db,-db.pool` |
 /// | `RINGTRACE_ROTATE` | A segment's size and how many to keep, such as `100MB,5` |
 /// | `RINGTRACE_GZIP` | A flag: compress closed segments |
+/// | `RINGTRACE_COMPRESS` | A flag: deflate a `.pftrace` as it is written |
 /// | `RINGTRACE_THREAD_STATES` | A flag: record when threads run, block and are preempted |
 /// | `RINGTRACE_FLIGHT_RECORDER` | Starts one, beside any file: its window, and perhaps its size, such as `10s,64MB` |
 /// | `RINGTRACE_DUMP` | The path that its dumps are numbered after. The default is `dumps/ringtrace.json`. |
@@ -176,7 +177,7 @@ fn start_stream(
         gate::set_enabled(true);
         return Ok(());
     }
-    let (mut builder, blank) = (Stream::builder(path), &|| Stream::builder(""));
+    let (mut builder, blank) = (Stream::builder(path), &|| Stream::builder(path));
     apply_common(&mut builder, blank, capacity)?;
     apply(&mut builder, blank, "RINGTRACE_ROTATE", |builder, text| {
         parse_rotation(text).map(|(bytes, keep)| builder.rotate(bytes, keep))
@@ -184,6 +185,12 @@ fn start_stream(
     apply(&mut builder, blank, "RINGTRACE_GZIP", |builder, text| {
         Ok(builder.gzip(parse_flag(text)?))
     });
+    apply(
+        &mut builder,
+        blank,
+        "RINGTRACE_COMPRESS",
+        |builder, text| Ok(builder.compress(parse_flag(text)?)),
+    );
 
     let start = |path: &Path| {
         let file = || with_path(&builder, path);

@@ -43,16 +43,17 @@ pub(super) fn open(target: Target, options: &Options) -> io::Result<Opened> {
         } else {
             Speed::Disk
         };
-        (
-            speed,
-            Box::new(FileSink::new(
-                destination,
-                format,
-                process(),
-                options.min_duration,
-                &status,
-            )),
-        )
+        let mut sink = FileSink::new(
+            destination,
+            format,
+            process(),
+            options.min_duration,
+            &status,
+        );
+        if options.compress {
+            sink.compress();
+        }
+        (speed, Box::new(sink))
     };
     let (mut black_box, mut identified) = (None, None);
     let (speed, sink) = match target {

@@ -42,6 +42,8 @@ pub struct Batch {
     pub(crate) events: u64,
     pub(crate) filtered: u64,
     pub(crate) min_duration: u64,
+    #[cfg(not(ringtrace_injected))]
+    pub(crate) deflater: Option<crate::pftrace::Deflater>,
 }
 
 impl Batch {
@@ -57,6 +59,8 @@ impl Batch {
             events: 0,
             filtered: 0,
             min_duration: 0,
+            #[cfg(not(ringtrace_injected))]
+            deflater: None,
         }
     }
 
@@ -74,6 +78,14 @@ impl Batch {
                 ..Event::new(Kind::Raw, pid, 0)
             };
             self.encoder.event(&mut self.bytes, &event);
+        }
+    }
+
+    /// Compresses its events, if it is to. The header stays as it is, since it says whose file this is.
+    pub(crate) fn compress(&mut self) {
+        #[cfg(not(ringtrace_injected))]
+        if let Some(deflater) = &mut self.deflater {
+            deflater.pack(&mut self.bytes, self.header);
         }
     }
 

@@ -15,6 +15,10 @@ fn a_pipe_gets_tables_from_a_socket_and_from_a_live_file_of_either_format() {
         ("PID", &[][..]),
         ("t.pftrace", &[("RINGTRACE_FILE", "t.pftrace")]),
         (
+            "z.pftrace",
+            &[("RINGTRACE_FILE", "z.pftrace"), ("RINGTRACE_COMPRESS", "1")],
+        ),
+        (
             "s.000001.json",
             &[
                 ("RINGTRACE_FILE", "s.json"),

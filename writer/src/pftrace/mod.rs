@@ -8,12 +8,14 @@
 //! sequence's further clocks that has not passed it, which keeps its distance short too.
 //!
 //! Each of those clocks is tied to the wall clock, which is Perfetto's timeline. Version 1 tied them to `BOOTTIME`, and
-//! had no lanes.
+//! had no lanes and no deflated packets.
 //!
 //! What Perfetto has no field for goes in fields of our own, which Perfetto skips and
 //! the `ringtrace` command reads.
 
 mod args;
+#[cfg(not(ringtrace_injected))]
+mod deflate;
 mod encode;
 mod intern;
 mod packet;
@@ -25,6 +27,8 @@ mod typed;
 pub(crate) mod wire;
 
 pub use args::MAX_DEPTH;
+#[cfg(not(ringtrace_injected))]
+pub(crate) use deflate::Deflater;
 pub use encode::{Encoder, MAX_TRACKS};
 pub use packet::STATELESS;
 pub use raw::{Portion, id_number};

@@ -142,6 +142,12 @@ impl FileSink {
         sink
     }
 
+    /// Has a sink of protobuf deflate each write, except for its trailer.
+    #[cfg(not(ringtrace_injected))]
+    pub fn compress(&mut self) {
+        self.batch.deflater = (self.format == Format::Pftrace).then(Default::default);
+    }
+
     fn filters(&self) -> Filters {
         Filters {
             min_duration: self.batch.min_duration,
@@ -169,6 +175,7 @@ impl FileSink {
         let Self { batch, status, .. } = self;
         status.filtered.add(std::mem::take(&mut batch.filtered));
         status.progress.add(1);
+        batch.compress();
         let body = batch.bytes.len();
         if last || self.destination.rewrites_trailer() {
             source.open_spans(false, &mut |event| batch.trailer_event(event));

@@ -18,7 +18,7 @@ use anyhow::{Context, Result, bail};
 use ringtrace_writer::pftrace::STATELESS;
 use ringtrace_writer::pftrace::schema::{packet, private};
 
-use self::packets::{Packets, describe, split_packet};
+use self::packets::{Packets, describe, is_deflated, split_packet, unpack};
 use self::state::State;
 use super::event::{Event, Visitor};
 use super::flaws::{Flaw, Flaws};
@@ -67,10 +67,14 @@ fn read_own(
             state.note_damage();
             out.decoded(&mut state)?;
         }
-        match state.packet(packet.bytes, packet.offset) {
+        let mut take = |bytes: &[u8]| match state.packet(bytes, packet.offset) {
             Ok([]) => out.decoded(&mut state).map(Ok),
             Ok(json) => out.json(json, packet.offset).map(Ok),
             Err(cause) => Ok(Err(cause)),
+        };
+        match is_deflated(packet.bytes) {
+            true => unpack(packet.bytes, &mut take),
+            false => take(packet.bytes),
         }
     })?;
     state.finish();
@@ -98,11 +102,12 @@ impl Follower {
     pub fn read(&mut self, bytes: &[u8], visit: &mut impl FnMut(&Event<'_>, bool)) -> usize {
         let (mut packets, mut at, mut done) = (Vec::new(), 0, (0, 0));
         while let Ok(Some((content, length))) = split_packet(&bytes[at..])
-            && let Ok([Some(sequence)]) = wire::pick(content, [packet::SEQUENCE])
+            && let Ok([sequence]) = wire::pick(content, [packet::SEQUENCE])
+            && (sequence.is_some() || is_deflated(content))
         {
             packets.push(content);
             at += length;
-            if sequence.value != u64::from(STATELESS) {
+            if sequence.is_none_or(|sequence| sequence.value != u64::from(STATELESS)) {
                 done = (packets.len(), at);
             }
         }
@@ -112,7 +117,7 @@ impl Follower {
         for (packets, state, in_trailer) in
             [(body, &mut self.0, false), (trailer, &mut of_trailer, true)]
         {
-            let mut show = |state: &mut State, json| {
+            let mut show = |state: &mut State, json: &[u8]| {
                 let decoded = state.ready.iter().filter_map(|decoded| decoded.event());
                 decoded
                     .chain(Event::parse(json))
@@ -120,8 +125,15 @@ impl Follower {
                 state.ready.clear();
             };
             for content in packets {
-                let json = state.packet(content, 0).unwrap_or_default();
-                show(state, json);
+                let mut take = |bytes: &[u8]| {
+                    let json = state.packet(bytes, 0).unwrap_or_default();
+                    show(state, json);
+                    Ok(Ok(()))
+                };
+                let _ = match is_deflated(content) {
+                    true => unpack(content, &mut take),
+                    false => take(content),
+                };
             }
             if in_trailer {
                 state.finish();

@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, Read};
 
 use anyhow::{Context, Result};
+use flate2::read::ZlibDecoder;
 use ringtrace_writer::pftrace::schema::{PACKET, packet};
 
 use super::wire::{self, Malformed};
@@ -153,6 +154,49 @@ pub fn split_packet(bytes: &[u8]) -> Result<Option<(&[u8], usize)>, Malformed> {
         None => None,
     };
     Ok(packet.map(|packet| (packet, bytes.len() - rest.len())))
+}
+
+/// Shows `take` a packet, or the packets in it if it is a deflated one.
+#[inline]
+pub fn unpack(
+    content: &[u8],
+    take: &mut impl FnMut(&[u8]) -> Result<Result<(), Malformed>>,
+) -> Result<Result<(), Malformed>> {
+    match wire::pick(content, [packet::DEFLATED]) {
+        Ok([Some(deflated)]) => inflate(deflated.bytes, take),
+        _ => take(content),
+    }
+}
+
+/// Whether it is a deflated packet of ours, which has that field first. Most are not, and need no second parse.
+#[inline]
+pub fn is_deflated(mut content: &[u8]) -> bool {
+    wire::take_varint(&mut content) == Ok(u64::from(packet::DEFLATED << 3 | wire::LENGTH))
+}
+
+#[inline(never)]
+fn inflate(
+    deflated: &[u8],
+    take: &mut impl FnMut(&[u8]) -> Result<Result<(), Malformed>>,
+) -> Result<Result<(), Malformed>> {
+    let mut bytes = Vec::new();
+    let inflated = ZlibDecoder::new(deflated)
+        .take(MAX_PACKET_BYTES)
+        .read_to_end(&mut bytes);
+    if inflated.is_err() {
+        return Ok(Err("its compressed content is damaged"));
+    }
+    let mut rest = &bytes[..];
+    while let Ok(Some((packet, length))) = split_packet(rest) {
+        if let damaged @ Err(_) = take(packet)? {
+            return Ok(damaged);
+        }
+        rest = &rest[length..];
+    }
+    Ok(rest
+        .is_empty()
+        .then_some(())
+        .ok_or("its content is damaged, or past the limit of 128 MiB"))
 }
 
 pub fn describe(offset: u64, cause: &str) -> String {

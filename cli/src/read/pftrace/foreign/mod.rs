@@ -12,18 +12,14 @@ mod tests;
 mod tracks;
 
 use std::collections::BTreeMap;
-use std::io::Read;
 
 use anyhow::{Result, bail};
 use bytemuck::{Pod, Zeroable};
-use flate2::read::ZlibDecoder;
-use ringtrace_writer::pftrace::schema::packet;
 
 use self::decode::Decoder;
 use self::emit::Emitter;
 use super::Receiver;
-use super::packets::{MAX_PACKET_BYTES, Packets};
-use super::wire::{self, Malformed};
+use super::packets::{Packets, unpack};
 use crate::read::{Flaw, Visitor};
 use crate::spool::{Record, Sorter, Spool};
 use crate::terminal::counted;
@@ -98,10 +94,7 @@ pub(super) fn read(packets: &mut Packets<'_>, out: &mut Receiver<'_, impl Visito
             }
             Ok(outcome)
         };
-        match wire::pick(packet.bytes, [packet::DEFLATED]) {
-            Ok([Some(deflated)]) => inflate(deflated.bytes, &mut take),
-            _ => take(packet.bytes),
-        }
+        unpack(packet.bytes, &mut take)
     })?;
 
     if items.len() == 0 {
@@ -136,29 +129,4 @@ pub(super) fn read(packets: &mut Packets<'_>, out: &mut Receiver<'_, impl Visito
         }
     }
     Ok(())
-}
-
-/// Shows `take` the packets in a compressed one.
-fn inflate(
-    deflated: &[u8],
-    take: &mut impl FnMut(&[u8]) -> Result<Result<(), Malformed>>,
-) -> Result<Result<(), Malformed>> {
-    let mut bytes = Vec::new();
-    let inflated = ZlibDecoder::new(deflated)
-        .take(MAX_PACKET_BYTES)
-        .read_to_end(&mut bytes);
-    if inflated.is_err() {
-        return Ok(Err("its compressed content is damaged"));
-    }
-    let mut rest = &bytes[..];
-    while let Ok(Some((packet, length))) = super::split_packet(rest) {
-        if let damaged @ Err(_) = take(packet)? {
-            return Ok(damaged);
-        }
-        rest = &rest[length..];
-    }
-    Ok(rest
-        .is_empty()
-        .then_some(())
-        .ok_or("its content is damaged, or past the limit of 128 MiB"))
 }

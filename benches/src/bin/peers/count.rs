@@ -25,13 +25,36 @@ pub fn measureme(file: &[u8]) -> u64 {
     event_bytes / 32
 }
 
-/// `Trace.packet.track_event.type` is `TYPE_SLICE_END`.
+/// `Trace.packet.track_event.type` is `TYPE_SLICE_END`, also within `compressed_packets`.
 pub fn perfetto(file: &[u8]) -> u64 {
     let inside = |message, number| fields(message).filter(move |field| field.0 == number);
     let types = inside(file, 1)
         .flat_map(|packet| inside(packet.2, 11))
         .flat_map(|event| inside(event.2, 9));
-    types.filter(|kind| kind.1 == 2).count() as u64
+    let deflated = inside(file, 1)
+        .flat_map(|packet| inside(packet.2, 50))
+        .map(|deflated| {
+            let mut packets = Vec::new();
+            std::io::copy(
+                &mut flate2::read::ZlibDecoder::new(deflated.2),
+                &mut packets,
+            )
+            .unwrap();
+            perfetto(&packets)
+        });
+    types.filter(|kind| kind.1 == 2).count() as u64 + deflated.sum::<u64>()
+}
+
+/// The calls of each name but the run's own.
+pub fn hotpath(file: &[u8]) -> u64 {
+    let report: serde_json::Value = serde_json::from_slice(file).unwrap();
+    let rows = report["functions_timing"]["data"]
+        .as_array()
+        .unwrap()
+        .iter();
+    rows.filter(|row| row["name"] != "whole run")
+        .map(|row| row["calls"].as_u64().unwrap())
+        .sum()
 }
 
 /// Each field's number, and its integer or its bytes.

@@ -21,8 +21,9 @@ use tracers::{ENTRANTS, Entrant};
 type Figures = HashMap<String, Vec<f64>>;
 
 /// A heading, the figure under it, and its decimals.
-const COLUMNS: [(&str, &str, usize); 11] = [
+const COLUMNS: [(&str, &str, usize); 13] = [
     ("ns a span", "empty", 1),
+    ("sustained", "sustained", 1),
     ("2 args", "args", 1),
     ("50 names", "mixed", 1),
     ("2 threads", "threads", 1),
@@ -31,7 +32,8 @@ const COLUMNS: [(&str, &str, usize); 11] = [
     ("CPU s", "cpu", 3),
     ("M spans/s", "rate", 1),
     ("peak MiB", "memory", 1),
-    ("B a span", "bytes", 1),
+    ("at 1M/s", "paced", 1),
+    ("B a span", "bytes-disk", 1),
     ("in file %", "kept", 1),
 ];
 
@@ -54,6 +56,7 @@ fn in_child(name: &str, measure: &str, path: &Path) -> HashMap<String, f64> {
     let output = Command::new(std::env::current_exe().unwrap())
         .args(["--run", name, measure])
         .arg(path)
+        .env("HOTPATH_METRICS_SERVER_OFF", "1")
         .output()
         .unwrap();
     assert!(
@@ -81,9 +84,7 @@ fn run_once(entrant: &Entrant, measure: &str, figures: &mut Figures) {
             "kept".into(),
             100.0 * (entrant.count)(&bytes) as f64 / spans,
         );
-        if measure == "disk" {
-            found.insert("bytes".into(), bytes.len() as f64 / spans);
-        }
+        found.insert(format!("bytes-{measure}"), bytes.len() as f64 / spans);
     }
     found
         .into_iter()
@@ -92,16 +93,9 @@ fn run_once(entrant: &Entrant, measure: &str, figures: &mut Figures) {
 
 fn summary(figures: &Figures, name: &str) -> Option<f64> {
     // One run that lost spans is enough to show.
-    figures.get(name).map(|values| {
-        quantile(
-            values.clone(),
-            if name == "kept" || name.starts_with("best-") {
-                0.0
-            } else {
-                0.5
-            },
-        )
-    })
+    figures
+        .get(name)
+        .map(|values| quantile(values.clone(), if name == "kept" { 0.0 } else { 0.5 }))
 }
 
 fn compare(rounds: usize, names: &[&str]) {
@@ -153,22 +147,28 @@ fn compare(rounds: usize, names: &[&str]) {
 
     let of = |tracer: &str, name: &str| summary(figures.get(tracer)?, name);
     let ratio = |a: (&str, &str), b: (&str, &str)| Some(of(a.0, a.1)? / of(b.0, b.1)?);
-    let (span, floor) = (("ringtrace", "empty"), ("floor", "empty"));
+    let span = ("ringtrace", "empty");
     let ratios = [
-        ("empty span / floor", ratio(span, floor)),
-        (
-            "  in the best burst of each",
-            ratio(("ringtrace", "best-empty"), ("floor", "best-empty")),
-        ),
-        ("two arguments / floor", ratio(("ringtrace", "args"), floor)),
-        (
-            "  in the best burst of each",
-            ratio(("ringtrace", "best-args"), ("floor", "best-empty")),
-        ),
         ("two threads / one", ratio(("ringtrace", "threads"), span)),
         (
-            "black box / ordinary",
-            ratio(("ringtrace-black-box", "empty"), span),
+            "tracing-chrome's span / the layer's",
+            ratio(("tracing-chrome", "empty"), ("ringtrace-layer", "empty")),
+        ),
+        (
+            "tracing-chrome's CPU / the layer's",
+            ratio(("tracing-chrome", "cpu"), ("ringtrace-layer", "cpu")),
+        ),
+        (
+            "JSON to disk / a bare write()",
+            ratio(("ringtrace", "rate"), ("own", "write")),
+        ),
+        (
+            "compressed bytes a span, 50 names",
+            of("ringtrace-compressed", "bytes-mixed"),
+        ),
+        (
+            "  with two integers",
+            of("ringtrace-compressed", "bytes-args"),
         ),
         (
             "tracing-chrome's CPU / ours, JSON",

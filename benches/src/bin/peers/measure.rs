@@ -2,15 +2,17 @@
 
 use std::hint::black_box;
 use std::path::Path;
-use std::sync::Barrier;
+use std::sync::{Barrier, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringtrace_benches::{memory_mib, os_clock, quantile, ticks};
+use ringtrace_benches::{memory_mib, os_clock, paced, quantile, ticks};
 
 use crate::tracers::{MIXED_SPANS, Tracer};
 
-pub const MEASURES: [&str; 7] = ["empty", "args", "mixed", "threads", "off", "tail", "disk"];
+pub const MEASURES: [&str; 8] = [
+    "empty", "args", "mixed", "threads", "off", "tail", "disk", "paced",
+];
 
 /// Spans in one call of [`Tracer::batch`].
 pub const BATCH: u64 = 1000;
@@ -20,9 +22,21 @@ const BURSTS: u64 = 40;
 const PAUSE: Duration = Duration::from_millis(5);
 const DISK_SPANS: u64 = 2_000_000;
 
+/// Has `malloc` fill what it hands out meanwhile. A buffer that a tracer reserves then takes its page faults
+/// outside the timed part, as our ring does.
+fn touching_new_memory(work: impl FnOnce()) {
+    static TURN: Mutex<()> = Mutex::new(());
+    let _turn = TURN.lock().unwrap();
+    // SAFETY: it changes only what fresh and freed memory holds.
+    let fill = |byte| assert_eq!(unsafe { libc::mallopt(libc::M_PERTURB, byte) }, 1);
+    fill(1);
+    work();
+    fill(0);
+}
+
 /// Each burst's nanoseconds a span. `batch` records [`BATCH`] spans.
 fn bursts<T: Tracer>(tracer: &T, together: &Barrier, mut batch: impl FnMut()) -> Vec<f64> {
-    tracer.begin_thread();
+    touching_new_memory(|| tracer.begin_thread());
     let burst = |_| {
         together.wait();
         let start = Instant::now();
@@ -42,17 +56,36 @@ fn empty_spans(tracer: &impl Tracer) {
     (0..BATCH).for_each(|_| tracer.empty());
 }
 
-/// Records `spans` flat out, and waits until they are in the file.
-pub fn to_disk(tracer: impl Tracer, spans: u64) {
+/// Records `spans` flat out, and waits until they are in the file. Returns the nanoseconds a span of the recording.
+pub fn to_disk(tracer: impl Tracer, spans: u64) -> f64 {
     tracer.begin_thread();
+    let start = Instant::now();
     for batch in 1..=spans / BATCH {
         tracer.batch(&mut || empty_spans(&tracer));
         if batch % BURST_BATCHES == 0 {
             tracer.end_frame();
         }
     }
+    let nanos = start.elapsed().as_nanos() as f64 / spans as f64;
     tracer.end_thread();
     tracer.finish();
+    nanos
+}
+
+/// Records 1M spans a second for two seconds, and returns the peak memory.
+pub fn at_a_steady_rate(tracer: impl Tracer) -> f64 {
+    tracer.begin_thread();
+    let mut batches = 0;
+    paced(1000, Duration::from_secs(2), || {
+        tracer.batch(&mut || empty_spans(&tracer));
+        batches += 1;
+        if batches % BURST_BATCHES == 0 {
+            tracer.end_frame();
+        }
+    });
+    tracer.end_thread();
+    tracer.finish();
+    memory_mib("VmHWM")
 }
 
 pub fn run<T: Tracer>(measure: &str, path: &Path) {
@@ -71,10 +104,17 @@ pub fn run<T: Tracer>(measure: &str, path: &Path) {
         }
         return;
     }
+    if measure == "args" && !T::HAS_ARGS {
+        return;
+    }
     let tracer = T::start(path);
+    if measure == "paced" {
+        println!("paced {}", at_a_steady_rate(tracer));
+        return report_spans(2000 * BATCH);
+    }
     if measure == "disk" {
         let (start, cpu) = (Instant::now(), os_clock(libc::CLOCK_PROCESS_CPUTIME_ID));
-        to_disk(tracer, DISK_SPANS);
+        println!("sustained {}", to_disk(tracer, DISK_SPANS));
         println!(
             "rate {}",
             DISK_SPANS as f64 / start.elapsed().as_secs_f64() / 1e6
@@ -102,8 +142,7 @@ pub fn run<T: Tracer>(measure: &str, path: &Path) {
         }),
         _ => vec![tail(&tracer)],
     };
-    println!("{measure} {}", quantile(figures.clone(), 0.5));
-    println!("best-{measure} {}", quantile(figures, 0.0));
+    println!("{measure} {}", quantile(figures, 0.5));
     tracer.finish();
     report_spans(BURSTS * BURST_BATCHES * BATCH * if measure == "threads" { 2 } else { 1 });
 }

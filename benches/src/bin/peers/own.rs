@@ -4,26 +4,25 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringtrace::{Stream, span, stop_streaming};
-use ringtrace_benches::{memory_mib, paced, quantile};
+use ringtrace::{Stream, WhenFull, span};
+use ringtrace_benches::{memory_mib, quantile};
 
-use crate::measure::to_disk;
-use crate::tracers::{Ringtrace, Tracer};
+use crate::measure::{at_a_steady_rate, to_disk};
+use crate::tracers::{PLAIN, Ringtrace, Tracer};
 
-pub const LABELS: [(&str, &str); 8] = [
+pub const LABELS: [(&str, &str); 7] = [
     ("M spans a second that a bare write() can take", "write"),
     ("ns a span that a full ring refuses", "refused"),
     ("ns a span that a category turns away", "category"),
     ("us to start a stream", "start"),
     ("us for a thread's first span", "first"),
     ("peak MiB for 20M spans", "memory"),
-    ("drops at 1M spans a second for 10 s, defaults", "drops"),
-    ("  M spans a second reached", "paced"),
+    ("peak MiB at 1M/s with capacity(4096)", "small"),
 ];
 
 /// The long ones run once.
 pub fn measures(round: usize) -> impl Iterator<Item = &'static str> {
-    ["cheap", "start", "write", "memory", "paced"]
+    ["cheap", "start", "write", "memory", "small"]
         .into_iter()
         .take(if round == 1 { 5 } else { 3 })
 }
@@ -83,21 +82,13 @@ pub fn run(measure: &str, path: &Path) {
             println!("write {}", 2.0 / start.elapsed().as_secs_f64());
         }
         "memory" => {
-            to_disk(Ringtrace::<false>::start(path), 20_000_000);
+            to_disk(Ringtrace::<PLAIN>::start(path), 20_000_000);
             println!("memory {}", memory_mib("VmHWM"));
         }
         _ => {
-            let (stream, start) = (Stream::builder(path).start().unwrap(), Instant::now());
-            paced(1000, Duration::from_secs(10), || {
-                (0..1000).for_each(|_| drop(span("paced")))
-            });
-            stop_streaming().unwrap();
-            assert_eq!(stream.written() + stream.dropped(), 10_000_000);
-            println!(
-                "drops {}\npaced {}",
-                stream.dropped(),
-                10.0 / start.elapsed().as_secs_f64()
-            );
+            let builder = Stream::builder(path).capacity(4096);
+            builder.when_full(WhenFull::Wait).start().unwrap();
+            println!("small {}", at_a_steady_rate(Ringtrace::<PLAIN>));
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Each tracer, set up as its own documentation advises, and so that it loses nothing.
 
 use std::fs::File;
-use std::hint::black_box;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use fastrace::collector::{Config, Reporter, SpanContext, SpanRecord};
@@ -41,20 +41,24 @@ const fn entrant<T: Tracer>(
 
 pub const ENTRANTS: &[Entrant] = &[
     entrant::<Floor>("floor", "none", count::lines),
-    entrant::<Ringtrace<false>>("ringtrace", "trace.json", count::json),
-    entrant::<Ringtrace<false>>("ringtrace-pftrace", "trace.pftrace", count::perfetto),
-    entrant::<Ringtrace<true>>("ringtrace-black-box", "trace.json", count::json),
+    entrant::<Ringtrace<PLAIN>>("ringtrace", "trace.json", count::json),
+    entrant::<Ringtrace<PLAIN>>("ringtrace-pftrace", "trace.pftrace", count::perfetto),
+    entrant::<Ringtrace<COMPRESSED>>("ringtrace-compressed", "trace.pftrace", count::perfetto),
+    entrant::<Ringtrace<BLACK_BOX>>("ringtrace-black-box", "trace.json", count::json),
+    entrant::<Tracing<OURS>>("ringtrace-layer", "trace.json", count::json),
     entrant::<Tracing<CHROME>>("tracing-chrome", "trace.json", count::json),
     entrant::<Tracing<PERFETTO>>("tracing-perfetto-file", "trace.pftrace", count::perfetto),
     entrant::<Puffin>("puffin", "trace.puffin", count::puffin),
     entrant::<Fastrace>("fastrace", "trace.tsv", count::lines),
     entrant::<Measureme>("measureme", "trace.mm_profdata", count::measureme),
     entrant::<PerfettoRecorder>("perfetto-recorder", "trace.pftrace", count::perfetto),
+    entrant::<Hotpath>("hotpath", "report.json", count::hotpath),
 ];
 
 pub trait Tracer: Sized + Sync {
     /// Spans that [`Tracer::batch`] adds of its own.
     const SPANS_A_BATCH: u64 = 0;
+    const HAS_ARGS: bool = true;
 
     fn start(path: &Path) -> Self;
     /// Compiled in, and switched off.
@@ -132,7 +136,11 @@ impl Tracer for Floor {
     }
 }
 
-pub struct Ringtrace<const BLACK_BOX: bool>;
+pub const PLAIN: u8 = 0;
+const COMPRESSED: u8 = 1;
+const BLACK_BOX: u8 = 2;
+
+pub struct Ringtrace<const KIND: u8>;
 
 macro_rules! ringtrace_span {
     ($self:ident, $name:literal, $index:expr) => {
@@ -140,11 +148,12 @@ macro_rules! ringtrace_span {
     };
 }
 
-impl<const BLACK_BOX: bool> Tracer for Ringtrace<BLACK_BOX> {
+impl<const KIND: u8> Tracer for Ringtrace<KIND> {
     fn start(path: &Path) -> Self {
         Stream::builder(path)
             .when_full(WhenFull::Wait)
-            .black_box(BLACK_BOX)
+            .compress(KIND == COMPRESSED)
+            .black_box(KIND == BLACK_BOX)
             .start()
             .unwrap();
         Self
@@ -172,6 +181,7 @@ impl<const BLACK_BOX: bool> Tracer for Ringtrace<BLACK_BOX> {
 
 const CHROME: u8 = 0;
 const PERFETTO: u8 = 1;
+const OURS: u8 = 2;
 
 /// A `tracing` layer, and the guard whose drop flushes it.
 struct Tracing<const LAYER: u8>(Mutex<Option<Box<dyn Send>>>);
@@ -184,7 +194,12 @@ macro_rules! tracing_span {
 
 impl<const LAYER: u8> Tracer for Tracing<LAYER> {
     fn start(path: &Path) -> Self {
-        let guard: Box<dyn Send> = if LAYER == CHROME {
+        let guard: Box<dyn Send> = if LAYER == OURS {
+            tracing_subscriber::registry()
+                .with(ringtrace::layer())
+                .init();
+            Box::new(Ringtrace::<PLAIN>::start(path))
+        } else if LAYER == CHROME {
             let builder = tracing_chrome::ChromeLayerBuilder::new()
                 .include_args(true)
                 .include_locations(false);
@@ -209,12 +224,21 @@ impl<const LAYER: u8> Tracer for Tracing<LAYER> {
 
     fn finish(self) {
         drop(self.0);
+        if LAYER == OURS {
+            Ringtrace::<PLAIN>.finish();
+        }
     }
 
     plain_spans!(tracing_span);
 
     fn with_args(&self, a: u64, b: u64) {
         let _span = tracing::info_span!("args", a, b).entered();
+    }
+
+    fn begin_thread(&self) {
+        if LAYER == OURS {
+            Ringtrace::<PLAIN>.begin_thread();
+        }
     }
 }
 
@@ -331,12 +355,15 @@ impl Tracer for Fastrace {
     }
 }
 
-/// Names are interned beforehand. It has no switch, so off is `None`, as in rustc.
+/// Names are interned beforehand. It has no switch, so it gets a flag like the others'.
 struct Measureme(Option<(Profiler, Vec<StringId>)>);
+
+static MEASUREME_IS_ON: AtomicBool = AtomicBool::new(false);
 
 macro_rules! measureme_span {
     ($self:ident, $name:literal, $index:expr) => {
-        let _span = black_box(&$self.0).as_ref().map(|(profiler, names)| {
+        let _span = MEASUREME_IS_ON.load(Ordering::Relaxed).then(|| {
+            let (profiler, names) = $self.0.as_ref().unwrap();
             profiler.start_recording_interval_event(names[0], EventId::from_label(names[$index]), 1)
         });
     };
@@ -348,6 +375,7 @@ impl Tracer for Measureme {
         let names = (0..MIXED_SPANS)
             .map(|index| profiler.alloc_string(&*format!("name {index}")))
             .collect();
+        MEASUREME_IS_ON.store(true, Ordering::Relaxed);
         Self(Some((profiler, names)))
     }
 
@@ -401,7 +429,7 @@ impl Tracer for PerfettoRecorder {
     }
 
     fn begin_thread(&self) {
-        perfetto_recorder::current_thread_reserve(1 << 23);
+        perfetto_recorder::current_thread_reserve(1 << 22);
     }
 
     fn end_thread(&self) {
@@ -409,5 +437,43 @@ impl Tracer for PerfettoRecorder {
             .lock()
             .unwrap()
             .push(ThreadTraceData::take_current_thread());
+    }
+}
+
+/// It keeps no timeline, only a histogram for each name, and writes a report at the end. Its switch is a cargo feature.
+struct Hotpath(
+    #[allow(dead_code, reason = "its drop writes the report")] Mutex<hotpath::HotpathGuard>,
+);
+
+/// What `measure_block!` does, without needing the block as its argument.
+macro_rules! hotpath_span {
+    ($self:ident, $name:literal, $index:expr) => {
+        let _span = hotpath::functions::build_measurement_guard_block($name, false);
+    };
+}
+
+impl Tracer for Hotpath {
+    const HAS_ARGS: bool = false;
+
+    fn start(path: &Path) -> Self {
+        let builder = hotpath::HotpathGuardBuilder::new("whole run").limit(0);
+        Self(Mutex::new(
+            builder
+                .format(hotpath::Format::Json)
+                .output_path(path)
+                .build(),
+        ))
+    }
+
+    fn off() -> Option<Self> {
+        None
+    }
+
+    fn finish(self) {}
+
+    plain_spans!(hotpath_span);
+
+    fn with_args(&self, _: u64, _: u64) {
+        unreachable!("it has no arguments")
     }
 }

@@ -21,10 +21,10 @@ mod spool;
 mod terminal;
 mod write;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{check, convert, merge, recover, repair};
 
@@ -66,6 +66,11 @@ enum Command {
     Recover(recover::Args),
     Merge(merge::Args),
     Convert(convert::Args),
+    /// Print a script that completes this command's arguments in a shell.
+    #[command(after_help = "For example, in ~/.bashrc:\n  eval \"$(ringtrace completions bash)\"")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
 }
 
 /// A thread's result. Its panic goes on in this one.
@@ -109,6 +114,15 @@ fn main() -> ExitCode {
         Command::Repair(args) => repair::run(&args).map(done),
         Command::Merge(args) => merge::run(&args).map(done),
         Command::Convert(args) => convert::run(&args).map(done),
+        Command::Completions { shell } => {
+            // By way of a buffer, since the crate panics at a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "ringtrace", &mut script);
+            io::stdout()
+                .write_all(&script)
+                .map(done)
+                .map_err(Into::into)
+        }
     };
     outcome.unwrap_or_else(|error| {
         // Whoever read the output has all that they want, as `head` has.

@@ -298,6 +298,27 @@ fn compressed_segments_keep_to_their_size_and_open_alone() {
     assert_eq!(segments.iter().map(closed).sum::<usize>(), 10_000);
 }
 
+#[test]
+fn check_follows_the_order_of_events_within_a_compressed_write() {
+    let (_turn, folder) = (turn(), tempfile::tempdir().unwrap());
+    let verdicts = [false, true].map(|compress| {
+        let path = folder.path().join("t.pftrace");
+        let stream = Stream::builder(&path).flush_interval(Duration::MAX);
+        stream.compress(compress).start().unwrap();
+        (0..100).for_each(|_| recurse(1));
+        for (ts, (phase, name)) in [("B", "a"), ("B", "b"), ("E", "a"), ("E", "b")]
+            .into_iter()
+            .enumerate()
+        {
+            ringtrace::record_trace(ringtrace::build_event(name).ph(phase).tid(9).ts(ts as f64));
+        }
+        stop_streaming().unwrap();
+        let mut check = Command::new(env!("CARGO_BIN_EXE_ringtrace"));
+        check.arg("check").arg(path).output().unwrap().status.code()
+    });
+    assert_eq!(verdicts, [Some(1); 2]);
+}
+
 fn as_json(path: &Path) -> String {
     let mut command = Command::new(env!("CARGO_BIN_EXE_ringtrace"));
     let output = command.arg("convert").arg(path).args(["-o", "-"]).output();

@@ -79,7 +79,9 @@ impl SpanEntry {
                 let gate = Gate::at(span.site);
                 let begun = match (gate.traces(), span.fields.is_empty()) {
                     (false, _) => return None,
-                    (true, true) if !gate.profiles() => begin_plain(span.site, gate)?,
+                    (true, true) if !gate.profiles() => {
+                        begin_plain(span.site, gate).or_else(|| begin_with_fields(span, gate))?
+                    }
                     (true, _) => begin_with_fields(span, gate)?,
                 };
                 ticks = begun.ticks;
@@ -194,7 +196,7 @@ fn begin_plain(site: &'static Site, gate: Gate) -> Option<Admitted> {
     )
 }
 
-/// The fast path for a span with fields, or with the profiler on. It is out of line to keep that for other spans short.
+/// The fast path for a span with fields, and for the profiler or a black box. It is out of line to keep that for other spans short.
 #[inline(never)]
 fn begin_with_fields(span: &mut SpanData, gate: Gate) -> Option<Admitted> {
     // A chosen category may be filtered out, and the call tree needs a copy of a chosen name.

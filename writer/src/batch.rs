@@ -42,6 +42,8 @@ pub struct Batch {
     pub(crate) events: u64,
     pub(crate) filtered: u64,
     pub(crate) min_duration: u64,
+    /// The bytes that compression took off.
+    saved: usize,
     #[cfg(not(ringtrace_injected))]
     pub(crate) deflater: Option<crate::pftrace::Deflater>,
 }
@@ -59,6 +61,7 @@ impl Batch {
             events: 0,
             filtered: 0,
             min_duration: 0,
+            saved: 0,
             #[cfg(not(ringtrace_injected))]
             deflater: None,
         }
@@ -85,7 +88,9 @@ impl Batch {
     pub(crate) fn compress(&mut self) {
         #[cfg(not(ringtrace_injected))]
         if let Some(deflater) = &mut self.deflater {
+            let before = self.bytes.len();
             deflater.pack(&mut self.bytes, self.header);
+            self.saved = before - self.bytes.len();
         }
     }
 
@@ -95,7 +100,7 @@ impl Batch {
 
     pub(crate) fn clear(&mut self) {
         if let Encoder::Pftrace(pftrace) = &mut self.encoder {
-            pftrace.count_written(self.bytes.len());
+            pftrace.count_written(self.bytes.len() + std::mem::take(&mut self.saved));
         }
         self.bytes.truncate(0);
         self.runs.clear();

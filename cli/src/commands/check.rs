@@ -53,6 +53,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 
 fn passes(input: &Input, strict: bool) -> Result<bool> {
     let (mut spans, mut lint, mut events) = (Spans::default(), Lint::default(), 0);
+    let mut position = 0;
     let findings = input.read("checking", &mut |event: &Event<'_>| {
         events += 1;
         lint.event(event, spans.index.threads.number(event));
@@ -60,9 +61,11 @@ fn passes(input: &Input, strict: bool) -> Result<bool> {
             spans.add_time(event);
             return Ok(());
         }
-        spans.add(event, event.offset)?;
+        // The events of a deflated packet share its offset.
+        position = event.offset.max(position + 1);
+        spans.add(event, position)?;
         match (event.phase, event.ts) {
-            (b's' | b't' | b'f', Some(ts)) => spans.add_point(event, ts, event.offset),
+            (b's' | b't' | b'f', Some(ts)) => spans.add_point(event, ts, position),
             _ => Ok(()),
         }
     })?;

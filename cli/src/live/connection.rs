@@ -167,7 +167,7 @@ pub fn list() -> Result<()> {
 mod system {
     use std::io::ErrorKind;
     pub use std::os::unix::net::UnixStream as Stream;
-    use std::path::PathBuf;
+    use std::path::{Path, PathBuf};
 
     use ringtrace::__private::socket::{candidates, check};
 
@@ -197,7 +197,7 @@ mod system {
 mod system {
     /// Never made. It only has the same methods.
     pub use std::net::TcpStream as Stream;
-    use std::path::PathBuf;
+    use std::path::{Path, PathBuf};
 
     pub fn folders() -> anyhow::Result<Vec<PathBuf>> {
         anyhow::bail!("looking into a running program needs Unix")

@@ -127,6 +127,10 @@ fn is_sound(mut bytes: &[u8]) -> bool {
         let Ok(Some((content, length))) = split_packet(bytes) else {
             return found > 0 && bytes.is_empty();
         };
+        // It is a whole write, and has a checksum.
+        if is_deflated(content) && matches!(unpack(content, &mut |_| Ok(Ok(()))), Ok(Ok(()))) {
+            return true;
+        }
         let signs = [PACKET, packet::SEQUENCE, packet::TRACK, packet::DEFLATED];
         if !matches!(wire::pick(content, signs), Ok([None, rest @ ..]) if rest.iter().any(Option::is_some))
         {

@@ -159,10 +159,6 @@ fn compare(rounds: usize, names: &[&str]) {
             ratio(("tracing-chrome", "cpu"), ("ringtrace-layer", "cpu")),
         ),
         (
-            "JSON to disk / a bare write()",
-            ratio(("ringtrace", "rate"), ("own", "write")),
-        ),
-        (
             "compressed bytes a span, 50 names",
             of("ringtrace-compressed", "bytes-mixed"),
         ),

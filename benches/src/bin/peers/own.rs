@@ -10,8 +10,10 @@ use ringtrace_benches::{memory_mib, quantile};
 use crate::measure::{at_a_steady_rate, to_disk};
 use crate::tracers::{PLAIN, Ringtrace, Tracer};
 
-pub const LABELS: [(&str, &str); 7] = [
+pub const LABELS: [(&str, &str); 9] = [
     ("M spans a second that a bare write() can take", "write"),
+    ("  JSON to disk, in turns with it", "json"),
+    ("  as a share of it", "share"),
     ("ns a span that a full ring refuses", "refused"),
     ("ns a span that a category turns away", "category"),
     ("us to start a stream", "start"),
@@ -71,15 +73,30 @@ pub fn run(measure: &str, path: &Path) {
             println!("first {}", quantile((0..21).map(first_span).collect(), 0.5));
         }
         "write" => {
-            // As many bytes as 2M spans of JSON, in writes of the same size.
-            let (chunk, mut file, start) = (
-                vec![b'x'; 256 << 10],
-                std::fs::File::create(path).unwrap(),
-                Instant::now(),
+            // As many bytes as 2M spans of JSON, in writes of the same size. The two take turns and each file is
+            // deleted, since a page that the kernel has just freed costs far less than a fresh one in a virtual machine.
+            let chunk = vec![b'x'; 256 << 10];
+            let bare = || {
+                let mut file = std::fs::File::create(path).unwrap();
+                (0..2_000_000 * 83 / chunk.len())
+                    .for_each(|_| std::io::Write::write_all(&mut file, &chunk).unwrap());
+            };
+            let stream = || _ = to_disk(Ringtrace::<PLAIN>::start(path), 2_000_000);
+            let mut best = [0.0_f64; 2];
+            for _ in 0..8 {
+                for (work, best) in [&bare as &dyn Fn(), &stream].into_iter().zip(&mut best) {
+                    let start = Instant::now();
+                    work();
+                    *best = best.max(2.0 / start.elapsed().as_secs_f64());
+                    std::fs::remove_file(path).unwrap();
+                }
+            }
+            println!(
+                "write {}\njson {}\nshare {}",
+                best[0],
+                best[1],
+                best[1] / best[0]
             );
-            (0..2_000_000 * 83 / chunk.len())
-                .for_each(|_| std::io::Write::write_all(&mut file, &chunk).unwrap());
-            println!("write {}", 2.0 / start.elapsed().as_secs_f64());
         }
         "memory" => {
             to_disk(Ringtrace::<PLAIN>::start(path), 20_000_000);

@@ -25,7 +25,7 @@ fn main() {
         .start()
         .unwrap();
     for _ in 0..2 * thread::available_parallelism().unwrap().get() {
-        thread::spawn(|| (0_u64..).for_each(|n| _ = std::hint::black_box(n)));
+        thread::spawn(|| (0..u64::MAX).for_each(|n| _ = std::hint::black_box(n)));
     }
     let start = Instant::now();
     // Batches of 10 ms, since a thread that sleeps a thousand times a second falls behind under this load.

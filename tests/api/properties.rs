@@ -108,7 +108,8 @@ impl Script {
 #[test]
 fn any_script_on_tiny_rings_keeps_nesting_and_balances_the_books() {
     isolated(|| {
-        for seed in 0..120 {
+        // Under Wine each takes a second or more.
+        for seed in 0..if cfg!(windows) { 20 } else { 120 } {
             let (open, tasks, flows, streams) = Default::default();
             let mut script = Script {
                 rng: Rng::with_seed(seed),

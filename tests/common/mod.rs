@@ -17,8 +17,8 @@ use serde_json::Value;
 const CASE: &str = "TEST_CHILD_CASE";
 /// A program that runs the test binary, such as an emulator.
 const RUNNER: &str = "TEST_CHILD_RUNNER";
-/// After this, a test has hung.
-const DEADLINE: Duration = Duration::from_secs(180);
+/// After this, a test has hung. Wine is several times slower.
+const DEADLINE: Duration = Duration::from_secs(if cfg!(windows) { 540 } else { 180 });
 
 /// A part of a test that runs as a process of its own, in an empty folder.
 pub struct Program {

@@ -130,9 +130,8 @@ impl Summary {
                 "{spans} overlapped another on one thread: each counts with its whole duration"
             ));
         }
-        if let (whole, split) = self.coverage
-            && split.known() > 0
-        {
+        let (whole, split) = self.coverage;
+        if split.known() > 0 {
             let covered = share(split.known(), whole);
             let mut note = format!(
                 "cpu is the part of total spent running; thread states cover {covered} of the spans' time"

@@ -145,7 +145,10 @@ fn without_the_call_a_signal_leaves_the_last_pass() {
     };
     let mut child = program.start("");
     child.kill().unwrap();
-    assert!(!finish(child).status.success());
+    let status = finish(child).status;
+    assert!(!status.success());
+    #[cfg(unix)]
+    assert_eq!(status.signal(), Some(libc::SIGKILL));
     assert_last_pass();
     #[cfg(unix)]
     {

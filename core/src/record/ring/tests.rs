@@ -37,9 +37,16 @@ fn compare(seed: u64) {
             }
             1 if free > 0 => {
                 let count = random.usize(1..=free.min(3));
-                producer.write(count, |cursor| {
+                let fill = |cursor: &mut super::words::Cursor<'_>| {
                     records[..count].iter().for_each(|&slot| cursor.put(slot))
-                });
+                };
+                let taken = producer.try_write(count, fill).is_some();
+                // It never wraps, not even when the last record ended exactly at the ring's end.
+                let fits = put.saturating_sub(1) / capacity == (put + count - 1) / capacity;
+                assert_eq!(taken, fits, "{at}");
+                if !taken {
+                    producer.write(count, fill);
+                }
                 unpublished.extend(&records[..count]);
                 put += count;
             }

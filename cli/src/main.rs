@@ -21,7 +21,7 @@ mod spool;
 mod terminal;
 mod write;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -118,10 +118,7 @@ fn main() -> ExitCode {
             // By way of a buffer, since the crate panics at a closed pipe.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "ringtrace", &mut script);
-            io::stdout()
-                .write_all(&script)
-                .map(done)
-                .map_err(Into::into)
+            terminal::print(&String::from_utf8_lossy(&script)).map(done)
         }
     };
     outcome.unwrap_or_else(|error| {

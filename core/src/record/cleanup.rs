@@ -16,7 +16,7 @@ thread_local! {
     static DONE: Cell<u64> = const { Cell::new(0) };
 }
 
-/// Only the first `hook` is kept. Each thread also calls it as it ends.
+/// Only the first `hook` is kept. On Windows each thread also calls it as it ends.
 pub fn set_hook(hook: fn()) {
     if HOOK.get().is_none() {
         HOOK.set(hook);

@@ -18,7 +18,7 @@ use anyhow::{Context, Result, bail};
 use ringtrace_writer::pftrace::STATELESS;
 use ringtrace_writer::pftrace::schema::{packet, private};
 
-use self::packets::{Packets, describe, is_deflated, split_packet, unpack};
+use self::packets::{Packets, describe, is_deflated, split_packet, unpack_own};
 use self::state::State;
 use super::event::{Event, Visitor};
 use super::flaws::{Flaw, Flaws};
@@ -72,10 +72,7 @@ fn read_own(
             Ok(json) => out.json(json, packet.offset).map(Ok),
             Err(cause) => Ok(Err(cause)),
         };
-        match is_deflated(packet.bytes) {
-            true => unpack(packet.bytes, &mut take),
-            false => take(packet.bytes),
-        }
+        unpack_own(packet.bytes, &mut take)
     })?;
     state.finish();
     out.decoded(&mut state)?;
@@ -130,10 +127,7 @@ impl Follower {
                     show(state, json);
                     Ok(Ok(()))
                 };
-                let _ = match is_deflated(content) {
-                    true => unpack(content, &mut take),
-                    false => take(content),
-                };
+                let _ = unpack_own(content, &mut take);
             }
             if in_trailer {
                 state.finish();

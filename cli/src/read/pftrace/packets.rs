@@ -172,7 +172,19 @@ pub fn unpack(
     }
 }
 
-/// Whether it is a deflated packet of ours, which has that field first. Most are not, and need no second parse.
+/// [`unpack`], for a packet of ours. Most are not deflated, and need no second parse.
+#[inline]
+pub fn unpack_own(
+    content: &[u8],
+    take: &mut impl FnMut(&[u8]) -> Result<Result<(), Malformed>>,
+) -> Result<Result<(), Malformed>> {
+    match is_deflated(content) {
+        true => unpack(content, take),
+        false => take(content),
+    }
+}
+
+/// Whether it is a deflated packet of ours, which has that field first.
 #[inline]
 pub fn is_deflated(mut content: &[u8]) -> bool {
     wire::take_varint(&mut content) == Ok(u64::from(packet::DEFLATED << 3 | wire::LENGTH))

@@ -1,7 +1,7 @@
 //! A tokio service on loopback with four slow requests, each for another reason, and a flight recorder.
 //!
 //! ```sh
-//! cargo run --example slow_requests --features tracing
+//! cargo run --example slow_requests --features stacks,tracing
 //! ringtrace report dumps/slow.*.json --slowest request --top 4
 //! ```
 
@@ -11,12 +11,14 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
-use ringtrace::{LayerStyle, Stream};
+use ringtrace::Stream;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tracing::{Instrument, info_span, instrument};
 use tracing_subscriber::prelude::*;
+
+ringtrace::watch_waits!();
 
 const ROUTES: [&str; 4] = ["/render", "/config", "/account", "/search"];
 const REQUESTS: usize = 100;
@@ -79,6 +81,12 @@ async fn serve(listener: TcpListener) -> io::Result<()> {
     Ok(())
 }
 
+/// It has no span.
+fn copy_accounts() {
+    let start = Instant::now();
+    while start.elapsed() < SLOW {}
+}
+
 /// Returns once another thread holds the accounts, which it then does for a while.
 fn start_backup() -> io::Result<()> {
     let (locked, is_locked) = mpsc::channel();
@@ -88,7 +96,7 @@ fn start_backup() -> io::Result<()> {
             let _backup = info_span!("backup").entered();
             let _accounts = ACCOUNTS.lock();
             let _ = locked.send(());
-            std::thread::sleep(SLOW);
+            copy_accounts();
         })?;
     is_locked.recv().map_err(io::Error::other)
 }
@@ -110,10 +118,11 @@ async fn client(server: SocketAddr) -> io::Result<()> {
 
 /// Runs the service and its client. The dumps are named after `path`.
 pub fn run(path: &str) -> io::Result<()> {
-    let layer = ringtrace::layer().style(LayerStyle::Tasks);
-    tracing_subscriber::registry().with(layer).init();
+    tracing_subscriber::registry()
+        .with(ringtrace::layer())
+        .init();
     let stream = Stream::flight_recorder(Duration::from_secs(60), 64 << 20)
-        .thread_states(true)
+        .stacks(true)
         .dump_when_slower_than("request", SLOW / 2, path)
         .start()?;
 

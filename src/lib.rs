@@ -25,10 +25,11 @@
 //! | Turn recording on | [`Stream`], [`init_from_env`], [`set_enabled`] |
 //! | Look into the running program | [`listen()`] |
 //! | Take events in the program | [`drain`], [`snapshot_default_buffer`], [`save_trace`] |
+//! | Name the culprit of a slow call | [`StreamBuilder::stacks`], [`watch_waits!`] |
 //! | See where the time went | [`profile`], `#[instrument]` |
 //!
 //! The features are `macros` (`#[instrument]`) and `signals` (`finalize_on_signals`), both on by default,
-//! and `tracing` (`layer`). Building with `--cfg ringtrace_off` compiles recording out.
+//! `tracing` (`layer`) and `stacks`. Building with `--cfg ringtrace_off` compiles recording out.
 
 #![cfg_attr(
     not(test),
@@ -52,9 +53,11 @@ mod os;
 mod pid_path;
 pub mod profile;
 mod raw;
+mod same_run;
 #[cfg_attr(not(target_os = "linux"), path = "states/unsupported.rs")]
 mod states;
 mod stream;
+mod watch_waits;
 
 pub use collect::snapshot::{Record, RecordKind, Snapshot, ThreadTrace, ThreadTrack};
 #[cfg(feature = "signals")]
@@ -66,12 +69,14 @@ pub use raw::record::record_trace;
 pub use raw::{Event, build_event};
 #[doc(inline)]
 pub use ringtrace_core::{
-    ArgValue, AsyncSpan, DEFAULT_BUFFER_LIMIT, Flow, FlowId, FutureExt, MAX_TRACKS,
-    ParseFlowIdError, Span, Traced, async_span, async_span_in, clock_nanos, counter, flow, flow_in,
-    gauge, instant, is_enabled, register_thread, remote_flow, set_enabled, span,
+    ArgValue, AsyncSpan, DEFAULT_BUFFER_LIMIT, DEFAULT_MEMORY_LIMIT, Flow, FlowId, FutureExt,
+    MAX_TRACKS, ParseFlowIdError, Span, Traced, async_span, async_span_in, clock_nanos, counter,
+    flow, flow_in, gauge, instant, is_enabled, register_thread, remote_flow, set_enabled, span,
 };
 pub use stream::builder::{DEFAULT_STREAM_FLUSH_INTERVAL, StreamBuilder, WhenFull};
-pub use stream::control::{clear_trace, flush_trace, set_capacity, stop_streaming};
+pub use stream::control::{
+    clear_trace, flush_trace, set_capacity, set_memory_limit, stop_streaming,
+};
 pub use stream::env::init_from_env;
 pub use stream::handle::{Stream, stream_trace};
 pub use stream::take::{drain, save_trace, snapshot_default_buffer};
@@ -121,6 +126,8 @@ mod manual {
     struct Crashes;
     #[doc = include_str!("../docs/live.md")]
     struct Live;
+    #[doc = include_str!("../docs/stacks.md")]
+    struct Stacks;
     #[doc = include_str!("../docs/libraries.md")]
     struct Libraries;
 }
@@ -129,20 +136,26 @@ mod manual {
 #[doc(hidden)]
 pub mod __private {
     pub use ringtrace_core::__private::{Gate, Site, enter, traced_at};
+    #[cfg(all(
+        feature = "stacks",
+        target_os = "linux",
+        target_arch = "x86_64",
+        not(ringtrace_off)
+    ))]
+    pub use ringtrace_stacks::inside::wakes::syscall;
     pub use serde_json;
     pub use std::borrow::ToOwned;
     pub use std::string::ToString;
 
     pub use crate::collect::collector::Collector;
     pub use crate::collect::context::Context;
-    pub use crate::collect::frame::{Detail, Frame};
-    pub use crate::collect::pairs::UnpairedEvent;
+    pub use crate::collect::frame::Frame;
     pub use crate::collect::track_state::TrackState;
     pub use crate::profile::builder::{FunctionId, PathId, ProfileBuilder};
-    pub use crate::profile::flame::{Annotations, Mark};
+    pub use crate::profile::flame::{Annotations, Mark, UNKNOWN};
     pub use crate::profile::model::{Origin, TimedRun, Unit, call_paths, nanos};
     pub use crate::profile::table::{TERMINAL_ROWS, columns, paragraph, table_top, write_table};
-    pub use crate::profile::text::{command_line, format_nanos, share};
+    pub use crate::profile::text::{command_line, counted, format_nanos, share};
     pub use crate::raw::record::{begin_block, untimed_event};
     pub use crate::raw::{Leaf, NotAFloat, SomeFloat, leaf_value};
     pub use crate::stream::units::parse_duration;
@@ -151,11 +164,14 @@ pub mod __private {
     pub mod socket {
         #[cfg(unix)]
         pub use crate::listen::folder::{candidates, check};
-        pub use crate::listen::protocol::{Action, MAX_REQUEST_BYTES, OPEN_SPANS, Request};
+        pub use crate::listen::protocol::{
+            Action, MAX_REQUEST_BYTES, OPEN_SPANS, RENEWAL, Request,
+        };
     }
 
     /// The side file's layout.
     pub mod black_box {
+        pub use crate::black_box::checkpoint::{Checkpoint, decode};
         pub use crate::black_box::{FORMAT_VERSION, HEADER_WORDS, MAGIC, hash, region_words, word};
     }
 

@@ -18,19 +18,23 @@ pub(crate) fn expand(path: &Path) -> PathBuf {
         .collect()
 }
 
-/// `trace-PID.json` for `trace.json`. A dash, since a dot and digits would look like a segment.
-pub(crate) fn for_trace(path: &Path) -> PathBuf {
-    before_extension(path, '-')
+/// `trace-PID.json` for `trace.json`, and from the second `attempt` on, `trace-PID-2.json`. Dashes, since a dot and
+/// digits would look like a segment.
+pub(crate) fn for_trace(path: &Path, attempt: u32) -> PathBuf {
+    match attempt {
+        1 => before_extension(path, &format!("-{}", os::pid())),
+        _ => before_extension(path, &format!("-{}-{attempt}", os::pid())),
+    }
 }
 
 /// `table.PID.txt` for `table.txt`.
 pub(crate) fn for_report(path: &Path) -> PathBuf {
-    before_extension(path, '.')
+    before_extension(path, &format!(".{}", os::pid()))
 }
 
-fn before_extension(path: &Path, separator: char) -> PathBuf {
+fn before_extension(path: &Path, text: &str) -> PathBuf {
     let mut name = path.file_stem().unwrap_or_default().to_owned();
-    name.push(format!("{separator}{}", os::pid()));
+    name.push(text);
     if let Some(extension) = path.extension() {
         name.push(".");
         name.push(extension);

@@ -20,7 +20,8 @@ fn main() {
             churning,
             exiting,
             many_names,
-            plain_spans
+            plain_spans,
+            spawning
         ],
         named![
             the_table_has_exact_counts_and_consistent_times,
@@ -28,6 +29,7 @@ fn main() {
             the_environment_turns_profiling_on,
             with_no_rows_nothing_is_printed,
             the_table_and_the_graph_go_where_they_are_told,
+            a_child_process_reports_beside_its_parent,
             a_path_that_cannot_be_written_loses_nothing,
             with_threads_the_denominator_is_stated,
             snapshots_never_lose_or_repeat_a_call_while_threads_come_and_go,
@@ -39,6 +41,36 @@ fn main() {
         ],
         &[],
     );
+}
+
+/// Runs itself once as a child.
+fn spawning() {
+    profile::start();
+    if std::env::var_os("IS_CHILD").is_some() {
+        return drop(span("child"));
+    }
+    let _parent = span("parent");
+    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+    assert!(
+        child
+            .args(std::env::args_os().skip(1))
+            .env("IS_CHILD", "1")
+            .status()
+            .unwrap()
+            .success()
+    );
+}
+
+fn a_child_process_reports_beside_its_parent() {
+    let folder = tempfile::tempdir().unwrap();
+    run(program("spawning").env("PROFILE_FILE", folder.path().join("table.txt")));
+    let files = fs::read_dir(&folder).unwrap().map(|it| it.unwrap().path());
+    let mut tables = Vec::from_iter(files.map(|path| {
+        let is_parents = fs::read_to_string(&path).unwrap().contains("parent");
+        (path.ends_with("table.txt"), is_parents)
+    }));
+    tables.sort();
+    assert_eq!(tables, [(false, false), (true, true)]);
 }
 
 const FIB_LINE: u32 = line!() + 2;

@@ -1,6 +1,9 @@
 //! What the benchmarks share.
 
 pub mod command;
+#[cfg(target_os = "linux")]
+#[path = "../../tests/common/confine.rs"]
+pub mod confine;
 
 use std::time::Duration;
 

@@ -17,7 +17,7 @@ pub use timers::{enter, is_among, request_start, start, traced};
 
 use from_library::{profile::model::nanos, *};
 use from_writer::{batch::*, buffer::*, encoder::*, event::*, output::*, sink::*, status::*};
-use from_writer::{sinks::file::*, value::*, writer::*, *};
+use from_writer::{min_duration::*, sinks::file::*, value::*, writer::*, *};
 use os::lock;
 
 #[path = "../../writer/src"]
@@ -29,6 +29,8 @@ mod from_writer {
     pub mod encoder;
     pub mod event;
     pub mod json;
+    pub mod link;
+    pub mod min_duration;
     pub mod output;
     pub mod pftrace;
     pub mod sink;
@@ -49,6 +51,7 @@ mod from_library {
     pub mod os;
     pub mod pid_path;
     pub mod profile;
+    pub mod same_run;
     #[path = "states/unsupported.rs"]
     pub mod states;
     pub mod stream {
@@ -69,6 +72,10 @@ mod black_box {
 
     impl BlackBox {
         pub fn checkpoint<C>(&self, _: &C, _: crate::FilePosition) -> bool {
+            match *self {}
+        }
+
+        pub fn look_after(&self) {
             match *self {}
         }
 

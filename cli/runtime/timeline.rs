@@ -4,8 +4,8 @@
 //!
 //! - `RINGTRACE_RUN_TRACE`: the file.
 //! - `RINGTRACE_RUN_MIN_NANOS`: shorter calls are left out.
-//! - `RINGTRACE_RUN_CLAIM`: a file that the first process deletes. Instrumented children inherit the
-//!   variables, find it gone, and put their process id in the trace's name.
+//!
+//! Instrumented children inherit both, and put their process id in the trace's name.
 
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc::channel};
@@ -20,7 +20,7 @@ use crate::stream::host::{self, HOST};
 use crate::stream::ring_source::RingSource;
 use crate::stream::worker::{Job, Patience, Worker, exit_deadline};
 use crate::{Appender, Command, Destination, FileSink, Format, LockedFile, Pipe, Status, Writer};
-use crate::{env, pid_path};
+use crate::{env, pid_path, same_run};
 
 struct Timeline {
     writer: Worker<RingSource>,
@@ -33,19 +33,18 @@ static TIMELINE: OnceBox<Timeline> = OnceBox::new();
 
 /// Starts the timeline, if the environment asks for one.
 pub fn start() {
-    if let Some(path) = path()
-        && let Err(error) = stream_to(pid_path::expand(&path))
-    {
-        say(format_args!("no trace is written: {error}"));
+    let path = env::value("RINGTRACE_RUN_TRACE").and_then(|path| std::path::absolute(path).ok());
+    if let Some(path) = path.map(|path| pid_path::expand(&path)) {
+        let free = same_run::free_path(&path, false);
+        same_run::tell_descendants();
+        let started = stream_to(free).or_else(|error| match error.kind() {
+            io::ErrorKind::ResourceBusy => stream_to(same_run::path_beside(&path, false)),
+            _ => Err(error),
+        });
+        if let Err(error) = started {
+            say(format_args!("no trace is written: {error}"));
+        }
     }
-}
-
-fn path() -> Option<PathBuf> {
-    let path = std::path::absolute(env::value("RINGTRACE_RUN_TRACE")?).ok()?;
-    if env::value("RINGTRACE_RUN_CLAIM").is_none_or(|claim| fs::remove_file(claim).is_ok()) {
-        return Some(path);
-    }
-    Some(pid_path::for_trace(&path))
 }
 
 fn stream_to(path: PathBuf) -> io::Result<()> {

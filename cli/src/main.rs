@@ -4,22 +4,19 @@
     allow(dead_code, unused_imports, reason = "only the sampler uses some of it")
 )]
 
+mod column;
 mod commands;
 mod diff;
 mod export;
-mod join;
 mod live;
 mod open;
+mod output;
 mod profile;
-mod read;
 mod report;
 mod run;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod sample;
-mod spans;
-mod spool;
 mod terminal;
-mod write;
 
 use std::io;
 use std::process::ExitCode;
@@ -73,11 +70,6 @@ enum Command {
     },
 }
 
-/// A thread's result. Its panic goes on in this one.
-fn unwind<T>(joined: std::thread::Result<T>) -> T {
-    joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-}
-
 fn main() -> ExitCode {
     if let Some(code) = run::wrap_compiler() {
         return code;
@@ -88,6 +80,7 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         });
     }
+    terminal::connect();
     let done = |()| ExitCode::SUCCESS;
     let command = Cli::parse().command;
     let quotes_cargo = matches!(

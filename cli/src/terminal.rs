@@ -1,14 +1,19 @@
 //! What the commands print: results on stdout, notes and progress on stderr.
 
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+pub use ringtrace::__private::counted;
+use ringtrace_trace::console::{self, Advance, Console};
 
 /// Work that ends sooner shows no bar.
 const QUIET_FOR: Duration = Duration::from_millis(300);
+
+/// Interrupts that are closer together than this are one: `timeout` sends its signal twice.
+const ECHO: Duration = Duration::from_millis(50);
 
 /// Whether a terminal would act on `c`: a control character, or one that reorders text.
 fn is_active(c: char) -> bool {
@@ -27,6 +32,26 @@ pub fn harmless(text: &str) -> String {
         }
     }
     safe
+}
+
+/// A number, from five digits on in groups of three.
+pub fn grouped(number: u64) -> String {
+    let mut text = number.to_string();
+    if text.len() > 4 {
+        for at in (1..text.len() - 2).rev().step_by(3) {
+            text.insert(at, ',');
+        }
+    }
+    text
+}
+
+/// A count that may be long, and its noun.
+pub fn many(count: u64, noun: &str) -> String {
+    format!(
+        "{} {noun}{}",
+        grouped(count),
+        if count == 1 { "" } else { "s" }
+    )
 }
 
 /// Writes a result to stdout. A reader that has gone, as `head` does, is no error.
@@ -53,18 +78,15 @@ pub fn say(line: &str) {
     let _ = writeln!(io::stderr(), "ringtrace: {}", harmless(line));
 }
 
-/// "1 span", "2 spans".
-pub fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// From now on Ctrl-C makes reading and writing fail, so that an unfinished file is removed.
 pub fn catch_interrupt() {
+    let mut previous = None::<Instant>;
     // Relaxed: the flag stands alone. A second Ctrl-C does not wait.
-    let _ = ctrlc::try_set_handler(|| {
-        if INTERRUPTED.swap(true, Ordering::Relaxed) {
+    let _ = ctrlc::try_set_handler(move || {
+        let is_echo = (previous.replace(Instant::now())).is_some_and(|it| it.elapsed() < ECHO);
+        if !is_echo && INTERRUPTED.swap(true, Ordering::Relaxed) {
             std::process::exit(130);
         }
     });
@@ -86,70 +108,34 @@ pub fn check_interrupt() -> io::Result<()> {
     }
 }
 
-/// A progress bar on stderr, if that is a terminal. It is wiped when dropped.
-pub struct Progress {
-    bar: ProgressBar,
-    shown: AtomicBool,
-    steps: u64,
+/// Has the reader's notes and progress go to stderr.
+pub fn connect() {
+    console::set(Console { say, progress });
 }
 
-impl Progress {
-    /// A bar for reading `length` bytes, or a count of them if the length is not known.
-    pub fn bytes(label: String, length: Option<u64>) -> Self {
-        let template = match length {
-            Some(_) => "[{bar:24}] {bytes}/{total_bytes} {wide_msg}",
-            None => "{bytes} {wide_msg}",
-        };
-        Self::new(&label, length, template)
-    }
-
-    /// A bar for `count` calls of [`Self::step`].
-    pub fn steps(label: &str, count: u64) -> Self {
-        Self::new(label, Some(count), "[{bar:24}] {percent}% {wide_msg}")
-    }
-
-    fn new(label: &str, length: Option<u64>, template: &str) -> Self {
-        let style = ProgressStyle::with_template(template).expect("a valid template");
-        let bar = ProgressBar::with_draw_target(length, ProgressDrawTarget::hidden())
-            .with_style(style.progress_chars("=> "))
-            .with_message(harmless(label))
-            .with_finish(ProgressFinish::AndClear);
-        Self {
-            bar,
-            shown: AtomicBool::new(false),
-            steps: 0,
+/// A progress bar, if stderr is a terminal. It is wiped when dropped. Only bytes come without a total.
+fn progress(label: &str, total: Option<u64>) -> Advance {
+    let template = total.map_or("{bytes} {wide_msg}", |_| "[{bar:24}] {percent}% {wide_msg}");
+    let style = ProgressStyle::with_template(template).expect("a valid template");
+    let bar = ProgressBar::with_draw_target(total, ProgressDrawTarget::hidden())
+        .with_style(style.progress_chars("=> "))
+        .with_message(harmless(label))
+        .with_finish(ProgressFinish::AndClear);
+    let show = std::sync::Once::new();
+    Box::new(move |amount| {
+        if bar.elapsed() > QUIET_FOR {
+            show.call_once(|| bar.set_draw_target(ProgressDrawTarget::stderr()));
         }
-    }
-
-    #[inline]
-    pub fn step(&mut self) {
-        const STRIDE: u64 = 1 << 14;
-        self.steps += 1;
-        if self.steps.is_multiple_of(STRIDE) {
-            self.advance(STRIDE);
-        }
-    }
-
-    /// `source`, moving the bar as it is read.
-    pub fn watch(&self, source: impl Read) -> impl Read {
-        Watched(source, self)
-    }
-
-    fn advance(&self, by: u64) {
-        if self.bar.elapsed() > QUIET_FOR && !self.shown.swap(true, Ordering::Relaxed) {
-            self.bar.set_draw_target(ProgressDrawTarget::stderr());
-        }
-        self.bar.inc(by);
-    }
+        bar.inc(amount);
+        check_interrupt()
+    })
 }
 
-struct Watched<'a, R>(R, &'a Progress);
-
-impl<R: Read> Read for Watched<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        check_interrupt()?;
-        self.0
-            .read(buffer)
-            .inspect(|count| self.1.advance(*count as u64))
-    }
+#[test]
+fn long_numbers_are_grouped() {
+    let numbers = [0, 9999, 10_000, 123_456, 1_234_567];
+    assert_eq!(
+        numbers.map(grouped),
+        ["0", "9999", "10,000", "123,456", "1,234,567"]
+    );
 }

@@ -37,6 +37,8 @@ pub mod record;
 #[doc(hidden)]
 pub mod site;
 mod sync;
+#[cfg(test)]
+mod tests;
 #[doc(hidden)]
 pub mod tree;
 
@@ -51,7 +53,7 @@ pub use {
     record::point::{counter, gauge, instant},
     record::remote::{FlowId, ParseFlowIdError, remote_flow},
     record::span::{Span, span},
-    record::{DEFAULT_BUFFER_LIMIT, MAX_TRACKS},
+    record::{DEFAULT_BUFFER_LIMIT, DEFAULT_MEMORY_LIMIT, MAX_TRACKS},
 };
 
 /// Times a function, or each one in an `impl`, a trait or an inline module. It takes the options of

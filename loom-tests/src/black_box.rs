@@ -32,5 +32,7 @@ impl BlackBox {
         !self.full
     }
 
+    pub fn look_after(&self) {}
+
     pub fn remove(&self) {}
 }

@@ -46,10 +46,7 @@ macro_rules! forward {
     ($($method:ident),+) => {$(
         #[track_caller]
         pub fn $method(&self, value: u64, order: Ordering) -> u64 {
-            match self {
-                Self::Atomic(word) => word.$method(value, order),
-                Self::Plain(_) => unreachable!("records are only loaded and stored"),
-            }
+            self.atomic().$method(value, order)
         }
     )+};
 }
@@ -76,7 +73,42 @@ impl AtomicU64 {
         }
     }
 
+    #[track_caller]
+    pub fn compare_exchange(
+        &self,
+        old: u64,
+        new: u64,
+        order: Ordering,
+        failure: Ordering,
+    ) -> Result<u64, u64> {
+        self.atomic().compare_exchange(old, new, order, failure)
+    }
+
+    #[track_caller]
+    pub fn fetch_update(
+        &self,
+        order: Ordering,
+        failure: Ordering,
+        change: impl FnMut(u64) -> Option<u64>,
+    ) -> Result<u64, u64> {
+        self.atomic().fetch_update(order, failure, change)
+    }
+
+    fn atomic(&self) -> &loom::sync::atomic::AtomicU64 {
+        match self {
+            Self::Atomic(word) => word,
+            Self::Plain(_) => unreachable!("records are only loaded and stored"),
+        }
+    }
+
     forward!(fetch_add, fetch_and, fetch_or, swap);
 }
 
-pub(crate) fn prefetch_beyond(_: &[AtomicU64; 4]) {}
+pub(crate) const PREFETCHED_RECORDS: usize = 2;
+
+pub(crate) fn prefetch<const AHEAD: usize>(_: &[AtomicU64; 4]) {}
+
+/// loom has to see each read, so records are always copied.
+pub(crate) unsafe fn in_place(_: &[[AtomicU64; 4]]) -> Option<&[crate::record::slot::Slot]> {
+    None
+}

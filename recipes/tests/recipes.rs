@@ -71,7 +71,71 @@ fn axum() {
         (&slow["mostly"], &slow["by"]),
         (&json!("awaiting"), &json!({ "route": "/items/{id}" }))
     );
-    assert_eq!(culprits(slow), ["load_item"]);
+    assert_eq!(culprits(slow), ["handler", "load_item"]);
+    assert_eq!(slow["cause"]["span"], "load_item", "{slow:#}");
+}
+
+/// The handler and the client each time every request, and the span lies between the two.
+#[test]
+fn axum_with_tower_http_and_no_option_gives_the_latencies_that_it_measures() {
+    use std::io::{Read, Write};
+    use std::time::{Duration, Instant};
+
+    use axum::extract::Path as Part;
+    use tracing_subscriber::prelude::*;
+
+    let folder = tempfile::tempdir().unwrap();
+    tracing_subscriber::registry()
+        .with(ringtrace::layer())
+        .init();
+    let path = folder.path().join("dumps/t.json");
+    ringtrace::Stream::builder(path).start().unwrap();
+    let handler = async |Part(millis): Part<u64>| {
+        let start = Instant::now();
+        tokio::time::sleep(Duration::from_millis(millis)).await;
+        start.elapsed().as_nanos().to_string()
+    };
+    let app = axum::Router::new()
+        .route("/{millis}", axum::routing::get(handler))
+        .layer(tower_http::trace::TraceLayer::new_for_http());
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let listener = (runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0"))).unwrap();
+    let server = listener.local_addr().unwrap();
+    runtime.spawn(axum::serve(listener, app).into_future());
+    let request = |millis: u64| {
+        let (start, mut answer) = (Instant::now(), String::new());
+        let mut socket = std::net::TcpStream::connect(server).unwrap();
+        write!(socket, "GET /{millis} HTTP/1.0\r\n\r\n").unwrap();
+        socket.read_to_string(&mut answer).unwrap();
+        let inside = answer.lines().last().unwrap().parse().unwrap();
+        [inside, start.elapsed().as_nanos() as u64]
+    };
+    let truth: Vec<[u64; 2]> = std::thread::scope(|scope| {
+        let client = |at: u64| scope.spawn(move || [10 + at, 100 + at, 1].map(request));
+        let clients = Vec::from_iter((0..8).map(client));
+        clients
+            .into_iter()
+            .flat_map(|it| it.join().unwrap())
+            .collect()
+    });
+    ringtrace::stop_streaming().unwrap();
+
+    let report = report(&folder, "");
+    assert_eq!(calls(&report, "request"), [24]);
+    let mut rows = report["functions"].as_array().unwrap().iter();
+    let row = rows.find(|row| row["name"] == "request").unwrap();
+    for (key, rank) in [("p50_ns", 11), ("p99_ns", 23)] {
+        let [least, most] = [0, 1].map(|side| {
+            *Vec::from_iter(truth.iter().map(|it| it[side]))
+                .select_nth_unstable(rank)
+                .1
+        });
+        let nanos = row[key].as_u64().unwrap();
+        assert!(
+            (least / 100 * 99..most / 100 * 101).contains(&nanos),
+            "{row}"
+        );
+    }
 }
 
 #[test]
@@ -85,9 +149,10 @@ fn bevy() {
             .last()
             .is_some_and(|name| *name == "bevy::load_zone")
     });
-    assert_eq!(
-        slow.unwrap_or_else(|| panic!("{report:#}"))["mostly"],
-        "blocked"
+    let cause = &slow.unwrap_or_else(|| panic!("{report:#}"))["cause"];
+    assert!(
+        cause["kind"] == "blocked" && cause["function"] == "bevy::load_zone",
+        "{cause:#}"
     );
 }
 

@@ -3,13 +3,13 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use ringtrace_writer::{FilePosition, GuardedFile, Status, black_box_path, path_error};
+use ringtrace_writer::{Access, FilePosition, GuardedFile, Status, black_box_path, path_error};
 
 use super::mapping::{Mapping, PAGE, allocate, remove_mapped};
-use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, checkpoint, hash, region_words, word};
+use super::{FORMAT_VERSION, HEADER_WORDS, MAGIC, bus_error, checkpoint, hash, region_words, word};
 use crate::collect::collector::Collector;
 use crate::collect::live::ThisProcess;
 use crate::os::{self, lock};
@@ -22,6 +22,8 @@ const CHECKPOINT_BYTES: u64 = 64 << 10;
 type FreeRegions = Arc<Mutex<Vec<Mapping>>>;
 
 pub(crate) struct BlackBox {
+    /// Tells its mappings from those of earlier ones, which threads may still be using.
+    number: usize,
     /// Where it is made, so that a side file at `path` always has a checkpoint.
     draft: PathBuf,
     path: PathBuf,
@@ -52,6 +54,10 @@ impl Disk {
     /// Adds at least `bytes`, and returns their offset and size.
     fn grow(&mut self, file: &GuardedFile, bytes: u64) -> io::Result<(u64, u64)> {
         let (offset, size) = (self.len, bytes.next_multiple_of(PAGE));
+        // Writing past the end would hide a truncation.
+        if file.metadata()?.len() < offset {
+            return Err(io::Error::other("it was truncated"));
+        }
         allocate(file, offset, size).inspect_err(|_| drop(file.set_len(offset)))?;
         self.len += size;
         Ok((offset, size))
@@ -79,16 +85,15 @@ impl Drop for Lease {
 impl BlackBox {
     /// Makes the side file of `trace`, with room for one ring, under a name that is not yet its own.
     pub fn create(trace: &Path, capacity: usize, status: &Arc<Status>) -> io::Result<Arc<Self>> {
+        static CREATED: AtomicUsize = AtomicUsize::new(1);
+        // Relaxed: only uniqueness matters.
+        let number = CREATED.fetch_add(1, Ordering::Relaxed);
         let path = black_box_path(&std::path::absolute(trace)?);
         let draft = path.with_added_extension("part");
         let create = || {
-            let file = File::options()
-                .read(true)
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .open(&draft)
-                .and_then(GuardedFile::new)?;
+            bus_error::stay_in_front();
+            let _ = fs::remove_file(&draft);
+            let file = GuardedFile::new(Access::of_path(trace).create_new(&draft)?)?;
             let mut disk = Disk {
                 len: 0,
                 areas: [(0, 0); 2],
@@ -101,12 +106,13 @@ impl BlackBox {
                 disk.grow(&file, CHECKPOINT_BYTES)?,
             ];
             let black_box = Self {
+                number,
                 draft: draft.clone(),
                 path: path.clone(),
                 published: AtomicBool::new(false),
                 removed: AtomicBool::new(false),
                 capacity,
-                header: Mapping::new(file.get()?, 0, HEADER_WORDS)?,
+                header: Mapping::new(file.get()?, 0, HEADER_WORDS, number)?,
                 file: Mutex::new(Arc::new(file)),
                 disk: Mutex::new(disk),
                 free: Arc::new(Mutex::new(Vec::with_capacity(MAX_REGIONS))),
@@ -170,7 +176,7 @@ impl BlackBox {
         }
         let words = region_words(self.capacity);
         let (offset, _) = disk.grow(&file, 8 * words as u64)?;
-        let mapping = Mapping::new(file.get()?, offset, words)?;
+        let mapping = Mapping::new(file.get()?, offset, words, self.number)?;
         self.set(word::REGIONS + count, offset);
         self.set(word::REGION_COUNT, count as u64 + 1);
         disk.regions += 1;
@@ -186,6 +192,27 @@ impl BlackBox {
             .map_err(|error| path_error("create the black box", &self.path, &error))?;
         self.published.store(true, Ordering::Relaxed);
         Ok(())
+    }
+
+    /// Comes before each pass. It gives the side file up if that is damaged, and keeps it as private as the trace.
+    pub fn look_after(&self) {
+        bus_error::stay_in_front();
+        // Relaxed: as in `remove`.
+        if self.removed.load(Ordering::Relaxed) {
+            return;
+        }
+        let Ok(Some(file)) = self.file() else { return };
+        // Read before the file's own, since a thread may be adding a region.
+        let len = lock(&self.disk).len;
+        if bus_error::was_hit(self.number) || file.metadata().is_ok_and(|about| about.len() < len) {
+            self.remove();
+            os::say(format_args!(
+                "{} was truncated or cannot be written; the trace goes on without a black box",
+                self.path.display()
+            ));
+        } else if let Ok(file) = file.get() {
+            self.status.access().restrict(file);
+        }
     }
 
     /// Records where the trace and the rings stand, atomically. False, with the error in the status, if it cannot.
@@ -205,7 +232,9 @@ impl BlackBox {
 
     /// Writes over the checkpoint that is not current, and then makes that one current.
     fn store(&self, bytes: &[u8]) -> io::Result<()> {
-        let Some(file) = self.file()? else {
+        // Relaxed: as in `remove`.
+        let is_removed = self.removed.load(Ordering::Relaxed);
+        let Some(file) = (if is_removed { None } else { self.file()? }) else {
             return Ok(());
         };
         let mut disk = lock(&self.disk);
@@ -243,6 +272,7 @@ impl RegionSupply for BlackBox {
         if self.removed.load(Ordering::Relaxed) {
             return None;
         }
+        bus_error::protect_this_thread();
         let reused = lock(&self.free).pop();
         let failed = |error: &io::Error| {
             self.status.fail(&path_error(

@@ -7,10 +7,12 @@ use std::sync::atomic::AtomicU64;
 
 use ringtrace_writer::GuardedFile;
 
+use super::bus_error::Guard;
+
 pub(crate) const PAGE: u64 = 4096;
 
-/// Writes zeroes, so that a full disk is an error here instead of a `SIGBUS` at a later store. That holds
-/// only where the file system overwrites in place, and while nobody truncates the file.
+/// Writes zeroes, so that a full disk is an error here, and does not cost records later. That holds only
+/// where the file system overwrites in place.
 pub(crate) fn allocate(file: &GuardedFile, offset: u64, len: u64) -> io::Result<()> {
     static ZEROES: [u8; 16 << 10] = [0; 16 << 10];
     // This may be an application's thread, which a write past the limit would send a `SIGXFSZ`.
@@ -24,23 +26,30 @@ pub(crate) fn allocate(file: &GuardedFile, offset: u64, len: u64) -> io::Result<
 }
 
 /// Part of a file, shared with it.
-pub(crate) struct Mapping(memmap2::MmapRaw);
+pub(crate) struct Mapping {
+    /// First, so that it is dropped first.
+    _guard: Guard,
+    memory: memmap2::MmapRaw,
+}
 
 impl Mapping {
     /// Maps `words` words at `offset`, which is a multiple of [`PAGE`]. The file already has them.
-    pub fn new(file: &File, offset: u64, words: usize) -> io::Result<Self> {
+    /// `owner` is the number of its black box.
+    pub fn new(file: &File, offset: u64, words: usize, owner: usize) -> io::Result<Self> {
         assert!(offset.is_multiple_of(PAGE));
-        memmap2::MmapOptions::new()
-            .offset(offset)
-            .len(8 * words)
-            .map_raw(file)
-            .map(Self)
+        let memory = (memmap2::MmapOptions::new().offset(offset).len(8 * words)).map_raw(file)?;
+        Ok(Self {
+            _guard: Guard::new(memory.as_ptr(), memory.len(), owner),
+            memory,
+        })
     }
 
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is aligned, writable and lives as long as `self`. Any bits are a valid
         // `AtomicU64`, and this process reaches them in no other way.
-        unsafe { std::slice::from_raw_parts(self.0.as_mut_ptr().cast(), self.0.len() / 8) }
+        unsafe {
+            std::slice::from_raw_parts(self.memory.as_mut_ptr().cast(), self.memory.len() / 8)
+        }
     }
 }
 

@@ -18,7 +18,28 @@
 //!
 //! Version 1 differs in one thing: a raw event's optional keys are JSON text, each after a comma.
 
-mod checkpoint;
+#[cfg(unix)]
+mod bus_error;
+/// Elsewhere nobody can truncate a mapped file.
+#[cfg(not(unix))]
+mod bus_error {
+    pub(super) struct Guard;
+
+    impl Guard {
+        pub fn new(_: *const u8, _: usize, _: usize) -> Self {
+            Self
+        }
+    }
+
+    pub(super) fn was_hit(_: usize) -> bool {
+        false
+    }
+
+    pub(super) fn protect_this_thread() {}
+
+    pub(super) fn stay_in_front() {}
+}
+pub mod checkpoint;
 mod file;
 mod mapping;
 

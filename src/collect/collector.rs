@@ -17,6 +17,12 @@ use ringtrace_writer::Sink;
 /// Ended threads whose open spans are still shown. Beyond it, the oldest are forgotten.
 const MAX_ENDED: usize = 1024;
 
+/// With more tracks than these, most of an idle pass is spent waiting for memory.
+const MANY_TRACKS: usize = 64;
+
+/// How often the pool's free pages age, in nanoseconds.
+const AGING_PERIOD: u64 = 1_000_000_000;
+
 pub struct Collector<C> {
     registry: &'static Registry,
     pub decoder: Decoder<C>,
@@ -35,6 +41,10 @@ pub struct Collector<C> {
     /// Records stay in their rings until [`Collector::release`].
     holding: bool,
     taken: f64,
+    /// The pool's count of what it got back, when the pass began.
+    returned_before: usize,
+    /// When the pool's free pages last aged.
+    aged: u64,
     scratch: Vec<Slot>,
 }
 
@@ -60,6 +70,8 @@ impl<C: Context> Collector<C> {
             retired_last: 0,
             holding: false,
             taken: 0.0,
+            returned_before: 0,
+            aged: 0,
             scratch: Vec::new(),
         }
     }
@@ -69,8 +81,16 @@ impl<C: Context> Collector<C> {
         self.registry.backpressure.begin_pass();
         self.meet_new_tracks();
         self.readers.iter_mut().for_each(Reader::forget_turn);
+        if self.readers.len() > MANY_TRACKS {
+            self.readers.iter().for_each(Reader::warm_up);
+        }
         self.decoder.now = self.decoder.context.now();
         (self.next, self.taken) = (0, 0.0);
+        self.returned_before = self.registry.pool.returned_bytes();
+        if self.decoder.now.saturating_sub(self.aged) >= AGING_PERIOD {
+            self.aged = self.decoder.now;
+            self.registry.pool.age();
+        }
     }
 
     /// Gives each new track a reader. Only between passes.
@@ -78,13 +98,16 @@ impl<C: Context> Collector<C> {
         let new_tracks = self.registry.take_new_tracks();
         if !new_tracks.is_empty() {
             self.readers.extend(new_tracks.into_iter().map(Reader::new));
-            self.readers.sort_by_key(|reader| reader.state.tid);
+            // The sort would first allocate as much again.
+            if !self.readers.is_sorted_by_key(|reader| reader.state.tid) {
+                self.readers.sort_by_key(|reader| reader.state.tid);
+            }
         }
     }
 
     /// Goes on with the pass. False if the sink filled up before its end.
     pub fn pull(&mut self, sink: &mut impl Sink) -> bool {
-        let crowded = self.registry.share_of_tracks(self.readers.len()) > 0.5;
+        let crowded = self.registry.is_crowded();
         let mut open_bytes: usize = self.states().map(|state| state.open_bytes).sum();
         while let Some(reader) = self.readers.get_mut(self.next) {
             open_bytes -= reader.state.open_bytes;
@@ -252,8 +275,11 @@ impl<C: Context> Collector<C> {
     }
 
     pub fn fill(&self) -> Fill {
+        // The pool can run out as a ring does.
+        let pool = &self.registry.pool;
+        let returned = pool.returned_bytes().wrapping_sub(self.returned_before);
         Fill {
-            taken: self.taken,
+            taken: self.taken.max(pool.share_of_limit(returned)),
             waiting: self.readers.iter().map(Reader::waiting).fold(0.0, f64::max),
         }
     }
@@ -279,13 +305,9 @@ impl<C: Context> Collector<C> {
 
     /// Takes up a track where an earlier collector left it. Between `begin_pass` and `pull`.
     pub fn resume(&mut self, state: TrackState) {
-        match self
-            .readers
-            .iter_mut()
-            .find(|reader| reader.state.tid == state.tid)
-        {
-            Some(reader) => reader.state = state,
-            None => self.ended.push_back(state),
+        match (self.readers).binary_search_by_key(&state.tid, |reader| reader.state.tid) {
+            Ok(at) => self.readers[at].state = state,
+            Err(_) => self.ended.push_back(state),
         }
     }
 }

@@ -68,6 +68,8 @@ impl<C: Context> Decoder<C> {
 fn skip(state: &mut TrackState, slot: &Slot) {
     state.damaged += 1;
     match slot.tag() {
+        // A blank page may have held any begins and ends, so no later end can be paired with an earlier begin.
+        _ if *slot == Slot::default() => state.frames.clear(),
         _ if !slot.is_head() => {}
         head::BEGIN | head::BLOCK => state.frames.push(Frame::unknown()),
         head::END => drop(state.frames.pop()),

@@ -107,10 +107,10 @@ impl<C: Context> Decoder<C> {
                 raw::first(&frame, state.tid, &self.context),
                 raw::end(&frame, state.last, [self.context.pid(), state.tid]),
             ];
-            let dur = state.last.wrapping_sub(frame.ts);
+            let (dur, depth) = (state.last.wrapping_sub(frame.ts), state.frames.len() as u32);
             sink.event(&Event {
                 raw,
-                ..frame.event(Kind::Block { dur }, state.tid)
+                ..frame.event(Kind::Block { dur, depth }, state.tid)
             });
         } else {
             close(state, &frame, state.last, sink);

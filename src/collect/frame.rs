@@ -185,12 +185,7 @@ impl Detail {
     /// Frees the arguments and the end of a long name or category, and says so in their place.
     fn cut(&mut self) {
         let before = self.size();
-        self.args.retain(|arg| {
-            matches!(
-                arg.key,
-                ARGS_DROPPED | BYTES_DROPPED | task::TASK | task::PARENT
-            )
-        });
+        self.args.retain(|arg| arg.key.starts_with("ringtrace."));
         self.args.shrink_to_fit();
         self.fields = Vec::new();
         for label in [&mut self.name, &mut self.cat] {

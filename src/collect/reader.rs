@@ -13,14 +13,15 @@ use ringtrace_core::record::slot::Slot;
 use ringtrace_core::record::track::Track;
 use ringtrace_writer::Sink;
 
-/// Records copied out of a ring at a time. A reader that stays close behind the producer takes its
-/// cache lines away; a bulk copy does not.
-const CHUNK: usize = 512;
+/// The most records that are decoded between two releases.
+const CHUNK: usize = 1024;
+/// The records that are copied for an event that may go on in the next block.
+const ACROSS_BLOCKS: usize = 8;
+/// The writer paces itself as if no ring held more than this, and so keeps a backlog to 128 KiB while it can.
+const PACED_RECORDS: usize = 32_768;
 
 struct Ring {
     consumer: Consumer,
-    /// Records that are decoded and not yet released.
-    read: usize,
     /// Records that this turn has still to decode.
     left: usize,
 }
@@ -77,6 +78,13 @@ impl Reader {
         self.turn = None;
     }
 
+    /// Brings what a turn looks at first into the cache. In a loop of only this, the tracks' misses overlap.
+    #[inline]
+    pub(super) fn warm_up(&self) {
+        let unread = self.rings.back().map(|ring| ring.consumer.unread());
+        std::hint::black_box((self.track.dropped(), self.track.is_closed(), unread));
+    }
+
     fn begin_turn(&mut self) -> Turn {
         let turn = Turn {
             closed: self.track.is_closed(),
@@ -85,20 +93,22 @@ impl Reader {
         };
         // Before any ring's length: one that has a successor is then seen with all its records (rule 4).
         if let Some(updates) = self.track.take_updates() {
-            self.rings
-                .extend(updates.rings.into_iter().map(|consumer| Ring {
-                    consumer,
-                    read: 0,
-                    left: 0,
-                }));
+            // Most threads only ever have one, and there may be thousands of them.
+            self.rings.reserve_exact(updates.rings.len());
+            (self.rings).extend(
+                updates
+                    .rings
+                    .into_iter()
+                    .map(|consumer| Ring { consumer, left: 0 }),
+            );
             if updates.name.is_some() {
                 (self.state.name, self.state.announced) = (updates.name, false);
             }
         }
         self.taken = 0.0;
         for ring in &mut self.rings {
-            ring.left = ring.consumer.len() - ring.read;
-            self.taken = ring.left as f64 / ring.consumer.capacity() as f64;
+            ring.left = ring.consumer.unread();
+            self.taken = ring.share(ring.left);
         }
         turn
     }
@@ -152,11 +162,11 @@ impl Reader {
 
     /// Gives back the records that are decoded, and frees the rings that the thread has left.
     pub fn release(&mut self) {
-        self.rings.iter_mut().for_each(Ring::release);
+        (self.rings.iter_mut()).for_each(|ring| ring.consumer.release());
         while self.rings.len() > 1
             && self
                 .rings
-                .pop_front_if(|ring| ring.consumer.len() == 0)
+                .pop_front_if(|ring| ring.consumer.unread() == 0)
                 .is_some()
         {
             self.track.ring_freed();
@@ -165,31 +175,28 @@ impl Reader {
 
     /// Forgets that the unreleased records were decoded.
     pub fn rewind(&mut self) {
-        self.rings.iter_mut().for_each(|ring| ring.read = 0);
+        self.rings
+            .iter_mut()
+            .for_each(|ring| ring.consumer.rewind());
         (self.turn, self.finished) = (None, false);
     }
 
     /// The share of the current ring that is yet to be read.
     pub fn waiting(&self) -> f64 {
-        self.rings.back().map_or(0.0, |ring| {
-            (ring.consumer.len() - ring.read) as f64 / ring.consumer.capacity() as f64
-        })
+        (self.rings.back()).map_or(0.0, |ring| ring.share(ring.consumer.unread()))
     }
 
     /// For each ring in a black box: its serial number, and the records ever decoded from it.
     pub fn positions(&self) -> impl Iterator<Item = (u64, u64)> {
-        self.rings.iter().filter_map(|ring| {
-            ring.consumer
-                .position()
-                .map(|(serial, released)| (serial, released + ring.read as u64))
-        })
+        (self.rings.iter()).filter_map(|ring| ring.consumer.position())
     }
 }
 
 impl Ring {
-    fn release(&mut self) {
-        if self.read > 0 {
-            self.consumer.release(std::mem::take(&mut self.read));
+    fn share(&self, records: usize) -> f64 {
+        match records {
+            0 => 0.0,
+            _ => records as f64 / self.consumer.capacity().min(PACED_RECORDS) as f64,
         }
     }
 
@@ -202,18 +209,14 @@ impl Ring {
         sink: &mut impl Sink,
     ) -> bool {
         let half = self.consumer.capacity().div_ceil(2);
-        let mut wanted = CHUNK;
+        let mut least = 1;
         while self.left > 0 {
             if sink.is_full() {
                 return false;
             }
-            let count = wanted.min(self.left);
-            if reading.scratch.len() < count {
-                reading.scratch.resize(count, Slot::default());
-            }
-            let slots = &mut reading.scratch[..count];
-            self.consumer.peek(self.read, slots);
-            let (decoder, complete) = (&mut *reading.decoder, count == self.left);
+            let most = CHUNK.max(least).min(self.left);
+            let slots = self.consumer.peek(least, most, reading.scratch);
+            let (decoder, complete) = (&mut *reading.decoder, slots.len() == self.left);
             let taken = match self.consumer.text_check() {
                 None => decoder.decode(state, slots, complete, sink),
                 Some(is_text) => {
@@ -222,19 +225,24 @@ impl Ring {
                     decoder.decode_checked(state, slots, complete, &trusted, sink)
                 }
             };
-            // Nothing taken: one event is longer than the chunk.
-            wanted = if taken == 0 { 2 * wanted } else { CHUNK };
+            // With nothing taken, the first event is longer than what was looked at.
+            least = match taken {
+                0 => ACROSS_BLOCKS.max(2 * slots.len()),
+                _ => 1,
+            };
             let passed_half = self.left > half && self.left - taken <= half;
-            self.read += taken;
+            self.consumer.advance(taken);
             self.left -= taken;
             if let Some(room) = reading.releasing {
-                self.release();
+                self.consumer.release();
                 // Waking a thread costs more than a chunk does, so it gets half a ring at a time.
                 if (passed_half || self.left == 0) && room.is_on() {
                     room.notify();
                 }
             }
         }
+        reading.scratch.clear();
+        reading.scratch.shrink_to(CHUNK);
         true
     }
 }

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::collections::btree_map::{BTreeMap, Entry};
 
-use ringtrace_core::record::MAX_TRACKS;
-use ringtrace_writer::{Event, EventLog, Kind, RecordKind, Role, Sink, Text, Thread, UNTRACKED};
+use ringtrace_writer::{
+    Event, EventLog, Kind, NamedThread, RecordKind, Role, Sink, Text, UNTRACKED,
+};
 
 use super::frame::NO_ARGS_LEFT;
 use super::snapshot::{Record, Snapshot, ThreadTrace, ThreadTrack};
@@ -17,7 +18,7 @@ const MAX_BYTES: usize = 64 << 20;
 /// Roughly what a thread with any content takes besides that.
 const THREAD_BYTES: usize = 2 << 10;
 /// Beyond this many threads, empty ones are merged.
-const MAX_THREADS: usize = 2 * MAX_TRACKS;
+const MAX_THREADS: usize = 2048;
 
 #[derive(Default)]
 struct ThreadBuffer {
@@ -54,6 +55,8 @@ pub(crate) struct SnapshotBuffer {
     admitted: Option<bool>,
     /// What the threads hold.
     bytes: usize,
+    /// What ended before this is not in it, if that matters.
+    pub gap: Option<u64>,
 }
 
 impl SnapshotBuffer {
@@ -67,6 +70,7 @@ impl SnapshotBuffer {
             current: 0,
             admitted: None,
             bytes: 0,
+            gap: None,
         }
     }
 
@@ -117,9 +121,10 @@ impl SnapshotBuffer {
 
     /// Gives everything to `sink`, with thread names, and drop markers at `now`.
     pub fn replay(&self, now: u64, sink: &mut impl Sink) {
+        self.gap.inspect(|until| sink.event(&Event::gap(*until)));
         for (&tid, thread) in &self.threads {
             sink.thread(
-                Thread {
+                NamedThread {
                     tid,
                     name: thread.name.as_deref(),
                     role: Role::Thread(thread.os_tid),
@@ -188,7 +193,7 @@ impl Sink for SnapshotBuffer {
         self.keeps_records
     }
 
-    fn thread(&mut self, Thread { tid, name, role }: Thread<'_>, _: bool) {
+    fn thread(&mut self, NamedThread { tid, name, role }: NamedThread<'_>, _: bool) {
         let Role::Thread(os_tid) = role else { return };
         self.merge_if_empty(self.current);
         (self.current, self.admitted) = (tid, None);
@@ -216,7 +221,7 @@ impl Sink for SnapshotBuffer {
         // An async span's end may come outside its thread's turn.
         if tid != self.current {
             let (name, role) = (None, Role::Thread(0));
-            self.thread(Thread { tid, name, role }, false);
+            self.thread(NamedThread { tid, name, role }, false);
         }
         if !self.keeps_records {
             return;
@@ -258,7 +263,7 @@ impl Sink for SnapshotBuffer {
     }
 
     fn event(&mut self, event: &Event<'_>) {
-        if event.is_about_states() {
+        if event.is_about_states() || matches!(event.kind, Kind::Gap) {
             return;
         }
         // The `tracing` layer's async spans come without a record.

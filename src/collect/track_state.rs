@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ringtrace_writer::{Event, Kind, PlainSpan, RecordKind, Role, Thread};
+use ringtrace_writer::{Event, Kind, NamedThread, PlainSpan, RecordKind, Role};
 
 use super::context::Context;
 use super::frame::Frame;
@@ -85,8 +85,8 @@ impl TrackState {
             .fold(0, |used, frame| used + frame.fit(room.saturating_sub(used)));
     }
 
-    pub fn thread(&self) -> Thread<'_> {
-        Thread {
+    pub fn thread(&self) -> NamedThread<'_> {
+        NamedThread {
             tid: self.tid,
             name: self.name.as_deref(),
             role: Role::Thread(self.os_tid),
@@ -112,6 +112,7 @@ pub(super) fn next_plain_span(
     let (name, cat, ts, end) = loop {
         match *rest {
             [begin, after @ ..] if begin.plain_tag() == head::BEGIN => {
+                begin.prefetch_later_ones();
                 let (name, cat) = (context.text(begin.name()), context.text(begin.cat()));
                 let ts = state.advance(begin.ticks(), context);
                 // A span with nothing inside never needs the stack.

@@ -4,13 +4,15 @@
     allow(dead_code, reason = "nothing ends a process there")
 )]
 
-use std::sync::atomic::{AtomicBool, AtomicI32, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering};
+use std::time::{Duration, Instant};
 
 use crate::os::{OnceBox, PerProcess, Subsystem};
 
-/// How long a signal waits for the hooks.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+/// How long a dying process waits for hooks that get nothing done...
+pub(crate) const STALL: Duration = Duration::from_secs(2);
+/// ...and for those that are merely slow.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
 /// One for each `Subsystem`.
 pub(super) const SLOTS: usize = crate::os::SUBSYSTEMS;
 
@@ -38,6 +40,27 @@ impl Progress {
     #[cfg(feature = "signals")]
     pub fn has_finished(&self, slot: usize) -> bool {
         self.finished[slot].load(Ordering::SeqCst)
+    }
+}
+
+/// How often a hook has said that it got something done. Relaxed: it publishes nothing.
+static STEPS: AtomicU32 = AtomicU32::new(0);
+
+/// Has a signal wait for another [`STALL`].
+pub(crate) fn note_step() {
+    STEPS.fetch_add(1, Ordering::Relaxed);
+}
+
+/// A test of whether a signal that comes now is still waiting for the hooks. Async-signal-safe.
+pub(super) fn signal_patience() -> impl FnMut() -> bool {
+    let start = Instant::now();
+    let (mut steps, mut stepped) = (STEPS.load(Ordering::Relaxed), start);
+    move || {
+        let now = STEPS.load(Ordering::Relaxed);
+        if std::mem::replace(&mut steps, now) != now {
+            stepped = Instant::now();
+        }
+        start.elapsed() < PATIENCE && stepped.elapsed() < STALL
     }
 }
 
@@ -79,7 +102,11 @@ pub(super) extern "C" fn at_exit() {
     registered().rev().for_each(|slot| run(slot, Ending::Exit));
     // A signal that came first decides the exit status. Its handler is about to end the process.
     if PROGRESS.get().signal.load(Ordering::SeqCst) != 0 {
-        std::thread::sleep(PATIENCE * 2);
+        let mut is_waiting = signal_patience();
+        while is_waiting() {
+            std::thread::sleep(STALL / 20);
+        }
+        std::thread::sleep(STALL);
     }
 }
 

@@ -1,6 +1,6 @@
 //! The end of the process: hooks that run at exit and, on request, before a signal kills it.
 //!
-//! A hook that runs for a signal has a thread of its own, and two seconds. The thread that took the
+//! A hook that runs for a signal has a thread of its own, and two seconds from its last progress. The thread that took the
 //! signal is stopped wherever it was, so a hook must not need its locks.
 
 #[cfg(windows)]
@@ -19,11 +19,17 @@ mod signals {
     }
 }
 
-pub(crate) use hooks::Ending;
 #[cfg(ringtrace_injected)]
 pub(crate) use hooks::wait_for;
+pub(crate) use hooks::{Ending, PATIENCE, STALL, note_step};
 #[cfg(all(feature = "signals", unix))]
-pub(crate) use signals::on_signal;
+pub(crate) use signals::{answer_signals, handles, on_signal};
+
+/// Whether the signal's present handler is the one of `finalize_on_signals`.
+#[cfg(all(not(feature = "signals"), unix))]
+pub(crate) fn handles(_: i32) -> bool {
+    false
+}
 
 use crate::os::Subsystem;
 
@@ -48,7 +54,7 @@ pub(crate) fn on_signal(signal: i32, _hook: fn(i32)) -> std::io::Result<()> {
 
 /// Finishes the trace and prints the profile when a signal is about to kill the process.
 ///
-/// The library installs no signal handler until this is called. On Unix it covers `SIGINT`, `SIGTERM`,
+/// The library takes none of these signals until this is called. On Unix it covers `SIGINT`, `SIGTERM`,
 /// `SIGHUP`, an abort, a segmentation fault or other crash, and a stack overflow. The work takes at
 /// most two seconds; then the process dies of the same signal, and Rust's own messages still print.
 ///

@@ -6,9 +6,9 @@ use std::io;
 use std::sync::atomic::{AtomicPtr, Ordering};
 use std::sync::{Condvar, Mutex};
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::hooks::{self, Ending, PATIENCE, PROGRESS};
+use super::hooks::{self, Ending, PROGRESS};
 use crate::os::{self, lock};
 
 /// The C library's numbers, which stand for these endings.
@@ -59,10 +59,9 @@ fn start_hooks_when_told() {
 
 /// Has the hooks run, and waits for them.
 fn finish(signal: i32) {
-    let (progress, start) = (PROGRESS.get(), Instant::now());
+    let (progress, mut is_patient) = (PROGRESS.get(), hooks::signal_patience());
     let _ = (progress.signal).compare_exchange(0, signal, Ordering::SeqCst, Ordering::SeqCst);
-    while start.elapsed() < PATIENCE && !hooks::registered().all(|slot| progress.has_finished(slot))
-    {
+    while is_patient() && !hooks::registered().all(|slot| progress.has_finished(slot)) {
         // Again and again, since the lock is not taken, and so one may come before the wait.
         ENDING.notify_one();
         sleep(Duration::from_millis(1));

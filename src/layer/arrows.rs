@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use super::fields::with_scratch;
 use super::limits;
-use super::table::{self, Key, Moment, SpanState};
+use super::state::{Moment, SpanKey, SpanState, Tracking};
+use super::table;
 use ringtrace_core::clock;
 use ringtrace_core::gate;
 use ringtrace_core::record::cross_thread::Flow;
@@ -26,7 +27,7 @@ const MAX_AGE: Duration = Duration::from_secs(30);
 const INSET_NANOS: f64 = 6.0;
 
 /// `cause` is `None` if that span has closed. `innermost` has the innermost slice on this thread.
-pub(super) fn draw(cause: Option<Key>, effect: Key, innermost: Option<Key>) {
+pub(super) fn draw(cause: Option<SpanKey>, effect: SpanKey, innermost: Option<SpanKey>) {
     let Some((_, effect_state)) = traced(effect) else {
         return;
     };
@@ -50,13 +51,14 @@ pub(super) fn draw(cause: Option<Key>, effect: Key, innermost: Option<Key>) {
         span.arrows.extend(flow.take());
         span.arrows.len()
     });
-    if waiting >= Some(MAX_WAITING) || effect_state.is_async && effect_state.open_entries > 0 {
+    let is_async = effect_state.tracking == Tracking::Async;
+    if waiting >= Some(MAX_WAITING) || is_async && effect_state.open_entries > 0 {
         finish_waiting(effect, false);
     }
 }
 
 /// The span's name and state, unless its category is filtered out.
-fn traced(key: Key) -> Option<(String, SpanState)> {
+fn traced(key: SpanKey) -> Option<(String, SpanState)> {
     table::with(key, |span| {
         (span.gate().traces()).then(|| (span.name().to_owned(), span.state))
     })?
@@ -76,7 +78,7 @@ fn point_in_slice(state: &SpanState) -> Option<Moment> {
 
 /// Ends the arrows that wait for `key`: in the innermost slice if that is its own, else at a marker.
 #[cold]
-pub(super) fn finish_waiting(key: Key, in_own_slice: bool) {
+pub(super) fn finish_waiting(key: SpanKey, in_own_slice: bool) {
     let taken = table::with(key, |span| {
         (span.name().to_owned(), std::mem::take(&mut span.arrows))
     });

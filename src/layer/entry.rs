@@ -5,22 +5,24 @@
 
 use super::arrows;
 use super::fields::{label, with_scratch};
-use super::table::{self, Key, Moment, SpanData};
+use super::state::{Moment, SpanKey, SpanState, Tracking};
+use super::table::{self, SpanData};
 use ringtrace_core::clock;
 use ringtrace_core::gate::{self, Gate};
 use ringtrace_core::record::cross_thread::AsyncSpan;
 use ringtrace_core::record::emit::{self, Admitted};
-use ringtrace_core::record::entry::{Entry, PartBuffer, Text};
+use ringtrace_core::record::entry::{Arg, Entry, PartBuffer, Text, Value};
 use ringtrace_core::record::local;
 use ringtrace_core::record::slot::{head, part};
 use ringtrace_core::site::Site;
 use ringtrace_core::tree::{self, Callee};
+use ringtrace_writer::link::ENTRY_OF;
 
 /// It has only integer fields: with `Option` and `bool` ones, copying it stalled the processor for longer
 /// than the rest of an entry takes.
 #[derive(Clone, Copy)]
 pub(super) struct SpanEntry {
-    pub key: Key,
+    pub key: SpanKey,
     /// When its slice began.
     ticks: u64,
     /// The bits `TRACE` and `PROFILE`, which say where it needs an end. Above them its slice's depth, and in the
@@ -34,7 +36,7 @@ const DEPTH_SHIFT: u32 = 2;
 
 impl SpanEntry {
     #[inline(always)]
-    fn new(key: Key, ticks: u64, depth: Option<usize>, profiled: bool) -> Self {
+    fn new(key: SpanKey, ticks: u64, depth: Option<usize>, profiled: bool) -> Self {
         let slice = depth.map_or(0, |depth| (depth as u64) << DEPTH_SHIFT | u64::from(TRACE));
         let bits = slice
             | if profiled {
@@ -66,21 +68,25 @@ impl SpanEntry {
 
     /// Begins an entry on top of `stack`. False if the table lacks the span.
     #[inline(always)]
-    pub fn begin(key: Key, tid: u32, stack: &mut Vec<Self>) -> bool {
+    pub fn begin(key: SpanKey, tid: u32, stack: &mut Vec<Self>) -> bool {
         let (mut call, mut ticks) = (None, 0);
         // The inline and fast paths neither wait nor allocate, so they may run under the lock.
         let depth = table::with(
             key,
             #[inline(always)]
             |span| {
-                if !span.arrows.is_empty() || span.state.is_async {
+                let (state, site) = (&span.state, &span.call_site.site);
+                if !span.arrows.is_empty()
+                    || state.tracking >= Tracking::Undecided
+                    || is_second_plain_entry(state)
+                {
                     return None;
                 }
-                let gate = Gate::at(span.site);
+                let gate = Gate::at(site);
                 let begun = match (gate.traces(), span.fields.is_empty()) {
                     (false, _) => return None,
                     (true, true) if !gate.profiles() => {
-                        begin_plain(span.site, gate).or_else(|| begin_with_fields(span, gate))?
+                        begin_plain(site, gate).or_else(|| begin_with_fields(span, gate))?
                     }
                     (true, _) => begin_with_fields(span, gate)?,
                 };
@@ -99,7 +105,7 @@ impl SpanEntry {
     }
 
     #[inline(never)]
-    fn begin_slow_path(key: Key, tid: u32, stack: &mut Vec<Self>) -> bool {
+    fn begin_slow_path(key: SpanKey, tid: u32, stack: &mut Vec<Self>) -> bool {
         with_scratch(|fields| {
             let (mut has_slice, mut begins_async, mut has_arrows) = (false, false, false);
             let mut call = None;
@@ -109,7 +115,8 @@ impl SpanEntry {
                     if span.state.start.tid == 0 {
                         span.state.start.tid = tid;
                     }
-                    has_slice = !span.state.is_async;
+                    reconsider(span);
+                    has_slice = span.state.tracking != Tracking::Async;
                     begins_async = !has_slice && span.async_span.is_none();
                     has_arrows = !span.arrows.is_empty();
                 }
@@ -120,7 +127,7 @@ impl SpanEntry {
                 } else if let Some(name) = call.and(label(&span.fields, part::NAME)) {
                     fields.push_text("", part::NAME, name);
                 }
-                span.site
+                &span.call_site.site
             };
             let Some(site) = table::with(key, copy) else {
                 return false;
@@ -155,33 +162,58 @@ impl SpanEntry {
         })
     }
 
+    /// Returns whether the entry looks like the drop of a future that may have children.
     #[inline(always)]
-    pub fn end(self, tid: u32) {
-        let now = || if self.bits != 0 { clock::ticks() } else { 0 };
-        let note = |SpanData { state, .. }: &mut SpanData| {
-            let ticks = if state.task != 0 {
-                clock::ticks()
-            } else {
-                now()
-            };
+    pub fn end(self, tid: u32) -> bool {
+        let mut may_be_held = false;
+        let note = |span: &mut SpanData| {
+            let (state, ticks) = (&mut span.state, clock::ticks());
             state.open_entries = state.open_entries.saturating_sub(1);
-            if state.task != 0 && state.open_entries == 0 && state.start.ticks != 0 {
-                state.busy += ticks.saturating_sub(self.ticks.max(state.start.ticks));
+            if state.is_timed {
+                let usage = &span.call_site.usage;
+                usage.note_exit(self.key, state, self.ticks, ticks);
+                may_be_held = state.looks_dropped && usage.may_have_children();
             }
-            state.exited = true;
+            state.last_exit = ticks;
             if self.depth().is_some() {
                 (state.slice_start.ticks, state.slice_start.tid) = (self.ticks, tid);
                 state.slice_end = ticks;
             }
             (ticks, state.unwritten_values)
         };
-        let (ticks, unwritten) = table::with(self.key, note).unwrap_or_else(|| (now(), false));
+        let (ticks, unwritten) =
+            table::with(self.key, note).unwrap_or_else(|| (clock::ticks(), false));
         if self.bits & u64::from(PROFILE) != 0 {
             tree::leave(ticks);
         }
         if let Some(depth) = self.depth() {
             emit::end(ticks, unwritten && !add_unwritten_values(self.key, depth));
         }
+        may_be_held
+    }
+}
+
+#[inline(always)]
+fn is_second_plain_entry(state: &SpanState) -> bool {
+    state.entries == 1 && !state.is_timed
+}
+
+/// Comes before a traced entry. A span that may be a task gets its number as soon as there is reason to think so.
+fn reconsider(span: &mut SpanData) {
+    let state = &mut span.state;
+    if is_second_plain_entry(state) {
+        state.busy = state.last_exit.saturating_sub(state.slice_start.ticks);
+        state.is_timed = true;
+    }
+    if !matches!(state.tracking, Tracking::Once | Tracking::Undecided) {
+        return;
+    }
+    if state.entries > 0 {
+        (state.tracking, state.plain_slice) = (Tracking::Marked, state.slice_start);
+        let number = Value::Words(part::UINT, [state.number(), 0]);
+        span.fields.push(Arg(ENTRY_OF, number));
+    } else if span.call_site.usage.makes_tasks() {
+        span.make_task();
     }
 }
 
@@ -203,7 +235,7 @@ fn begin_with_fields(span: &mut SpanData, gate: Gate) -> Option<Admitted> {
     if !span.gate().traces() || gate.profiles() && label(&span.fields, part::NAME).is_some() {
         return None;
     }
-    let begin = Entry::at(head::BEGIN, span.site).with_buffered(&span.fields);
+    let begin = Entry::at(head::BEGIN, &span.call_site.site).with_buffered(&span.fields);
     let begun = emit::fast_path(gate, &begin)?;
     span.state.unwritten_values = false;
     Some(begun)
@@ -225,7 +257,7 @@ pub(super) fn add_args(depth: usize, args: &PartBuffer) -> bool {
 
 /// Gives a slice the values that were recorded on another thread while it was open.
 #[cold]
-fn add_unwritten_values(key: Key, depth: usize) -> bool {
+fn add_unwritten_values(key: SpanKey, depth: usize) -> bool {
     with_scratch(|fields| {
         table::with(key, |span| {
             span.state.unwritten_values = span.state.open_entries > 0;
@@ -237,7 +269,8 @@ fn add_unwritten_values(key: Key, depth: usize) -> bool {
 
 /// Counts an entry in the span's state. Returns the call to enter in the profile, if that is on.
 #[inline(always)]
-fn note_entry(SpanData { state, site, .. }: &mut SpanData, gate: Gate) -> Option<Call> {
+fn note_entry(span: &mut SpanData, gate: Gate) -> Option<Call> {
+    let (state, site) = (&mut span.state, &span.call_site.site);
     state.open_entries += 1;
     state.entries = state.entries.saturating_add(gate.traces().into());
     state.traced |= gate.traces();

@@ -55,7 +55,7 @@ pub(super) fn keeps_slice(ticks: u64) -> bool {
 #[inline]
 pub(super) fn may_be_slow(start: u64) -> bool {
     let limit = SLOW_TICKS.load(Ordering::Relaxed);
-    limit != u64::MAX && clock::ticks().saturating_sub(start) > limit
+    limit != u64::MAX && start != 0 && clock::ticks().saturating_sub(start) > limit
 }
 
 /// Whether a span that has these `names` causes a dump if it lasts this many ticks.

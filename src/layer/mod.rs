@@ -9,8 +9,9 @@
 //! | [`stack`] | The entries that a thread has open, and exits in any order |
 //! | [`entry`] | The begin and the end of one entry, in the ring and in the call tree |
 //! | [`arrows`], [`open_spans`], [`life`] | `follows_from`; the open spans that a reader shows; a whole life |
-//! | [`table`], [`options`] | Each open span's state and fields; the settings |
-//! | [`fields`], [`sites`], [`limits`], [`spin_lock`] | What those are built from |
+//! | [`table`], [`options`] | The open spans; the settings |
+//! | [`sites`], [`usage`] | Call sites, and whether the spans of each are tasks |
+//! | [`state`], [`fields`], [`limits`], [`spin_lock`] | What those are built from |
 
 mod arrows;
 mod entry;
@@ -25,7 +26,9 @@ mod sites;
 mod spans;
 mod spin_lock;
 mod stack;
+mod state;
 mod table;
+mod usage;
 
 use tracing_core::span::{Attributes, Id, Record};
 use tracing_core::{Dispatch, Event, Subscriber};
@@ -35,10 +38,11 @@ use tracing_subscriber::registry::LookupSpan;
 pub use options::{Layer, LayerStyle, SpanOrEvent};
 
 use ringtrace_core::gate;
-use table::Key;
+use state::SpanKey;
 
 /// A `tracing` layer that records spans as slices and events as instants, and feeds the profile.
 ///
+/// An instrumented future is one call, however often it is polled: see [`LayerStyle::Auto`].
 /// The target is the category, and fields are arguments. [`Layer`] has the options.
 ///
 /// It records no events until a stream or [`set_enabled`](crate::set_enabled) turns on the *gate*, the
@@ -65,8 +69,8 @@ pub fn layer() -> Layer {
 
 impl Layer {
     #[inline]
-    fn key(&self, id: &Id) -> Key {
-        Key {
+    fn key(&self, id: &Id) -> SpanKey {
+        SpanKey {
             span: id.into_u64(),
             layer: self.serial,
         }
@@ -81,7 +85,7 @@ fn gate_is_open() -> bool {
 impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for Layer {
     fn on_register_dispatch(&self, subscriber: &Dispatch) {
         if self.subscriber.set(subscriber.downgrade()).is_ok() {
-            held::add_subscriber(self.serial, subscriber.downgrade());
+            held::add_subscriber(self.serial, subscriber);
         }
     }
 
@@ -129,29 +133,29 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
 
     #[inline]
     fn on_exit(&self, id: &Id, _: Context<'_, S>) {
-        stack::exit(self.key(id));
+        if stack::exit(self.key(id))
+            && let Some(subscriber) = self.subscriber.get()
+        {
+            held::count_references_at_exit(subscriber, self.key(id));
+        }
     }
 
     #[inline]
     fn on_close(&self, id: Id, _: Context<'_, S>) {
-        let key = self.key(&id);
-        if self.style == LayerStyle::Tasks
-            && let Some(span @ 1..) = table::with(key, |span| span.state.parent_span)
-            && let Some(subscriber) = self.subscriber.get()
-        {
-            held::note_closing_child(subscriber, Key { span, ..key });
-        }
-        spans::close(key);
+        spans::close(self.key(&id));
     }
 }
 
 impl Layer {
+    /// The number of the nearest span above this one that is or may be a task, or 0.
     fn parent<S: Subscriber + for<'a> LookupSpan<'a>>(
         &self,
         id: &Id,
         context: &Context<'_, S>,
-    ) -> Option<Key> {
-        Some(self.key(&context.span(id)?.parent()?.id()))
+    ) -> u64 {
+        let mut above = context.span_scope(id).into_iter().flatten().skip(1);
+        let number = above.find_map(|span| spans::number_as_parent(self.key(&span.id())));
+        number.unwrap_or(0)
     }
 
     /// Whether the table has the span. One from before the gate opened, or before a fork, is added

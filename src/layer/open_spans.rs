@@ -10,15 +10,16 @@ use std::time::Instant;
 use ringtrace_writer::{Event, Kind};
 
 use super::fields::label;
-use super::limits;
+use super::sites::CallSite;
 use super::spin_lock::SpinLock;
-use super::table::{self, LOCK_TIMEOUT, Moment, Shard, SpanData, SpanState};
+use super::state::{Moment, SpanState, Tracking};
+use super::table::{self, LOCK_TIMEOUT, Shard, SpanData};
+use super::usage::Verdict;
+use super::{life, limits};
 use crate::collect::frame::{CUT_LABEL_BYTES, Detail, Frame, MAX_OPEN_BYTES};
-use ringtrace_core::clock::{self, Segment};
+use ringtrace_core::clock;
 use ringtrace_core::record::entry::{Arg, PartBuffer, Value};
 use ringtrace_core::record::slot::part;
-use ringtrace_core::record::task;
-use ringtrace_core::site::Site;
 
 /// Called when a file is finished. The spans that it shows open will record their closes.
 pub(crate) fn pin() {
@@ -35,10 +36,11 @@ pub(crate) fn clear() {
                 ticks: 0,
                 ..state.start
             },
-            is_async: state.is_async,
-            task: state.task,
-            parent_task: state.parent_task,
-            parent_span: state.parent_span,
+            tracking: state.tracking,
+            is_timed: state.is_timed,
+            number: state.number,
+            parent: state.parent,
+            began_earlier: true,
             finished: state.finished,
             call_counted: state.call_counted,
             ..SpanState::default()
@@ -60,12 +62,15 @@ fn each_state(mut change: impl FnMut(&mut SpanState)) {
     }
 }
 
-/// In its first entry a span is an open slice already, and in the async style it has records of its own.
-fn is_shown(SpanData { state, .. }: &SpanData) -> bool {
+/// In its first entry a span is an open slice already, and in the async style it has records of its own. A reused
+/// span is no unfinished work, and is shown only to correct a file that has shown it before.
+fn is_shown(span: &SpanData) -> bool {
+    let state = &span.state;
     state.traced
-        && !state.is_async
+        && state.tracking != Tracking::Async
         && !state.finished
-        && (state.open_entries <= state.remote_exits || state.exited)
+        && (state.open_entries <= state.remote_exits || state.last_exit != 0)
+        && (state.pinned || span.call_site.usage.verdict(state, false) != Verdict::Reused)
 }
 
 /// What is kept of fields that do not fit: the start of each label, with its tag.
@@ -86,15 +91,12 @@ fn size_to_copy(fields: &PartBuffer, used: usize) -> usize {
 }
 
 struct OpenSpan {
-    id: u64,
-    site: &'static Site,
-    start: Moment,
+    call_site: &'static CallSite,
+    state: SpanState,
     /// Its indices in [`OpenSpans::fields`].
     fields: Range<usize>,
     /// The bytes of its fields that did not fit.
     cut: usize,
-    /// For a task between two polls, the ticks of its polls so far.
-    busy: Option<u64>,
 }
 
 /// A copy of the spans to show.
@@ -139,13 +141,12 @@ impl OpenSpans {
             _ => cut_labels(&span.fields)
                 .for_each(|(tag, text)| self.fields.push_text("", tag, text)),
         }
+        span.state.identify();
         self.spans.push(OpenSpan {
-            id: span.state.async_id(),
-            site: span.site,
-            start: span.state.start,
+            call_site: span.call_site,
+            state: span.state,
             fields: first..self.fields.len(),
             cut,
-            busy: (span.state.task != 0 && span.state.open_entries == 0).then_some(span.state.busy),
         });
     }
 }
@@ -159,31 +160,25 @@ pub(crate) fn show(visit: &mut dyn FnMut(&Event<'_>)) {
     for shard in table::shards() {
         copy.copy_shard(shard, deadline);
     }
-    copy.spans.sort_unstable_by_key(|span| span.id);
-    let mut segment = Segment::EMPTY;
+    copy.spans.sort_unstable_by_key(|span| span.state.async_id);
     let mut frame = Frame::new("", "", 0, None);
     for span in copy.spans {
-        let (id, site, since) = (span.id, span.site, span.start);
-        if !segment.covers(since.ticks) {
-            segment = clock::segment_at(since.ticks);
-        }
-        (frame.name, frame.cat, frame.ts) = (site.name, site.cat, segment.nanos_at(since.ticks));
+        let (state, site) = (&span.state, &span.call_site.site);
+        (frame.name, frame.cat, frame.ts) = (site.name, site.cat, life::nanos(state.start.ticks));
         let detail = frame.detail.get_or_insert_default();
         detail.clear();
         read_parts(detail, copy.fields.range(span.fields));
         detail.note_cut(span.cut);
-        frame.add_args(span.busy.map(|ticks| ringtrace_writer::Arg {
-            key: task::POLLED,
-            value: ringtrace_writer::Value::count(
-                segment.nanos_within(segment.start + ticks) - segment.nanos,
-            ),
-        }));
-        visit(&frame.event(Kind::AsyncOpen { id }, since.tid));
+        life::describe(state, span.call_site, None, |part| {
+            read_parts(detail, [part])
+        });
+        let id = state.async_id;
+        visit(&frame.event(Kind::AsyncOpen { id }, state.start.tid));
     }
 }
 
 /// Does what the collector does with the same parts from a ring.
-pub(super) fn read_parts<'a>(detail: &mut Detail, parts: impl Iterator<Item = Arg<'a>>) {
+pub(super) fn read_parts<'a>(detail: &mut Detail, parts: impl IntoIterator<Item = Arg<'a>>) {
     for Arg(key, value) in parts {
         let (tag, words, text) = match value {
             Value::Words(tag, words) => (tag, words, &[][..]),

@@ -35,6 +35,8 @@ pub struct Layer {
     pub(super) style: LayerStyle,
     pub(super) args: bool,
     pub(super) locations: bool,
+    /// It has `locations`, or a callback for names or categories.
+    pub(super) adds_parts: bool,
     pub(super) keeps_fields: bool,
     /// Spans go into the table while the gate is off, too.
     pub(super) keeps_spans: bool,
@@ -48,14 +50,20 @@ pub struct Layer {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LayerStyle {
-    /// Each entry is a slice on the *track* of the thread that ran it: that thread's row in a viewer.
+    /// Each entry is a slice on the *track* of the thread that ran it: that thread's row in a viewer. The layer
+    /// finds out from how spans end which are futures, and records those as in [`Tasks`](Self::Tasks). A span
+    /// that is made once and entered in each frame is a call for each entry. Where it cannot tell, the trace
+    /// says so, and `ringtrace report` shows both.
     #[default]
+    Auto,
+    /// Each entry is a slice and a call, also each poll of a future.
     Threads,
     /// It is one async span from its creation until it closes, in a row that belongs to no thread.
     Async,
     /// Both, tied together: the span's life is an async span, each entry is a slice, and all name their task
     /// and its parent. `ringtrace report` counts it as one call that lasts as long as its life, and
-    /// `min_duration` judges that. A span that is entered once is only a slice. Use it for a service.
+    /// `min_duration` judges that. A span that is entered once is only a slice, unless others of its
+    /// call site are entered more often.
     Tasks,
 }
 
@@ -68,6 +76,7 @@ impl Layer {
             style: LayerStyle::default(),
             args: true,
             locations: false,
+            adds_parts: false,
             keeps_fields: false,
             keeps_spans: false,
             subscriber: Default::default(),
@@ -76,7 +85,7 @@ impl Layer {
         }
     }
 
-    /// How spans are shown. The default is [`LayerStyle::Threads`].
+    /// How spans are shown. The default is [`LayerStyle::Auto`].
     pub fn style(mut self, style: LayerStyle) -> Self {
         self.style = style;
         self
@@ -92,6 +101,7 @@ impl Layer {
     /// Whether to add the arguments `code.file` and `code.line`. Off by default.
     pub fn locations(mut self, on: bool) -> Self {
         self.locations = on;
+        self.adds_parts = on || self.has_label_fn();
         self
     }
 
@@ -112,7 +122,7 @@ impl Layer {
         name: impl Fn(&SpanOrEvent<'_>) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
         self.name = Some(Box::new(name));
-        self.keeps_spans = true;
+        (self.keeps_spans, self.adds_parts) = (true, true);
         self
     }
 
@@ -122,7 +132,7 @@ impl Layer {
         category: impl Fn(&SpanOrEvent<'_>) -> Option<String> + Send + Sync + 'static,
     ) -> Self {
         self.category = Some(Box::new(category));
-        self.keeps_spans = true;
+        (self.keeps_spans, self.adds_parts) = (true, true);
         self
     }
 

@@ -7,14 +7,17 @@ use std::ptr;
 
 use tracing_core::Metadata;
 
+use super::usage::Usage;
 use crate::os::OnceBox;
 use ringtrace_core::site::Site;
 
 const BUCKETS: usize = 1024;
 
 pub(super) struct CallSite {
-    metadata: &'static Metadata<'static>,
+    /// The address of its metadata.
+    address: usize,
     pub site: Site,
+    pub usage: Usage,
     /// `tracing-log` sends every record through a few call sites, with its target and location in fields.
     pub from_log: bool,
     /// An event without a `name:`, which `tracing` calls something like `event src/main.rs:12`.
@@ -22,15 +25,30 @@ pub(super) struct CallSite {
     next: OnceBox<CallSite>,
 }
 
+impl CallSite {
+    /// For an unused place in the table of spans.
+    pub const fn none() -> Self {
+        Self {
+            address: 0,
+            site: Site::new("", "", "", 0),
+            usage: Usage::new(),
+            from_log: false,
+            unnamed: false,
+            next: OnceBox::new(),
+        }
+    }
+}
+
 static SITES: [OnceBox<CallSite>; BUCKETS] = [const { OnceBox::new() }; BUCKETS];
 
 /// Finds or adds the call site. Like its metadata, it is never freed.
 #[inline]
 pub(super) fn of(metadata: &'static Metadata<'static>) -> &'static CallSite {
-    let mut next = &SITES[ptr::from_ref(metadata).addr() / 64 % BUCKETS];
+    let address = ptr::from_ref(metadata).addr();
+    let mut next = &SITES[address / 64 % BUCKETS];
     loop {
         let call_site = next.get_or_init(|| new_call_site(metadata));
-        if ptr::eq(call_site.metadata, metadata) {
+        if call_site.address == address {
             return call_site;
         }
         next = &call_site.next;
@@ -51,10 +69,10 @@ fn new_call_site(metadata: &'static Metadata<'static>) -> CallSite {
         _ => name,
     };
     CallSite {
-        metadata,
+        address: ptr::from_ref(metadata).addr(),
         site: Site::new(name, target, file, line),
         from_log,
         unnamed: from_log || named_by_place,
-        next: OnceBox::new(),
+        ..CallSite::none()
     }
 }

@@ -9,7 +9,8 @@ use std::cell::RefCell;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::entry::{self, SpanEntry};
-use super::table::{self, Key, SpanData};
+use super::state::SpanKey;
+use super::table::{self, SpanData};
 use ringtrace_core::gate;
 use ringtrace_core::record::cleanup;
 use ringtrace_core::record::entry::PartBuffer;
@@ -50,23 +51,26 @@ fn with_stack<T>(work: impl FnOnce(&mut Stack) -> T) -> Option<T> {
 }
 
 /// False if the table lacks the span.
-pub(super) fn enter(key: Key) -> bool {
+pub(super) fn enter(key: SpanKey) -> bool {
     with_stack(|stack| stack.push(key)).unwrap_or(true)
 }
 
+/// Returns what [`SpanEntry::end`] does.
 #[inline]
-pub(super) fn exit(key: Key) {
+pub(super) fn exit(key: SpanKey) -> bool {
     // With no table, nothing was ever entered.
-    if !table::shards().is_empty() {
-        exit_on_this_thread(key);
-    }
+    !table::shards().is_empty() && exit_on_this_thread(key)
 }
 
-fn exit_on_this_thread(key: Key) {
-    with_stack(|stack| match stack.entries.last() {
+fn exit_on_this_thread(key: SpanKey) -> bool {
+    let exit = |stack: &mut Stack| match stack.entries.last() {
         Some(top) if top.key == key => stack.pop(),
-        _ => stack.exit_out_of_order(key),
-    });
+        _ => {
+            stack.exit_out_of_order(key);
+            false
+        }
+    };
+    with_stack(exit).unwrap_or(false)
 }
 
 /// Ends this thread's slices of spans that were exited elsewhere.
@@ -89,7 +93,7 @@ pub(super) fn announce_remote_exit() {
 }
 
 /// The span that has the innermost of the layer's slices on this thread.
-pub(super) fn innermost_slice() -> Option<Key> {
+pub(super) fn innermost_slice() -> Option<SpanKey> {
     let innermost = |stack: &mut Stack| {
         let entry = stack.entries.iter().rfind(|entry| entry.depth().is_some());
         entry.map(|entry| entry.key)
@@ -98,7 +102,7 @@ pub(super) fn innermost_slice() -> Option<Key> {
 }
 
 /// Adds arguments to the span's latest slice on this thread. False if it has none, or the ring is full.
-pub(super) fn add_args(key: Key, args: &PartBuffer) -> bool {
+pub(super) fn add_args(key: SpanKey, args: &PartBuffer) -> bool {
     let add = |stack: &mut Stack| {
         let entry = stack.entries.iter().rfind(|entry| entry.key == key)?;
         entry::add_args(entry.depth()?, args).then_some(())
@@ -108,7 +112,7 @@ pub(super) fn add_args(key: Key, args: &PartBuffer) -> bool {
 
 impl Stack {
     #[inline(always)]
-    fn push(&mut self, key: Key) -> bool {
+    fn push(&mut self, key: SpanKey) -> bool {
         if self.tid == 0 {
             self.tid = track_id();
         }
@@ -116,14 +120,12 @@ impl Stack {
     }
 
     #[inline(always)]
-    fn pop(&mut self) {
-        if let Some(entry) = self.entries.pop() {
-            entry.end(self.tid);
-        }
+    fn pop(&mut self) -> bool {
+        self.entries.pop().is_some_and(|entry| entry.end(self.tid))
     }
 
     #[inline(never)]
-    fn exit_out_of_order(&mut self, key: Key) {
+    fn exit_out_of_order(&mut self, key: SpanKey) {
         if let Some(at) = self.entries.iter().rposition(|entry| entry.key == key) {
             return self.remove(at);
         }
@@ -140,7 +142,7 @@ impl Stack {
 
     /// Ends the entry at `at`. Those above it end too, and begin again.
     fn remove(&mut self, at: usize) {
-        let above: Vec<Key> = self.entries[at + 1..]
+        let above: Vec<SpanKey> = self.entries[at + 1..]
             .iter()
             .map(|entry| entry.key)
             .collect();

@@ -5,19 +5,19 @@
 //! nor runs a formatter under it. A forked child starts with an empty table.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hash, Hasher};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::hash::{BuildHasherDefault, Hasher};
 use std::time::{Duration, Instant};
 
 use super::fields::{KEPT_TEXT, gate_of, label};
+use super::sites::CallSite;
 use super::spin_lock::{Guard, SpinLock};
+use super::state::{SpanKey, SpanState, Tracking};
 use crate::os::PerProcess;
 use ringtrace_core::gate::Gate;
 use ringtrace_core::record::cross_thread::{AsyncSpan, Flow};
-use ringtrace_core::record::entry::{Arg, PartBuffer, Value};
+use ringtrace_core::record::entry::PartBuffer;
 use ringtrace_core::record::slot::part;
-use ringtrace_core::site::Site;
-use ringtrace_writer::chrome::FIRST_LAYER_ID;
+use ringtrace_core::record::task;
 
 const SHARD_BITS: u32 = 9;
 /// The registry counts the reuses of its slots in this many high bits of an id. Leaving them out keeps a
@@ -28,100 +28,17 @@ const SPARES: usize = 2;
 /// How long one visit of the table by a reader goes on waiting for locks. Their holder may have crashed.
 pub(super) const LOCK_TIMEOUT: Duration = Duration::from_millis(250);
 
-static NO_SITE: Site = Site::new("", "", "", 0);
+static NO_SITE: CallSite = CallSite::none();
 static SHARDS: PerProcess<Box<Shards>> = PerProcess::new(|| {
     // Too large for the stack of whichever thread comes first.
     let shards: Box<[_]> = (0..1 << SHARD_BITS).map(|_| SpinLock::default()).collect();
     shards.try_into().unwrap_or_else(|_| unreachable!())
 });
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(super) struct Key {
-    /// 0 in an unused [`SpanData`].
-    pub span: u64,
-    pub layer: u64,
-}
-
-/// A moment on a thread's track.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Moment {
-    pub ticks: u64,
-    pub tid: u32,
-}
-
-impl Moment {
-    /// The `SINCE` or `UNTIL` part that makes an event begin or end here, and not where it is recorded.
-    pub fn to_part(self, tag: u8) -> Arg<'static> {
-        Arg("", Value::Words(tag, [self.ticks, self.tid.into()]))
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct SpanState {
-    /// Where the span is shown to begin: at its first slice, or when a reader first saw it. The ticks
-    /// are 0 until then, since a third clock read for each span would cost a quarter more. In the
-    /// tasks style it is the span's creation.
-    pub start: Moment,
-    /// Where its latest slice began. The `tid` is 0 if it has had none.
-    pub slice_start: Moment,
-    /// When that slice ended, or 0.
-    pub slice_end: u64,
-    /// 0 until [`Self::async_id`] is called.
-    pub async_id: u64,
-    /// In the tasks style: its number, its parent's and its parent's id in the registry. Each may be 0.
-    pub task: u64,
-    pub parent_task: u64,
-    pub parent_span: u64,
-    /// Also in that style: the ticks for which it has been entered, and how often that was while it was traced.
-    pub busy: u64,
-    pub entries: u32,
-    /// Its entries that are open, on all threads.
-    pub open_entries: u32,
-    /// How many of those were exited on another thread, and wait for their own to end them.
-    pub remote_exits: u32,
-    pub is_async: bool,
-    /// It was created or entered while it was traced, since the last `clear_trace`.
-    pub traced: bool,
-    /// An entry has ended, so no open slice covers the whole span.
-    pub exited: bool,
-    /// The profile has counted the call.
-    pub call_counted: bool,
-    /// It has values from `Span::record` that some slice has yet to show.
-    pub unwritten_values: bool,
-    /// The latest trailer or snapshot showed it open.
-    pub shown_open: bool,
-    /// A finished file shows it open, so its close has to be recorded.
-    pub pinned: bool,
-    /// Only its children keep it open.
-    pub only_held: bool,
-    /// The reader has ended it for that reason.
-    pub finished: bool,
-}
-
-impl SpanState {
-    #[inline(always)]
-    pub fn begin_slice(&mut self, now: Moment) {
-        (self.slice_start, self.slice_end) = (now, 0);
-        if self.start.ticks == 0 {
-            self.start = now;
-        }
-    }
-
-    /// Its id wherever a span that is not of the async style is shown as an async span.
-    pub fn async_id(&mut self) -> u64 {
-        static NEXT: AtomicU64 = AtomicU64::new(FIRST_LAYER_ID);
-        if self.async_id == 0 {
-            // Relaxed: only uniqueness matters.
-            self.async_id = NEXT.fetch_add(1, Ordering::Relaxed);
-        }
-        self.async_id
-    }
-}
-
 /// All that the layer keeps for an open span.
 pub(super) struct SpanData {
-    pub key: Key,
-    pub site: &'static Site,
+    pub key: SpanKey,
+    pub call_site: &'static CallSite,
     pub state: SpanState,
     pub fields: PartBuffer,
     /// Set in the async style, once the span has been traced.
@@ -133,8 +50,8 @@ pub(super) struct SpanData {
 impl Default for SpanData {
     fn default() -> Self {
         Self {
-            key: Key::default(),
-            site: &NO_SITE,
+            key: SpanKey::default(),
+            call_site: &NO_SITE,
             state: SpanState::default(),
             fields: PartBuffer::new(),
             async_span: None,
@@ -146,11 +63,20 @@ impl Default for SpanData {
 impl SpanData {
     #[inline]
     pub fn gate(&self) -> Gate {
-        gate_of(self.site, &self.fields)
+        gate_of(&self.call_site.site, &self.fields)
     }
 
     pub fn name(&self) -> &str {
-        label(&self.fields, part::NAME).unwrap_or(self.site.name)
+        label(&self.fields, part::NAME).unwrap_or(self.call_site.site.name)
+    }
+
+    /// Has its slices, from the next on, say that they are polls.
+    pub fn make_task(&mut self) {
+        let state = &mut self.state;
+        (state.tracking, state.is_timed) = (Tracking::Task, true);
+        task::with_parts(state.number(), state.start.ticks, state.parent, |parts| {
+            parts.iter().for_each(|part| self.fields.push(*part))
+        });
     }
 }
 
@@ -161,7 +87,7 @@ type Shards = [SpinLock<Shard>; 1 << SHARD_BITS];
 #[allow(clippy::vec_box, reason = "the boxes are what is reused")]
 pub(super) struct Shard {
     newest: SpanData,
-    older: HashMap<Key, Box<SpanData>, BuildHasherDefault<KeyHasher>>,
+    older: HashMap<SpanKey, Box<SpanData>, BuildHasherDefault<KeyHasher>>,
     spare: Vec<Box<SpanData>>,
 }
 
@@ -174,7 +100,7 @@ impl Shard {
     }
 
     #[inline(always)]
-    fn find(&mut self, key: Key) -> Option<&mut SpanData> {
+    fn find(&mut self, key: SpanKey) -> Option<&mut SpanData> {
         if self.newest.key == key {
             Some(&mut self.newest)
         } else {
@@ -183,7 +109,7 @@ impl Shard {
     }
 
     #[inline(never)]
-    fn find_older(&mut self, key: Key) -> Option<&mut SpanData> {
+    fn find_older(&mut self, key: SpanKey) -> Option<&mut SpanData> {
         self.older.get_mut(&key).map(|span| &mut **span)
     }
 
@@ -196,7 +122,7 @@ impl Shard {
     #[inline(never)]
     fn take(
         &mut self,
-        key: Key,
+        key: SpanKey,
         needs_finish: &dyn Fn(&SpanData) -> bool,
     ) -> Option<Box<SpanData>> {
         if self.newest.key == key {
@@ -247,12 +173,12 @@ impl Hasher for KeyHasher {
 }
 
 #[inline(always)]
-fn lock(shards: &'static Shards, key: Key) -> Guard<'static, Shard> {
+fn lock(shards: &'static Shards, key: SpanKey) -> Guard<'static, Shard> {
     shard_of(shards, key).lock()
 }
 
 #[inline(always)]
-fn shard_of(shards: &'static Shards, key: Key) -> &'static SpinLock<Shard> {
+fn shard_of(shards: &'static Shards, key: SpanKey) -> &'static SpinLock<Shard> {
     let mixed =
         (key.span << GENERATION_BITS >> GENERATION_BITS).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     &shards[(mixed >> (u64::BITS - SHARD_BITS)) as usize]
@@ -266,7 +192,7 @@ pub(super) fn shards() -> &'static [SpinLock<Shard>] {
 
 /// Adds a span, which `fill` completes. Nothing happens if another thread has just added it.
 #[inline]
-pub(super) fn insert(key: Key, site: &'static Site, fill: impl FnOnce(&mut SpanData)) {
+pub(super) fn insert(key: SpanKey, call_site: &'static CallSite, fill: impl FnOnce(&mut SpanData)) {
     let shard = &mut *lock(SHARDS.get(), key);
     if shard.newest.key == key || !shard.older.is_empty() && shard.find_older(key).is_some() {
         return;
@@ -275,12 +201,12 @@ pub(super) fn insert(key: Key, site: &'static Site, fill: impl FnOnce(&mut SpanD
         shard.move_newest_to_older();
     }
     let span = &mut shard.newest;
-    (span.key, span.site, span.state) = (key, site, SpanState::default());
+    (span.key, span.call_site, span.state) = (key, call_site, SpanState::default());
     fill(span);
 }
 
 #[inline(always)]
-pub(super) fn with<T>(key: Key, work: impl FnOnce(&mut SpanData) -> T) -> Option<T> {
+pub(super) fn with<T>(key: SpanKey, work: impl FnOnce(&mut SpanData) -> T) -> Option<T> {
     let shard = &mut *lock(SHARDS.existing()?, key);
     Some(work(shard.find(key)?))
 }
@@ -288,7 +214,7 @@ pub(super) fn with<T>(key: Key, work: impl FnOnce(&mut SpanData) -> T) -> Option
 /// [`with`], for a reader.
 pub(super) fn with_before<T>(
     deadline: Instant,
-    key: Key,
+    key: SpanKey,
     work: impl FnOnce(&mut SpanData) -> T,
 ) -> Option<T> {
     let shard = &mut *shard_of(SHARDS.existing()?, key).lock_before(deadline)?;
@@ -296,13 +222,13 @@ pub(super) fn with_before<T>(
 }
 
 /// Whether the span's lock cannot be had after a short wait.
-pub(super) fn stays_locked(key: Key) -> bool {
+pub(super) fn stays_locked(key: SpanKey) -> bool {
     let deadline = Instant::now() + Duration::from_micros(100);
     (SHARDS.existing()).is_some_and(|shards| shard_of(shards, key).lock_before(deadline).is_none())
 }
 
-/// Every span, and whether `test` holds for it. It does not allocate under a lock (rule 8).
-pub(super) fn list(test: fn(&SpanData) -> bool) -> Vec<(Key, bool)> {
+/// Every span, and what `describe` says of it. It does not allocate under a lock (rule 8).
+pub(super) fn list<T>(describe: fn(&SpanData) -> T) -> Vec<(SpanKey, T)> {
     let mut spans = Vec::new();
     // A target that has no clock has no spans either.
     if shards().is_empty() {
@@ -313,7 +239,7 @@ pub(super) fn list(test: fn(&SpanData) -> bool) -> Vec<(Key, bool)> {
         while let Some(mut shard) = shard.lock_before(deadline) {
             let count = shard.iter_mut().count();
             if count <= spans.spare_capacity_mut().len() {
-                spans.extend(shard.iter_mut().map(|span| (span.key, test(span))));
+                spans.extend(shard.iter_mut().map(|span| (span.key, describe(span))));
                 break;
             }
             drop(shard);
@@ -326,7 +252,10 @@ pub(super) fn list(test: fn(&SpanData) -> bool) -> Vec<(Key, bool)> {
 /// Removes a span. It is returned if `needs_finish` holds, as it must for one with an async span or
 /// arrows: those may not be dropped under the lock.
 #[inline]
-pub(super) fn remove(key: Key, needs_finish: impl Fn(&SpanData) -> bool) -> Option<Box<SpanData>> {
+pub(super) fn remove(
+    key: SpanKey,
+    needs_finish: impl Fn(&SpanData) -> bool,
+) -> Option<Box<SpanData>> {
     let shard = &mut *lock(SHARDS.existing()?, key);
     if shard.newest.key == key && !needs_finish(&shard.newest) {
         shard.newest.key.span = 0;

@@ -22,7 +22,8 @@ pub(super) fn refuse(mut socket: &Socket, cause: &str) {
 }
 
 fn accept(mut socket: &Socket, notes: &[&str]) -> io::Result<()> {
-    socket.write_all(protocol::answer(&process().name, Ok(notes)).as_bytes())
+    let outcome = Ok((notes, clients::is_private()));
+    socket.write_all(protocol::answer(&process().name, outcome).as_bytes())
 }
 
 pub(super) fn serve(socket: Socket) {
@@ -63,7 +64,8 @@ fn read_request(socket: &Socket) -> Result<Request, String> {
 
 fn send_recent(mut socket: &Socket) -> Result<(), String> {
     let dump = clients::recent().ok_or(
-        "the program has no flight recorder: start it with RINGTRACE_FLIGHT_RECORDER=10s, or leave out --recent",
+        "the program has no flight recorder: leave out --recent, or start one with Stream::flight_recorder(), \
+        or with RINGTRACE_FLIGHT_RECORDER=10s if the program calls init_from_env()",
     )?;
     let _ = accept(socket, &[]).and_then(|()| dump.send(&mut socket));
     Ok(())
@@ -97,8 +99,10 @@ fn capture(socket: &Arc<Socket>, request: &Request) -> Result<(), String> {
         channel(),
     );
     let (queue, source) = queue(commands.0.clone(), &status, false, &leaving);
-    let tap = Tap::new(queue, request, filter, Arc::clone(&leaving));
-    let lacks_states = request.thread_states && !tap.has_states();
+    let mut lacks = Vec::new();
+    let tap = Tap::new(queue, request, filter, Arc::clone(&leaving), &mut |it| {
+        lacks.push(it)
+    });
     let (attachment, pipe) = (
         Attachment::new(Box::new(tap), &request.categories),
         Arc::clone(socket),
@@ -109,8 +113,8 @@ fn capture(socket: &Arc<Socket>, request: &Request) -> Result<(), String> {
 
     let notes = [
         (
-            lacks_states,
-            "the trace has no thread states: they need Linux",
+            request.action == Action::Capture && attachment.is_first_to_record(),
+            "the program was not recording, so spans that began earlier are unknown",
         ),
         (
             !gate::is_enabled(),
@@ -121,7 +125,8 @@ fn capture(socket: &Arc<Socket>, request: &Request) -> Result<(), String> {
         notes
             .into_iter()
             .filter(|(applies, _)| *applies)
-            .map(|(_, note)| note),
+            .map(|(_, note)| note)
+            .chain(lacks.iter().map(String::as_str)),
     );
     let (min_duration, sink_status) = (request.min_duration, Arc::clone(&status));
     let worker = accept(socket, &notes).and_then(|()| {

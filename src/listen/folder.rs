@@ -3,6 +3,7 @@
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use crate::env;
@@ -35,9 +36,12 @@ pub fn candidates() -> Vec<PathBuf> {
     folders.into_iter().flatten().collect()
 }
 
-/// The path of the socket of the process `pid`.
-pub(super) fn socket_in(folder: &Path, pid: u32) -> PathBuf {
-    folder.join(format!("{pid}.sock"))
+/// Where the process `pid` listens: in the first folder whose path is short enough for a socket's address.
+pub(super) fn socket_path(pid: u32) -> PathBuf {
+    let mut paths = candidates()
+        .into_iter()
+        .map(|it| it.join(format!("{pid}.sock")));
+    (paths.find(|path| SocketAddr::from_pathname(path).is_ok())).unwrap_or_default()
 }
 
 /// Fails unless `folder` is a real folder, and the user's alone.

@@ -5,8 +5,8 @@
 //! socket. The program then completes the trace, and shuts down its own.
 //!
 //! ```text
-//! {"version":1,"request":"capture","categories":"io,db","min_duration_ns":0,"thread_states":false}
-//! {"version":1,"name":"server","notes":[]}
+//! {"version":1,"request":"capture","categories":"io,db","min_duration_ns":0,"thread_states":false,"stacks":false}
+//! {"version":1,"name":"server","notes":[],"private":false}
 //! ```
 #![cfg_attr(not(unix), allow(dead_code, reason = "only the command uses it there"))]
 
@@ -22,10 +22,13 @@ pub const VERSION: u64 = 1;
 pub const MAX_REQUEST_BYTES: usize = 4096;
 /// How long a client may take to send it.
 pub const REQUEST_TIME: Duration = Duration::from_secs(2);
+/// How soon a program notices that its socket has been removed, and makes it again.
+pub const RENEWAL: Duration = Duration::from_secs(1);
 /// The most clients at once.
 pub const MAX_CLIENTS: usize = 8;
 /// The metadata event of [`Action::Watch`]. Its `ts` is the present time. Its arguments are the `count` of open
-/// spans, and the `oldest` of them, each as its name, its `tid`, its thread's name or "", and its `ts` in nanoseconds.
+/// spans; the `oldest` of them, each as its name, its `tid`, its thread's name or "", its `ts` in nanoseconds, its
+/// arguments and whether it is async; and `recorded_before`, which is false if spans that began before the client came are unknown.
 pub const OPEN_SPANS: &str = "ringtrace.open";
 
 /// What a client wants.
@@ -36,7 +39,7 @@ pub enum Action {
     Hello,
     /// The events from now on.
     Capture,
-    /// The same, and now and then the spans that are open.
+    /// The same, and now and then the spans that are open. It has stacks if the program can take them.
     Watch,
     /// The flight recorder's window.
     Recent,
@@ -57,6 +60,7 @@ pub struct Request {
     pub categories: String,
     pub min_duration: Duration,
     pub thread_states: bool,
+    pub stacks: bool,
 }
 
 impl Request {
@@ -65,7 +69,7 @@ impl Request {
         let action = ACTIONS.iter().find(|(_, action)| *action == self.action);
         let line = json!({
             "version": VERSION, "request": action.map(|(name, _)| name), "categories": self.categories,
-            "min_duration_ns": nanos(self.min_duration), "thread_states": self.thread_states,
+            "min_duration_ns": nanos(self.min_duration), "thread_states": self.thread_states, "stacks": self.stacks,
         });
         format!("{line}\n")
     }
@@ -97,14 +101,18 @@ impl Request {
             categories: option(&line, "categories", Value::as_str)?.to_owned(),
             min_duration: Duration::from_nanos(option(&line, "min_duration_ns", Value::as_u64)?),
             thread_states: option(&line, "thread_states", Value::as_bool)?,
+            stacks: option(&line, "stacks", Value::as_bool)?,
         })
     }
 }
 
-/// The program's line, with its `name`: what the client's user should know, or why it refuses.
-pub(super) fn answer(name: &str, outcome: Result<&[&str], &str>) -> String {
+/// The program's line, with its `name`: what the client's user should know and whether the program's own trace is
+/// private, or why it refuses.
+pub(super) fn answer(name: &str, outcome: Result<(&[&str], bool), &str>) -> String {
     let line = match outcome {
-        Ok(notes) => json!({ "version": VERSION, "name": name, "notes": notes }),
+        Ok((notes, is_private)) => {
+            json!({ "version": VERSION, "name": name, "notes": notes, "private": is_private })
+        }
         Err(error) => json!({ "version": VERSION, "name": name, "error": error }),
     };
     format!("{line}\n")

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::protocol::MAX_CLIENTS;
+use super::protocol::{MAX_CLIENTS, RENEWAL};
 use super::socket::{self, Socket};
 use super::{client, folder};
 use crate::exit::{self, Ending};
@@ -16,42 +16,57 @@ use crate::os::{self, PerProcess, Subsystem, lock};
 /// The rest after a failure to accept, as when the process has no descriptor left.
 const RETRY: Duration = Duration::from_millis(100);
 
-type Listener = (Arc<Socket>, PathBuf);
+struct Listener {
+    socket: Arc<Socket>,
+    path: PathBuf,
+}
 
-/// This process's socket and its path, while it listens.
+/// This process's listener, while it listens.
 static LISTENER: PerProcess<Mutex<Option<Listener>>> = PerProcess::new(Mutex::default);
 
 pub(super) fn start() -> io::Result<()> {
     let mut listening = lock(LISTENER.get());
-    if let Some((_, path)) = listening.take_if(|(socket, _)| !socket.is_open()) {
-        let _ = fs::remove_file(path);
+    if let Some(closed) = listening.take_if(|listener| !listener.socket.is_open()) {
+        let _ = fs::remove_file(closed.path);
     } else if listening.is_some() {
         return Ok(());
     }
-    let folder = folder::candidates().into_iter().next().unwrap_or_default();
-    let path = folder::socket_in(&folder, os::pid());
+    let path = folder::socket_path(os::pid());
     os::in_forked_child(Subsystem::Listener, socket::close_all_in_child);
     exit::register(Subsystem::Listener, remove_socket);
-    let started = folder::prepare(&folder)
-        .and_then(|()| bind(&path))
-        .and_then(|listener| {
-            let socket = listener
-                .set_nonblocking(true)
-                .and_then(|()| Socket::new(listener));
-            let served = socket.map(Arc::new).and_then(|socket| {
-                let shared = Arc::clone(&socket);
-                os::spawn(c"ringtrace-listen", move || accept_all(&shared)).map(|_| socket)
-            });
-            served.inspect_err(|_| drop(fs::remove_file(&path)))
-        });
+    let started = open(&path).and_then(|socket| {
+        let shared = Arc::clone(&socket);
+        let served = os::spawn(c"ringtrace-listen", move || accept_all(shared));
+        (served.map(|_| socket)).inspect_err(|_| drop(fs::remove_file(&path)))
+    });
     let socket = started.map_err(|error| {
         io::Error::new(
             error.kind(),
             format!("cannot listen at {}: {error}", path.display()),
         )
     })?;
-    *listening = Some((socket, path));
+    *listening = Some(Listener { socket, path });
     Ok(())
+}
+
+fn open(path: &Path) -> io::Result<Arc<Socket>> {
+    path.parent().map_or(Ok(()), folder::prepare)?;
+    let listener = bind(path)?;
+    let socket = (listener.set_nonblocking(true)).and_then(|()| Socket::new(listener));
+    (socket.map(Arc::new)).inspect_err(|_| drop(fs::remove_file(path)))
+}
+
+/// A new socket in place of `old`, if something has removed that, as a cleaner of temporary files does.
+fn renew(old: &Arc<Socket>) -> Option<Arc<Socket>> {
+    let mut listening = lock(LISTENER.get());
+    let listener = listening
+        .as_mut()
+        .filter(|it| Arc::ptr_eq(&it.socket, old))?;
+    if !old.is_open() || listener.path.try_exists().unwrap_or(true) {
+        return None;
+    }
+    listener.socket = open(&listener.path).ok()?;
+    Some(Arc::clone(&listener.socket))
 }
 
 /// Replaces a socket that a killed process of the same id has left.
@@ -67,8 +82,12 @@ fn bind(path: &Path) -> io::Result<UnixListener> {
     }
 }
 
-fn accept_all(listener: &Socket) {
+fn accept_all(mut listener: Arc<Socket>) {
     while listener.is_open() {
+        if !listener.has_client_within(RENEWAL) {
+            listener = renew(&listener).unwrap_or(listener);
+            continue;
+        }
         match listener.accept() {
             Ok(peer) if peer.peer_user().ok() != Some(folder::user()) => {
                 client::refuse(&peer, "the program belongs to another user");
@@ -86,10 +105,12 @@ fn accept_all(listener: &Socket) {
 }
 
 fn remove_socket(_: Ending) {
-    // The lock's holder may be the thread that a signal has stopped.
-    if let Some(Ok(mut listening)) = LISTENER.existing().map(Mutex::try_lock)
-        && let Some((_, path)) = listening.take()
-    {
-        let _ = fs::remove_file(path);
+    // The lock's holder may be the thread that a signal has stopped, or the listener's, which needs only a moment.
+    let attempts = (0..20).map_while(|attempt| {
+        std::thread::sleep(Duration::from_millis(attempt.min(1)));
+        LISTENER.existing().map(Mutex::try_lock)
+    });
+    if let Some(listener) = attempts.flatten().next().and_then(|mut it| it.take()) {
+        let _ = fs::remove_file(listener.path);
     }
 }

@@ -66,20 +66,20 @@ impl Socket {
 
     /// Waits for a client of a listener that does not block. A blocking `accept` would reserve one of the
     /// program's descriptor numbers all that time, so that `dup2` onto it fails.
+    pub fn has_client_within(&self, timeout: Duration) -> bool {
+        self.file.get().is_ok_and(|file| {
+            let (fd, events, revents) = (file.as_raw_fd(), libc::POLLIN, 0);
+            let mut wanted = libc::pollfd {
+                fd,
+                events,
+                revents,
+            };
+            // SAFETY: the pointer is to one live value.
+            unsafe { libc::poll(&mut wanted, 1, timeout.as_millis() as libc::c_int) != 0 }
+        })
+    }
+
     pub fn accept(&self) -> io::Result<Self> {
-        let (fd, events) = (self.file.get()?.as_raw_fd(), libc::POLLIN);
-        // SAFETY: the pointer is to one live value.
-        unsafe {
-            libc::poll(
-                &mut libc::pollfd {
-                    fd,
-                    events,
-                    revents: 0,
-                },
-                1,
-                -1,
-            )
-        };
         let (stream, _) = self.borrow::<UnixListener>()?.accept()?;
         // On the BSDs it inherits the listener's mode.
         stream.set_nonblocking(false)?;

@@ -9,7 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use ringtrace_core::clock;
 use ringtrace_core::record::categories::Filter;
 use ringtrace_writer::{
-    Event, EventLog, Kind, Object, QueueSink, Reason, Role, Sink, Source, Thread, Value, chrome,
+    Event, EventLog, Kind, Link, MinDuration, NamedThread, Object, QueueSink, Reason, Role, Sink,
+    Source, Value, chrome, link,
 };
 
 use super::protocol::{Action, OPEN_SPANS, Request};
@@ -21,19 +22,23 @@ use crate::stream::ring_source::RingSource;
 /// How often a watching client hears of the open spans, in nanoseconds, and of how many.
 const WATCH_PERIOD: u64 = 250_000_000;
 const WATCHED_SPANS: usize = 20;
+/// It is not told their larger arguments.
+const WATCHED_ARG_BYTES: usize = 4096;
 
 pub(super) struct Tap {
     queue: QueueSink,
     filter: Filter,
-    min_duration: u64,
+    min_duration: MinDuration,
     states: Option<ThreadStates>,
-    /// What ended before this is none of the client's.
+    /// When it joined the stream. What ended before is none of the client's.
     began: u64,
     /// For a client that watches: when it is next told of the open spans.
     next_watch: Option<u64>,
     /// The client has asked for the end. The queue then takes all that comes.
     leaving: Arc<AtomicBool>,
     is_last_pass: bool,
+    /// The program has a stream of its own, and so knows the spans that began before the client came.
+    recorded_before: bool,
 }
 
 impl Tap {
@@ -42,55 +47,62 @@ impl Tap {
         request: &Request,
         filter: Filter,
         leaving: Arc<AtomicBool>,
+        complain: &mut dyn FnMut(String),
     ) -> Self {
+        let stacks =
+            request.stacks || request.action == Action::Watch && ThreadStates::CAN_HAVE_STACKS;
         Self {
             queue,
             filter,
-            min_duration: nanos(request.min_duration),
-            states: request
-                .thread_states
-                .then(ThreadStates::new)
-                .and_then(Result::ok),
-            began: clock::clock_nanos(),
+            min_duration: MinDuration::new(nanos(request.min_duration)),
+            states: (request.thread_states || stacks)
+                .then(|| ThreadStates::new(stacks, complain))
+                .flatten()
+                .map(|it| {
+                    if request.stacks {
+                        it.watching_wakes()
+                    } else {
+                        it
+                    }
+                }),
+            began: 0,
             next_watch: (request.action == Action::Watch).then_some(0),
             leaving,
             is_last_pass: false,
+            recorded_before: false,
         }
     }
 
-    pub fn has_states(&self) -> bool {
-        self.states.is_some()
-    }
-
-    fn open_spans(&self, source: &mut dyn Source) -> EventLog {
+    fn open_spans(&mut self, source: &mut dyn Source) -> EventLog {
         let mut open = EventLog::default();
         source.open_spans(true, &mut |event| {
             if !event.is_about_states() && self.filter.keeps(&event.cat) {
-                open.push(event);
+                self.min_duration
+                    .show_open(event, &mut |event| open.push(event));
             }
         });
         open
     }
 
-    fn add_metadata(&mut self, event: Object) {
-        let raw = &[event];
-        self.queue.event(&Event {
-            raw,
-            ..Event::new(Kind::Raw, 0, 0)
-        });
-    }
-
     fn tell_oldest(&mut self, open: &EventLog, now: u64) {
-        let (threads, mut spans): (Vec<_>, Vec<_>) =
+        let (threads, spans): (Vec<_>, Vec<_>) =
             (open.iter()).partition(|event| matches!(event.kind, Kind::ThreadName(_)));
+        let is_life = |span: &Event<'_>| matches!(span.kind, Kind::AsyncOpen { .. });
+        let mut spans = link::unfinished(spans, |span| (Link::of(span.args), is_life(span)));
         spans.sort_by_key(|span| span.ts);
         let describe = |span: &Event<'_>| {
             let thread = threads.iter().find(|thread| thread.tid == span.tid);
+            let args = span
+                .args
+                .iter()
+                .filter(|arg| arg.size() <= WATCHED_ARG_BYTES);
             Value::List(vec![
                 span.name.as_str().into(),
                 Value::Int(span.tid.into()),
                 thread.map_or("", |thread| thread.name.as_str()).into(),
                 Value::count(span.ts),
+                chrome::arguments(&Vec::from_iter(args.cloned())),
+                Value::Bool(is_life(span)),
             ])
         };
         let mut args = Object::default();
@@ -99,6 +111,7 @@ impl Tap {
             "oldest",
             Value::List(spans.iter().take(WATCHED_SPANS).map(describe).collect()),
         );
+        args.push("recorded_before", Value::Bool(self.recorded_before));
         let mut event = chrome::object(
             OPEN_SPANS,
             "",
@@ -107,7 +120,10 @@ impl Tap {
             Value::Time(now.cast_signed()),
         );
         event.push("args", Value::Map(args));
-        self.add_metadata(event);
+        self.queue.event(&Event {
+            raw: &[event],
+            ..Event::new(Kind::Raw, 0, 0)
+        });
     }
 }
 
@@ -117,12 +133,12 @@ impl Sink for Tap {
             Kind::Dropped(_) => true,
             _ => event.ts + event.duration().unwrap_or(0) >= self.began,
         };
-        if is_new
-            && !event.is_about_states()
-            && event.passes(self.min_duration)
-            && self.filter.keeps(&event.cat)
-        {
-            self.queue.event(event);
+        if is_new && !event.is_about_states() && !matches!(event.kind, Kind::Gap) {
+            self.min_duration.apply(event, &mut |event| {
+                if self.filter.keeps(&event.cat) {
+                    self.queue.event(event);
+                }
+            });
         }
     }
 
@@ -134,7 +150,7 @@ impl Sink for Tap {
         self.is_last_pass
     }
 
-    fn thread(&mut self, thread: Thread<'_>, is_new: bool) {
+    fn thread(&mut self, thread: NamedThread<'_>, is_new: bool) {
         if let Role::Thread(_) = thread.role {
             self.queue.thread(thread, is_new);
         }
@@ -151,19 +167,33 @@ impl Sink for Tap {
             states.note_delay(rings.delay);
             states.look(rings.collector.readers(), self.is_last_pass);
             while !states.pull(&mut self.queue) {
-                self.queue.hand_over(None, 0);
+                self.queue.hand_over(None, clock::clock_nanos());
             }
         }
     }
 
     fn commit(&mut self, source: &mut dyn Source, reason: Reason) -> io::Result<()> {
         let (now, mut open) = (source.now(), None);
+        if reason == Reason::Start {
+            let rings = (source as &mut dyn Any).downcast_ref::<RingSource>();
+            (self.began, self.recorded_before) = (now, rings.is_some_and(|it| !it.is_for_clients));
+            self.queue.event(&Event::gap(now));
+        }
         if reason != Reason::Full && self.is_last_pass {
-            self.add_metadata(chrome::dump(os::pid(), now));
-            open = Some(self.open_spans(source));
+            chrome::moment(chrome::DUMP, os::pid(), now, |event| {
+                self.queue.event(event)
+            });
+            let open = open.insert(self.open_spans(source));
+            self.states
+                .iter()
+                .for_each(|it| it.open_stacks(true, &mut |event| open.push(event)));
         } else if reason != Reason::Full && self.next_watch.is_some_and(|due| now >= due) {
             self.next_watch = Some(now + WATCH_PERIOD);
-            self.tell_oldest(&self.open_spans(source), now);
+            let open = self.open_spans(source);
+            self.states
+                .iter()
+                .for_each(|it| it.open_stacks(true, &mut |event| self.queue.event(event)));
+            self.tell_oldest(&open, now);
         }
         self.queue.hand_over(open, now);
         Ok(())

@@ -1,13 +1,17 @@
 //! What the library needs from the process around it, beyond what recording does: threads, a console,
-//! its CPU time and the machine's name.
+//! signals' actions, its environment, its CPU time and the machine's name.
 
+#[cfg(unix)]
+pub(crate) mod action;
 mod console;
 mod cpu_time;
+mod environment;
 mod host_name;
 mod spawn;
 
 pub(crate) use console::{Console, block_write_signals, say};
 pub(crate) use cpu_time::cpu_time;
+pub(crate) use environment::add_variable;
 pub(crate) use host_name::host_name;
 pub(crate) use ringtrace_core::os::*;
 pub(crate) use spawn::{on_own_thread, receive, receive_within, spawn};

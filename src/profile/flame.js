@@ -22,13 +22,19 @@
 
   function fit(name, width) {
     const room = Math.floor((width - 2 * padding) / character);
-    let used = 0;
-    let kept = "";
-    for (const c of name) {
-      used += c.codePointAt(0) >= 0x2e80 ? 2 : 1;
-      if (used < room) kept += c;
+    const cells = (text) => [...text].reduce((sum, c) => sum + (c.codePointAt(0) >= 0x2e80 ? 2 : 1), 0);
+    if (cells(name) <= room) return name;
+    let own = name;
+    for (const match of name.replace(/(::\{\{closure\}\})+$/, "").matchAll(/::/g)) {
+      own = name.slice(match.index + 2);
+      if (cells(own) < room) return "…" + own;
     }
-    if (used <= room) return name;
+    if (cells(own) <= room) return own;
+    let kept = "";
+    for (const c of own) {
+      if (cells(kept + c) >= room) break;
+      kept += c;
+    }
     return room < 3 ? "" : kept + "…";
   }
 

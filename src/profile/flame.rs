@@ -29,6 +29,9 @@ const PADDING: f64 = 3.0;
 const MAX_BOXES: usize = 20_000;
 const MAX_HEIGHT: usize = 1024;
 
+/// The name of a box for time that may be its caller's own, or that of calls which were not recorded.
+pub const UNKNOWN: &str = "[unknown]";
+
 /// What a flame graph shows besides a profile's paths.
 #[derive(Default)]
 pub struct Annotations {
@@ -83,7 +86,10 @@ impl Profile {
         let mut summary = format!(
             "{} in {}; shares are of {}",
             format_nanos(frames[0].nanos),
-            counted(self.rows.len() as u64, "function"),
+            counted(
+                self.rows.iter().filter(|it| it.name != UNKNOWN).count() as u64,
+                "function"
+            ),
             format_nanos(self.denominator),
         );
         if frames.len() < all {
@@ -182,6 +188,7 @@ impl Profile {
         let mut tooltip = format!("{name}\n{}", format_nanos(nanos));
         if let Some((_, path)) = frame.function
             && !matches!(self.origin, Origin::Samples)
+            && frame.name != UNKNOWN
         {
             tooltip += &format!(", {}", counted(self.paths[path].calls, "call"));
         }
@@ -195,8 +202,8 @@ impl Profile {
         }
         let [red, green, blue] = match (mark, frame.function) {
             (Some(mark), _) => mark.colour,
-            (None, Some(_)) => colour(frame.name),
-            (None, None) => [0xd4, 0xd0, 0xc8],
+            (None, Some(_)) if frame.name != UNKNOWN => colour(frame.name),
+            (None, _) => [0xd4, 0xd0, 0xc8],
         };
         let _ = writeln!(
             svg,
@@ -245,23 +252,35 @@ fn heading(annotations: &Annotations, summary: &str) -> (String, usize) {
     (svg, y)
 }
 
-/// As much of a name as fits in a box. The script does the same after a zoom.
+/// As much of a name as fits in a box. Of a path, the function's own name goes last. The script does the same after a zoom.
 fn fit(name: &str, width: f64) -> String {
     let room = ((width - 2.0 * PADDING) / CHARACTER) as usize;
     // Wide scripts and emoji take two cells.
-    let cells = |c: char| if c >= '\u{2e80}' { 2 } else { 1 };
-    if name.chars().map(cells).sum::<usize>() <= room {
+    let cells = |text: &str| {
+        text.chars()
+            .map(|c| 1 + usize::from(c >= '\u{2e80}'))
+            .sum::<usize>()
+    };
+    if cells(name) <= room {
         return name.to_owned();
     }
-    if room < 3 {
-        return String::new();
+    let function = name.trim_end_matches("::{{closure}}");
+    let tails = function.match_indices("::").map(|(at, _)| &name[at + 2..]);
+    if let Some(tail) = tails.clone().find(|tail| cells(tail) < room) {
+        return format!("…{tail}");
     }
-    let mut used = 0;
-    let kept = name.chars().take_while(|&c| {
-        used += cells(c);
-        used < room
-    });
-    kept.chain(['…']).collect()
+    let own = tails.last().unwrap_or(name);
+    if cells(own) <= room {
+        return own.to_owned();
+    }
+    let starts = own
+        .char_indices()
+        .map(|(at, _)| &own[..at])
+        .take_while(|it| cells(it) < room);
+    starts
+        .last()
+        .filter(|_| room >= 3)
+        .map_or(String::new(), |it| format!("{it}…"))
 }
 
 /// A warm colour that depends only on the name, so that a function looks the same everywhere.

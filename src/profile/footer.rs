@@ -35,8 +35,12 @@ pub(super) fn distortion(profile: &Profile) -> Option<String> {
     };
     let overhead = Overhead::of(run, profile.entries());
     overhead.is_costly().then(|| {
+        let advice = match cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+            true => "for true times use `ringtrace profile`",
+            false => "`ringtrace profile` gives true times, on Linux on x86-64",
+        };
         format!(
-            "the times are distorted, as the timers took about {}; for true times use `ringtrace profile`",
+            "the times are distorted, as the timers took about {}; {advice}",
             overhead.share()
         )
     })

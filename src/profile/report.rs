@@ -25,7 +25,24 @@ struct Settings {
     table: Option<PathBuf>,
     flame_graph: Option<PathBuf>,
     top: Option<usize>,
+    /// The process that those paths are for.
     pid: u32,
+}
+
+/// The process that was given `PROFILE_FILE` and `FLAME_GRAPH`: this one, unless it has inherited the same values.
+fn first_to_report() -> u32 {
+    const VARIABLE: &str = "RINGTRACE_REPORTER";
+    let paths = ["PROFILE_FILE", "FLAME_GRAPH"].map(env::value);
+    if paths == [None, None] {
+        return os::pid();
+    }
+    let paths = format!(" {paths:?}");
+    let inherited =
+        env::value(VARIABLE).and_then(|it| it.to_str()?.strip_suffix(&paths)?.parse().ok());
+    inherited.unwrap_or_else(|| {
+        os::add_variable(VARIABLE, &format!("{}{paths}", os::pid()));
+        os::pid()
+    })
 }
 
 /// Turns profiling on for every thread, and has the table printed when the process exits.
@@ -80,11 +97,11 @@ impl Settings {
             table: env::value("PROFILE_FILE").map(table),
             flame_graph: env::value("FLAME_GRAPH").map(absolute),
             top,
-            pid: os::pid(),
+            pid: first_to_report(),
         }
     }
 
-    /// A forked child puts its process id in the name, and leaves its parent's file alone.
+    /// A child puts its process id in the name, and leaves its parent's file alone.
     fn path_for_process(&self, path: &Path) -> PathBuf {
         if os::pid() == self.pid || path.exists() && !path.is_file() {
             return path.to_owned();

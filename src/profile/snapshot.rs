@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering;
 use super::builder::{FunctionId, PathId, ProfileBuilder};
 use super::model::{Origin, Profile, TimedRun};
 use super::uptime;
+use crate::env;
 use crate::os::PerProcess;
 use ringtrace_core::clock;
 use ringtrace_core::site::Site;
@@ -80,14 +81,16 @@ pub(super) fn profile_of(pool: &Pool, nanos_per_tick: f64) -> Profile {
     builder.finish(Origin::Timers(run))
 }
 
-/// The program's file name, then its arguments.
+/// The program's file name. Its arguments may hold secrets, and follow only if the environment asks for them.
 fn command() -> Vec<String> {
-    let mut words = Vec::new();
-    for word in std::env::args_os() {
-        let program = Path::new(&word).file_name().filter(|_| words.is_empty());
-        words.push(program.unwrap_or(&word).to_string_lossy().into_owned());
-    }
-    words
+    let mut words = std::env::args_os();
+    let program = words.next().unwrap_or_default();
+    let program = Path::new(&program).file_name().unwrap_or(&program);
+    let keeps_args = env::parsed("RINGTRACE_KEEP_ARGS", env::parse_flag) == Some(true);
+    let words = [program.to_owned()]
+        .into_iter()
+        .chain(words.filter(|_| keeps_args));
+    words.map(|word| word.to_string_lossy().into()).collect()
 }
 
 /// What timing one call costs: the best of a few runs on a tree that no report shows.

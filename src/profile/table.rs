@@ -32,19 +32,19 @@ pub fn table_top(profile: &Profile, top: Option<usize>) -> String {
         + &paragraph(&footer::lines(profile))
 }
 
-/// The same for `count` rows of spans that need not be in memory together. `empty` has their metrics and origin.
+/// The same for `count` rows of spans that need not be in memory together. `empty` has their metrics and origin,
+/// and shares are of the time `whole`.
 pub fn write_table(
     empty: &Profile,
+    whole: u64,
     count: usize,
     row: &dyn Fn(usize) -> Row,
     top: Option<usize>,
     out: &mut dyn FnMut(&str),
 ) {
-    let (mut profile, mut calls) = (empty.clone(), 0_u64);
-    for row in (0..count).map(row) {
-        calls = calls.saturating_add(row.calls);
-        profile.denominator = profile.denominator.saturating_add(nanos(row.self_time));
-    }
+    let mut profile = empty.clone();
+    profile.denominator = whole;
+    let calls = (0..count).fold(0_u64, |sum, at| sum.saturating_add(row(at).calls));
     write_columns(
         &headings(&profile),
         count,

@@ -25,7 +25,7 @@ pub fn share(amount: u64, whole: u64) -> String {
 }
 
 /// A count and its noun.
-pub(super) fn counted(count: u64, noun: &str) -> String {
+pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 

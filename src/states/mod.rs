@@ -2,10 +2,16 @@
 //!
 //! All of it runs on the writer thread. At each pass it follows each [`thread`], through the kernel's records
 //! of its [`switches`] or else through readings of its [`usage`], and extends the thread's [`timeline`].
-//! The [`budget`] chooses between the two. It also watches for [`pauses`] of the whole process.
+//! The [`budget`] chooses between the two. It also watches for [`pauses`] of the whole process, and passes on the
+//! threads' [`stacks`].
 
 mod budget;
 mod pauses;
+#[cfg_attr(
+    not(all(feature = "stacks", target_arch = "x86_64")),
+    path = "stacks/unsupported.rs"
+)]
+mod stacks;
 mod switches;
 mod thread;
 mod timeline;
@@ -19,6 +25,7 @@ use ringtrace_writer::{Event, Sink};
 
 use crate::collect::reader::Reader;
 use pauses::Pauses;
+use stacks::Stacks;
 use switches::Switches;
 use thread::WatchedThread;
 use timeline::Timeline;
@@ -29,21 +36,39 @@ const MAX_EXACT_THREADS: usize = 128;
 pub(crate) struct ThreadStates {
     /// In the order of their tracks.
     threads: Vec<WatchedThread>,
+    /// How many of them have their switches recorded, as of this look.
+    exact: usize,
     has_looked: bool,
     pauses: Pauses,
     /// Those of the thread that made this, if the kernel allows any. Opening the first in a while takes 10 ms or more, and
     /// keeping this one spares a pass that wait.
     own_switches: Option<Switches>,
     taken: f64,
+    stacks: Option<Stacks>,
 }
 
 impl ThreadStates {
-    /// Watches no thread until the first [`Self::look`].
-    pub fn new() -> Result<Self, &'static str> {
-        usage::cpu_nanos(0).ok_or("a thread's CPU time cannot be read")?;
+    pub const CAN_HAVE_STACKS: bool = cfg!(all(feature = "stacks", target_arch = "x86_64"));
+
+    /// Watches no thread until the first [`Self::look`]. `complain` hears of all that the trace will lack.
+    pub fn new(with_stacks: bool, complain: &mut dyn FnMut(String)) -> Option<Self> {
+        if usage::cpu_nanos(0).is_none() {
+            complain(
+                "the trace has no thread states or stacks: a thread's CPU time cannot be read"
+                    .into(),
+            );
+            return None;
+        }
         track_ids::start_pairing();
-        Ok(Self {
+        let stacks = with_stacks.then(|| Stacks::new(complain));
+        let stacks = stacks.and_then(|it| {
+            it.map_err(|cause| complain(format!("the trace has no stacks: {cause}")))
+                .ok()
+        });
+        Some(Self {
+            stacks,
             threads: Vec::new(),
+            exact: 0,
             has_looked: false,
             pauses: Pauses::default(),
             own_switches: switches::is_safe_to_try()
@@ -51,6 +76,12 @@ impl ThreadStates {
                 .flatten(),
             taken: 0.0,
         })
+    }
+
+    /// With stacks, has traced futures note who wakes them. That changes their wakers, so `top` does not ask for it.
+    pub fn watching_wakes(mut self) -> Self {
+        self.stacks.iter_mut().for_each(Stacks::watch_wakes);
+        self
     }
 
     /// If they `are_new`, their states begin with their tracks, and else now.
@@ -66,11 +97,13 @@ impl ThreadStates {
 
     /// Has the kernel record the switches of the thread at this index, if it may.
     fn record_switches(&mut self, at: usize) {
-        let exact = || self.threads.iter().filter(|it| it.is_exact()).count();
         // A filter may have been installed since the start.
-        if self.own_switches.is_some() && exact() < MAX_EXACT_THREADS && switches::is_safe_to_try()
+        if self.own_switches.is_some()
+            && self.exact < MAX_EXACT_THREADS
+            && switches::is_safe_to_try()
         {
             self.threads[at].record_switches();
+            self.exact += usize::from(self.threads[at].is_exact());
         }
     }
 
@@ -78,6 +111,7 @@ impl ThreadStates {
     pub fn look(&mut self, readers: &[Reader], is_last: bool) {
         let has_reader = |id| readers.binary_search_by_key(&id, |it| it.track.id).is_ok();
         (self.threads).retain(|thread| !thread.has_ended() || has_reader(thread.track.id));
+        self.exact = self.threads.iter().filter(|it| it.is_exact()).count();
         let are_new = std::mem::replace(&mut self.has_looked, true);
         self.add_threads(readers, are_new);
         for at in 0..self.threads.len() {
@@ -90,6 +124,9 @@ impl ThreadStates {
         for thread in &mut self.threads {
             self.taken = self.taken.max(thread.look(clock, is_last));
         }
+        self.stacks
+            .iter_mut()
+            .for_each(|it| it.look(readers, clock, is_last));
         self.pauses.begin_pass();
     }
 
@@ -101,6 +138,7 @@ impl ThreadStates {
     /// Gives `sink` the states that have ended. False if it filled up first.
     pub fn pull(&mut self, sink: &mut impl Sink) -> bool {
         self.timelines().all(|timeline| timeline.pull(sink))
+            && self.stacks.as_mut().is_none_or(|it| it.pull(sink))
     }
 
     /// Shows the state that each thread is in, after its row's name if that is wanted or was not given.
@@ -108,10 +146,19 @@ impl ThreadStates {
         for thread in &self.threads {
             thread.timeline.show_open(all_names, visit);
         }
+        self.open_stacks(all_names, visit);
+    }
+
+    /// The same for the stacks alone.
+    pub fn open_stacks(&self, all_names: bool, visit: &mut dyn FnMut(&Event<'_>)) {
+        self.stacks
+            .iter()
+            .for_each(|it| it.show_open(all_names, visit));
     }
 
     pub fn forget_names(&mut self) {
         self.timelines().for_each(Timeline::forget_name);
+        self.stacks.iter_mut().for_each(Stacks::forget_names);
     }
 
     /// The share of a buffer that the latest pass took, for the fullest.

@@ -2,6 +2,9 @@
 //!
 //! The event counts nothing and leaves out the kernel, so it is allowed up to `perf_event_paranoid` 2. Its
 //! descriptor is closed at once: the mapping keeps it alive, and no forked child inherits that.
+//!
+//! The kernel's layouts are repeated here, because `perf-event-open-sys` has none for 32-bit ARM and some other
+//! processors. A test holds them to that crate's.
 
 use std::fs::File;
 use std::os::fd::FromRawFd;
@@ -83,7 +86,7 @@ impl Clock {
         }
     }
 
-    fn to_trace(self, monotonic: u64) -> u64 {
+    pub fn to_trace(self, monotonic: u64) -> u64 {
         (self.trace + monotonic).saturating_sub(self.monotonic)
     }
 }
@@ -178,4 +181,60 @@ impl Switches {
         }
         (head - tail) as f64 / size as f64
     }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_layouts_and_numbers_are_the_kernels() {
+    use std::mem::offset_of;
+
+    use perf_event_open_sys::bindings::*;
+
+    let ours = [
+        offset_of!(Attributes, sample_type),
+        offset_of!(Attributes, clock),
+        DATA_HEAD,
+        DATA_TAIL,
+    ];
+    let kernels = [
+        offset_of!(perf_event_attr, sample_type),
+        offset_of!(perf_event_attr, clockid),
+        offset_of!(perf_event_mmap_page, data_head),
+        offset_of!(perf_event_mmap_page, data_tail),
+    ];
+    assert_eq!(
+        (ours, size_of::<Attributes>() as u32),
+        (kernels, PERF_ATTR_SIZE_VER3)
+    );
+    let mut kernels = perf_event_attr::default();
+    kernels.set_exclude_kernel(1);
+    kernels.set_exclude_hv(1);
+    kernels.set_sample_id_all(1);
+    kernels.set_use_clockid(1);
+    kernels.set_context_switch(1);
+    assert_eq!(kernels._bitfield_1.get(0, 64), FLAGS);
+    assert_eq!(
+        offset_of!(perf_event_attr, _bitfield_1),
+        offset_of!(Attributes, flags)
+    );
+    assert_eq!(
+        [
+            TYPE_SOFTWARE,
+            RECORD_LOST,
+            RECORD_SWITCH,
+            MISC_SWITCH_OUT.into(),
+            MISC_SWITCH_OUT_PREEMPT.into()
+        ],
+        [
+            PERF_TYPE_SOFTWARE,
+            PERF_RECORD_LOST,
+            PERF_RECORD_SWITCH,
+            PERF_RECORD_MISC_SWITCH_OUT,
+            PERF_RECORD_MISC_SWITCH_OUT_PREEMPT
+        ]
+    );
+    assert_eq!(
+        [COUNT_SW_DUMMY, SAMPLE_TIME],
+        [PERF_COUNT_SW_DUMMY as u64, PERF_SAMPLE_TIME as u64]
+    );
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use ringtrace_core::record::track_ids;
 use ringtrace_writer::chrome::state::{CATEGORY, RESOLUTION};
-use ringtrace_writer::{Arg, Event, Kind, Role, Sink, Text, Thread, Value};
+use ringtrace_writer::{Arg, Event, Kind, NamedThread, Role, Sink, Text, Value};
 
 /// A state, and when it began.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -77,8 +77,8 @@ impl Timeline {
         time.max(present.start)
     }
 
-    fn row(&self) -> Thread<'_> {
-        Thread {
+    fn row(&self) -> NamedThread<'_> {
+        NamedThread {
             tid: self.tid,
             name: Some(&self.name),
             role: Role::States(self.of),

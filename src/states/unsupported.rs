@@ -10,8 +10,19 @@ use crate::collect::reader::Reader;
 pub(crate) enum ThreadStates {}
 
 impl ThreadStates {
-    pub fn new() -> Result<Self, &'static str> {
-        Err("they need Linux")
+    pub fn new(with_stacks: bool, complain: &mut dyn FnMut(String)) -> Option<Self> {
+        let stacks = if with_stacks { " or stacks" } else { "" };
+        complain(format!(
+            "the trace has no thread states{stacks}: they need Linux"
+        ));
+        None
+    }
+
+    #[cfg(unix)]
+    pub const CAN_HAVE_STACKS: bool = false;
+
+    pub fn watching_wakes(self) -> Self {
+        self
     }
 
     pub fn look(&mut self, _: &[Reader], _: bool) {
@@ -23,6 +34,11 @@ impl ThreadStates {
     }
 
     pub fn open_states(&self, _: bool, _: &mut dyn FnMut(&Event<'_>)) {
+        match *self {}
+    }
+
+    #[cfg(unix)]
+    pub fn open_stacks(&self, _: bool, _: &mut dyn FnMut(&Event<'_>)) {
         match *self {}
     }
 

@@ -69,6 +69,7 @@ pub(super) struct Options {
     pub compress: bool,
     pub black_box: bool,
     pub thread_states: bool,
+    pub stacks: bool,
     pub slow_spans: Vec<(String, Duration, PathBuf)>,
     pub on_crash: Option<PathBuf>,
     pub on_signals: Vec<(i32, PathBuf)>,
@@ -95,6 +96,7 @@ impl StreamBuilder {
             compress: false,
             black_box: false,
             thread_states: false,
+            stacks: false,
             slow_spans: Vec::new(),
             on_crash: None,
             on_signals: Vec::new(),
@@ -112,7 +114,7 @@ impl StreamBuilder {
     /// go on this builder. A stream has at most one flight recorder.
     ///
     /// Each file or writer then has a thread and a queue of 8 MiB, about 100,000 spans. One that falls further
-    /// behind loses its own events, counted and marked, and delays no other. The exceptions are
+    /// behind loses its own events, counted and marked, and delays the others by two seconds at most. The exceptions are
     /// [`WhenFull::Wait`], under which the slowest sets the pace, and a file with a black box.
     ///
     /// ```
@@ -135,8 +137,11 @@ impl StreamBuilder {
         self
     }
 
-    /// The records in each thread's ring, from 2 to 33,554,432. A record is 32 bytes; a span takes two,
-    /// and an argument one more. The default is [`DEFAULT_BUFFER_LIMIT`].
+    /// The most records that a thread may have waiting, from 2 to 33,554,432. A record is 32 bytes; a span takes two,
+    /// and an argument one more. They take memory only while they wait.
+    ///
+    /// The default is [`DEFAULT_BUFFER_LIMIT`]. With any other, each thread can count on that many, and only
+    /// [`set_memory_limit`](crate::set_memory_limit) bounds the total.
     pub fn capacity(mut self, records: usize) -> Self {
         self.options.capacity = records;
         self
@@ -200,7 +205,7 @@ impl StreamBuilder {
     /// `ringtrace recover TRACE` gets back every admitted event. It survives the process, not a power cut.
     ///
     /// It needs a plain JSON file. A clean stop removes the side file; while one is unrecovered, its
-    /// trace's path is refused.
+    /// trace's path is refused. On Unix it handles the `SIGBUS` of a truncated side file, and passes any other on.
     pub fn black_box(mut self, on: bool) -> Self {
         self.options.black_box = on;
         self
@@ -217,11 +222,23 @@ impl StreamBuilder {
         self
     }
 
+    /// Records the stacks of all threads, also of those without spans: samples of the running ones, and where each is that has been
+    /// blocked for some milliseconds. `ringtrace report --slowest` then names the function that made a call slow, and
+    /// with [`watch_waits!`](crate::watch_waits) the holder of a lock. It implies [`thread_states`](Self::thread_states).
+    ///
+    /// It needs the feature `stacks` and Linux on x86-64, and neither root nor frame pointers. Otherwise the stream starts without
+    /// stacks, and says so on stderr.
+    pub fn stacks(mut self, on: bool) -> Self {
+        self.options.stacks = on;
+        self
+    }
+
     /// Has a flight recorder dump when a span called `name` runs longer than `limit`, also one that never
     /// ends. A `tracing` span that `name_with` has renamed answers to both names. Call it once for each name to watch.
+    /// With [`stacks`](Self::stacks), a rule for a task also dumps when a worker of the async runtime stalls for that long.
     ///
     /// Automatic dumps are numbered, as `slow.000001.json` for the path `slow.json`, and never overwrite
-    /// one another. Those for one name are half a window apart, within 1 to 60 seconds.
+    /// one another. Those for one name are half a window apart, within 1 to 60 seconds; the stop writes any that is due.
     pub fn dump_when_slower_than(
         mut self,
         name: impl Into<String>,
@@ -276,10 +293,11 @@ impl StreamBuilder {
                 )
                 || options.black_box
                 || (options.thread_states && !self.options.thread_states)
+                || (options.stacks && !self.options.stacks)
                 || !(options.categories.is_empty() || options.categories == self.options.categories)
             {
                 return Err(invalid(
-                    "capacity(), flush_interval(), when_full(), categories(), thread_states() and black_box() are the whole stream's: set them before also()",
+                    "capacity(), flush_interval(), when_full(), categories(), thread_states(), stacks() and black_box() are the whole stream's: set them before also()",
                 ));
             }
             if !options.slow_spans.is_empty() && self.options.flush_interval == Duration::MAX {
@@ -386,6 +404,14 @@ pub(super) const NEEDS_PLAIN_FILE: &str = "the black box needs a plain JSON file
 
 pub(super) fn invalid(message: impl Into<String>) -> io::Error {
     io::Error::new(ErrorKind::InvalidInput, message.into())
+}
+
+/// The capacity of what does not shrink again: a ring in a black box, and the copy for `drain`.
+pub(super) fn fixed_capacity(capacity: usize) -> usize {
+    match capacity {
+        DEFAULT_BUFFER_LIMIT => 65_536,
+        chosen => chosen,
+    }
 }
 
 pub(super) fn check_capacity(records: usize) -> io::Result<()> {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use ringtrace_core::gate;
 use ringtrace_core::record::categories::Filter;
-use ringtrace_writer::{Dump, Reason, Sink};
+use ringtrace_writer::{Access, Dump, Reason, Sink, Status};
 
 use super::builder::{StreamBuilder, Target};
 use super::control::{start_locked, stop, with_control, without_ousted_clients};
@@ -25,11 +25,12 @@ pub(crate) struct Attachment {
 }
 
 impl Attachment {
+    /// Returns once the sink has joined the stream, so that it gets all that is recorded from then on.
     pub fn new(sink: Box<dyn Sink>, categories: &str) -> io::Result<Self> {
         // A thread's first wait on a channel takes the loader's lock, whose holder may be waiting for control.
         let (_sender, never) = std::sync::mpsc::channel::<()>();
         let _ = never.recv_timeout(std::time::Duration::from_millis(1));
-        with_control(|idle_capacity| {
+        let (running, joined) = with_control(|idle_capacity| {
             let running = match without_ousted_clients(*idle_capacity) {
                 Some(running) => running,
                 None if gate::has_unread() => {
@@ -44,13 +45,19 @@ impl Attachment {
             };
             lock(&running.clients).push(categories.to_owned());
             follow_clients(&running);
-            running.writer.ask(|writer| drop(writer.add(sink)));
-            let categories = categories.to_owned();
-            Ok(Self {
-                running,
-                categories,
-            })
+            let joined = running.writer.ask(|writer| drop(writer.add(sink)));
+            Ok((running, joined))
+        })?;
+        let _ = joined.recv();
+        Ok(Self {
+            running,
+            categories: categories.to_owned(),
         })
+    }
+
+    /// Whether the program has no stream of its own.
+    pub fn is_first_to_record(&self) -> bool {
+        self.running.is_for_clients
     }
 
     /// The category lists of the program's own stream, which hold for its clients too.
@@ -113,4 +120,10 @@ pub(crate) fn recent() -> Option<Dump> {
     with_control(|_| running::current().map(|running| running.ask_for_dump()))?
         .recv()
         .ok()?
+}
+
+/// Whether the program writes a trace that not everyone may read.
+pub(crate) fn is_private() -> bool {
+    let is_private = |status: &Arc<Status>| status.access() != Access::default();
+    running::current().is_some_and(|running| running.statuses.iter().any(is_private))
 }

@@ -5,14 +5,15 @@ use std::sync::{Arc, Mutex};
 
 use ringtrace_writer::Writer;
 
-use super::builder::{Options, StreamBuilder, Target, check_capacity};
-use super::dumps::Triggers;
+use super::builder::{Options, StreamBuilder, Target, check_capacity, invalid};
+use super::dumps::{self, Triggers};
 use super::ending;
-use super::open::{identity, open};
+use super::open::{identity, open_all};
 use super::ring_source::RingSource;
 use super::running::{self, Running};
 use crate::collect::live;
 use crate::os::{self, PerProcess, lock};
+use crate::{env, same_run};
 use ringtrace_core::gate;
 use ringtrace_core::record::DEFAULT_BUFFER_LIMIT;
 use ringtrace_core::record::local::registry;
@@ -68,7 +69,7 @@ pub(super) fn without_ousted_clients(idle_capacity: usize) -> Option<Arc<Running
     running::current()
 }
 
-pub(super) fn start(builder: StreamBuilder) -> io::Result<Arc<Running>> {
+pub(super) fn start(mut builder: StreamBuilder) -> io::Result<Arc<Running>> {
     if cfg!(all(target_family = "wasm", target_os = "unknown")) {
         return Err(io::Error::new(
             ErrorKind::Unsupported,
@@ -76,6 +77,13 @@ pub(super) fn start(builder: StreamBuilder) -> io::Result<Arc<Running>> {
         ));
     }
     builder.check()?;
+    // `report` advises these variables, so they hold however the stream is started.
+    builder.options.stacks |= env::parsed("RINGTRACE_STACKS", env::parse_flag) == Some(true);
+    builder.options.thread_states |=
+        env::parsed("RINGTRACE_THREAD_STATES", env::parse_flag) == Some(true);
+    if env::non_blank("RINGTRACE_FILE").is_some() {
+        same_run::tell_descendants();
+    }
     exclusively(|idle_capacity| start_locked(builder, *idle_capacity))?
 }
 
@@ -128,20 +136,14 @@ fn replace_stream(
         .filter_map(|(target, _)| identity(target.path()?));
     let reuses_path =
         running::current().is_some_and(|old| paths.any(|path| old.paths.contains(&path)));
-    let open_all = || {
-        let opened: io::Result<Vec<_>> = sinks
-            .into_iter()
-            .map(|(target, options)| open(target, &options))
-            .collect();
-        opened.and_then(|opened| triggers.take_signals().map(|()| opened))
-    };
+    let open = || open_all(sinks).and_then(|opened| triggers.take_signals().map(|()| opened));
     // A bad path must leave a running stream alone, so it is opened first; but that stream's own
     // path is free only once it has stopped. The gate stays on in between.
     let opened = if reuses_path {
         let _ = finish();
-        open_all()
+        open()
     } else {
-        let opened = open_all()?;
+        let opened = open()?;
         let _ = finish();
         Ok(opened)
     };
@@ -160,6 +162,7 @@ fn finish() -> io::Result<()> {
         return Ok(());
     };
     gate::take_back();
+    dumps::settle();
     running.ask_to_stop();
     let outcome = running.join();
     if !running.is_for_clients {
@@ -226,6 +229,7 @@ pub fn clear_trace() -> io::Result<()> {
     exclusively(|idle_capacity| {
         let stopped = stop(*idle_capacity);
         live::collector().clear();
+        registry().pool.trim(0);
         gate::mark_read();
         #[cfg(feature = "tracing")]
         crate::layer::open_spans::clear();
@@ -233,7 +237,7 @@ pub fn clear_trace() -> io::Result<()> {
     })?
 }
 
-/// Sets the records in each thread's ring for when there is no stream; a stream has its own capacity.
+/// Sets the most records that a thread may have waiting when there is no stream; a stream has its own capacity.
 /// A thread moves to a ring of the new size at its next event, and what it has buffered stays.
 ///
 /// # Errors
@@ -252,4 +256,29 @@ pub fn set_capacity(records: usize) -> io::Result<()> {
             go_idle(records);
         }
     })
+}
+
+/// Sets the most memory that the waiting records of all threads may take together, with a stream or without.
+/// Beyond it, events are refused and counted. The last quarter is kept for threads that have little waiting, so
+/// a busy one cannot starve the others. A black box's rings are in its file, and do not count.
+///
+/// Until this is called, the limit is [`DEFAULT_MEMORY_LIMIT`](crate::DEFAULT_MEMORY_LIMIT) at the default capacity.
+/// With any other capacity there is none.
+///
+/// # Errors
+///
+/// If `bytes` is under 64 KiB.
+///
+/// ```
+/// ringtrace::set_memory_limit(16 << 20)?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
+pub fn set_memory_limit(bytes: usize) -> io::Result<()> {
+    if bytes < 64 << 10 {
+        return Err(invalid(format!(
+            "the memory limit must be at least 64 KiB, not {bytes} bytes"
+        )));
+    }
+    registry().pool.set_limit(bytes);
+    Ok(())
 }

@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ringtrace_writer::Series;
+use ringtrace_writer::{FlightRecorder, Series, Source};
 
 use super::builder::Options;
 use super::open::dump_series;
 use super::running;
 use super::worker::{Patience, exit_deadline};
 use crate::os::{self, PerProcess, lock};
+use crate::profile::model::nanos;
 
 /// The least time between two dumps of one trigger.
 const GAP: Duration = Duration::from_secs(1);
@@ -30,6 +31,7 @@ pub(super) struct Triggers {
 
 struct Trigger {
     series: Series,
+    /// When its last dump ended, or when one that was put off is due.
     last_dump: Mutex<Option<Instant>>,
 }
 
@@ -70,7 +72,9 @@ impl Triggers {
             let earlier = std::panic::take_hook();
             std::panic::set_hook(Box::new(move |panic| {
                 earlier(panic);
-                on_crash(GAP, exit_deadline());
+                if let Some(trigger) = &triggers().crash {
+                    os::never_waiting(|| trigger.fire());
+                }
             }));
         }
         let triggers = Arc::new(self);
@@ -89,7 +93,7 @@ fn take_signal(signal: i32) -> io::Result<()> {
             .signals
             .iter()
             .filter(|taken| taken.0 == signal)
-            .for_each(|taken| taken.1.fire(GAP, exit_deadline()));
+            .for_each(|taken| taken.1.fire());
     })
 }
 
@@ -101,24 +105,59 @@ fn take_signal(_: i32) -> io::Result<()> {
     ))
 }
 
-fn on_crash(gap: Duration, deadline: Instant) {
+pub(super) fn on_fatal_signal(deadline: Instant) {
     if let Some(trigger) = &triggers().crash {
-        os::never_waiting(|| trigger.fire(gap, deadline));
+        let mut last_dump = lock(&trigger.last_dump);
+        if last_dump.is_none_or(|last| last.elapsed() >= SAME_CRASH) {
+            trigger.dump(&mut last_dump, deadline);
+        }
     }
 }
 
-pub(super) fn on_fatal_signal(deadline: Instant) {
-    on_crash(SAME_CRASH, deadline);
+/// Comes before a stop. Answers the signals that have arrived, and waits for a panic's dump on another thread.
+pub(super) fn settle() {
+    #[cfg(all(feature = "signals", unix))]
+    crate::exit::answer_signals();
+    if let Some(trigger) = &triggers().crash {
+        drop(lock(&trigger.last_dump));
+    }
+}
+
+/// The same at the exit, which must not wait for ever for a dump that cannot be written.
+pub(super) fn settle_by(deadline: Instant) {
+    let triggers = triggers();
+    if let Some(running) = running::current()
+        && (triggers.crash.is_some() || !triggers.signals.is_empty())
+        && let Ok(settled) = os::spawn(c"ringtrace-exit", settle)
+    {
+        let _ = Patience::new(&running.statuses, deadline).wait(&settled);
+    }
 }
 
 impl Trigger {
-    /// Dumps, unless its last dump ended within `gap`. A second caller waits for the first, so that
-    /// it cannot end the process in the middle of the dump. The writer has until `deadline` to hand it over.
-    fn fire(&self, gap: Duration, deadline: Instant) {
-        let mut last_dump = lock(&self.last_dump);
-        let Some(running) =
-            running::current().filter(|_| last_dump.is_none_or(|last| last.elapsed() >= gap))
-        else {
+    /// Dumps now, or if its last dump was less than [`GAP`] ago, when that has passed. A second caller waits for
+    /// the first, so that it cannot end the process in the middle of the dump.
+    fn fire(&self) {
+        let (mut last_dump, now) = (lock(&self.last_dump), Instant::now());
+        match (*last_dump, running::current()) {
+            // The dump that was put off will show this too.
+            (Some(due), _) if now < due => {}
+            (Some(last), Some(running)) if now < last + GAP => {
+                *last_dump = Some(last + GAP);
+                let (series, delay) = (self.series.clone(), nanos(last + GAP - now));
+                running.writer.ask(move |writer| {
+                    let (recorder, source) = writer.sink::<FlightRecorder>()?;
+                    recorder.dump_later(series, source.now() + delay);
+                    Some(())
+                });
+            }
+            _ => self.dump(&mut last_dump, exit_deadline()),
+        }
+    }
+
+    /// The writer has until `deadline` to hand the window over.
+    fn dump(&self, last_dump: &mut Option<Instant>, deadline: Instant) {
+        let Some(running) = running::current() else {
             return;
         };
         let mut patience = Patience::new(&running.statuses, deadline);

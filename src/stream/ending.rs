@@ -11,8 +11,8 @@ use std::io;
 
 use super::dumps;
 use super::running::{self, Running};
-use super::worker::{STALL, exit_deadline};
-use crate::exit::{self, Ending};
+use super::worker::exit_deadline;
+use crate::exit::{self, Ending, STALL};
 use crate::os::{self, PerProcess, Subsystem};
 use ringtrace_core::gate;
 use ringtrace_core::record::categories;
@@ -116,8 +116,9 @@ fn finish_current(ending: Ending, deadline: Instant) -> bool {
         return true;
     };
     restore_gate();
-    if let Ending::Signal(_) = ending {
-        dumps::on_fatal_signal(deadline);
+    match ending {
+        Ending::Signal(_) => dumps::on_fatal_signal(deadline),
+        Ending::Exit => dumps::settle_by(deadline),
     }
     running.ask_to_stop();
     let finished = running.finishes_by(deadline);

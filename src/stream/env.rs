@@ -1,18 +1,20 @@
 //! `init_from_env`: sets the gate and starts a stream as `RINGTRACE` and the `RINGTRACE_*` variables say.
 
+use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use super::builder::{StreamBuilder, check_capacity};
-use super::control::set_capacity;
+use super::control::{set_capacity, set_memory_limit};
 use super::env_recorder::Recorder;
 use super::handle::Stream;
 use super::units::{parse_bytes, parse_duration};
 use crate::env::{self, parse_flag};
 use crate::os::{self, PerProcess, lock, say};
-use crate::{pid_path, profile};
+use crate::{pid_path, profile, same_run};
 use ringtrace_core::gate;
+use ringtrace_writer::Access;
 
 /// Sets the gate, a stream and the profiler from the environment, and returns whether the gate is on.
 ///
@@ -20,14 +22,16 @@ use ringtrace_core::gate;
 /// |---|---|
 /// | `RINGTRACE` | `1`, `true`, `on` or `yes` turns the gate on; `0`, `false`, `off` or `no`, off |
 /// | `RINGTRACE_FILE` | Streams to this path, unless `RINGTRACE` says off |
-/// | `RINGTRACE_CAPACITY` | Records a thread |
+/// | `RINGTRACE_CAPACITY` | The most records that a thread may have waiting |
+/// | `RINGTRACE_MEMORY_LIMIT` | The most memory for those of all threads, such as `32MB` |
 /// | `RINGTRACE_FLUSH_INTERVAL` | Such as `10ms` |
 /// | `RINGTRACE_MIN_DURATION` | Such as `50us` |
 /// | `RINGTRACE_CATEGORIES` | Such as `io,db,-db.pool` |
 /// | `RINGTRACE_ROTATE` | A segment's size and how many to keep, such as `100MB,5` |
 /// | `RINGTRACE_GZIP` | A flag: compress closed segments |
 /// | `RINGTRACE_COMPRESS` | A flag: deflate a `.pftrace` as it is written |
-/// | `RINGTRACE_THREAD_STATES` | A flag: record when threads run, block and are preempted |
+/// | `RINGTRACE_THREAD_STATES` | A flag: record when threads run, block and are preempted. This works without the call. |
+/// | `RINGTRACE_STACKS` | A flag: record the threads' stacks. This works without the call, too. |
 /// | `RINGTRACE_FLIGHT_RECORDER` | Starts one, beside any file: its window, and perhaps its size, such as `10s,64MB` |
 /// | `RINGTRACE_DUMP` | The path that its dumps are numbered after. The default is `dumps/ringtrace.json`. |
 /// | `RINGTRACE_DUMP_WHEN_SLOWER_THAN` | Such as `request=100ms,frame=20ms` |
@@ -40,8 +44,8 @@ use ringtrace_core::gate;
 ///
 /// Any thread may call it any number of times: a stream that it has started goes on.
 /// With none set, nothing changes. Turning the gate on prints one line that says where events go. A bad
-/// setting warns and counts as unset. If the file is another process's, as for a child that inherits the
-/// variable, this one writes beside it, to `trace-PID.json`.
+/// setting warns and counts as unset. If the file has a trace of the same run, as for a child that inherits the
+/// variable, this process writes beside it, to `trace-PID.json`.
 ///
 /// ```
 /// ringtrace::init_from_env();
@@ -62,6 +66,10 @@ pub fn init_from_env() -> bool {
         known
             .then_some(())
             .ok_or_else(|| format!("{text:?} is not `os`, its only value"))
+    });
+    env::parsed("RINGTRACE_MEMORY_LIMIT", |text| {
+        let bytes = parse_bytes(text)?.try_into().unwrap_or(usize::MAX);
+        set_memory_limit(bytes).map_err(|error| error.to_string())
     });
     let is_on = apply_switch();
     // Last, so that no client comes before the program's own stream.
@@ -153,12 +161,6 @@ fn apply_common(
     apply(builder, blank, "RINGTRACE_CATEGORIES", |builder, text| {
         Ok(builder.categories(text))
     });
-    apply(
-        builder,
-        blank,
-        "RINGTRACE_THREAD_STATES",
-        |builder, text| Ok(builder.thread_states(parse_flag(text)?)),
-    );
     Ok(())
 }
 
@@ -167,12 +169,12 @@ fn start_stream(
     capacity: Option<usize>,
     recorder: Option<&Recorder>,
 ) -> io::Result<()> {
-    let with_pid = pid_path::for_trace(path);
-    // Starting again would empty the file.
+    /// The path that the latest call was given, and the one that it chose.
+    static LATEST: PerProcess<Mutex<[PathBuf; 2]>> = PerProcess::new(Mutex::default);
+    let (wanted, [latest, chosen]) = (path, lock(LATEST.get()).clone());
     if let Some(current) = super::running::current()
-        && [path, &with_pid].iter().any(|path| {
-            super::open::identity(path).is_some_and(|path| current.paths.contains(&path))
-        })
+        && super::open::identity(if latest == path { &chosen } else { path })
+            .is_some_and(|path| current.paths.contains(&path))
     {
         gate::set_enabled(true);
         return Ok(());
@@ -192,7 +194,14 @@ fn start_stream(
         |builder, text| Ok(builder.compress(parse_flag(text)?)),
     );
 
+    let rotates = builder.options.rotate.is_some();
     let start = |path: &Path| {
+        // A file beside the one that was asked for is as private as that. The stream keeps an empty file's mode.
+        let access = Access::of_path(wanted);
+        if path != wanted && access != Access::default() {
+            let file = access.create_new(path).or_else(|_| File::open(path));
+            file.iter().for_each(|file| access.restrict(file));
+        }
         let file = || with_path(&builder, path);
         let beside = |recorder: &Recorder| {
             file()
@@ -208,22 +217,20 @@ fn start_stream(
                 failed.and_then(Result::err).inspect(ignore_recorder);
             }
         }
-        let rotating = if builder.options.rotate.is_some() {
-            "numbered segments of "
-        } else {
-            ""
-        };
+        let rotating = if rotates { "numbered segments of " } else { "" };
         say(format_args!("streaming to {rotating}{}", path.display()));
+        *lock(LATEST.get()) = [wanted, path].map(Path::to_owned);
         Ok(())
     };
+    let start_beside = || start(&same_run::path_beside(path, rotates));
     if is_parents_trace(path) {
-        return start(&with_pid);
+        return start_beside();
     }
-    start(path).or_else(|error: io::Error| match error.kind() {
-        ErrorKind::ResourceBusy => start(&with_pid),
+    start(&same_run::free_path(path, rotates)).or_else(|error: io::Error| match error.kind() {
+        ErrorKind::ResourceBusy => start_beside(),
         ErrorKind::AlreadyExists => {
             say(error);
-            start(&with_pid)
+            start_beside()
         }
         _ => Err(error),
     })
@@ -269,7 +276,8 @@ fn parse_rotation(text: &str) -> Result<(u64, usize), String> {
     ))
 }
 
-/// Whether the JSON trace at `path` is the parent process's, whose stream may have stopped by now.
+/// Whether the JSON trace at `path` is the parent process's. That may have given this one a new environment, which
+/// does not say when the run began.
 fn is_parents_trace(path: &Path) -> bool {
     #[cfg(unix)]
     let parent = Some(std::os::unix::process::parent_id());

@@ -43,7 +43,7 @@ pub struct Stream {
     sink: usize,
 }
 
-/// Starts a stream to `path`, with `capacity` records a thread and a pass at least every `flush_interval`.
+/// Starts a stream to `path`, with at most `capacity` records waiting on a thread and a pass at least every `flush_interval`.
 /// It is short for [`Stream::builder`] with those two settings.
 ///
 /// # Errors

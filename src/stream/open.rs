@@ -10,7 +10,7 @@ use ringtrace_writer::{
     Series, Sink, SlowSpan, Status,
 };
 
-use super::builder::{NEEDS_PLAIN_FILE, Options, Target, invalid};
+use super::builder::{NEEDS_PLAIN_FILE, Options, Target, fixed_capacity, invalid};
 use super::host::{HOST, process};
 use crate::black_box::BlackBox;
 
@@ -28,14 +28,27 @@ pub(super) enum Speed {
 pub(super) struct Opened {
     pub sink: Box<dyn Sink>,
     pub speed: Speed,
+    pub rotates: bool,
     pub status: Arc<Status>,
     pub black_box: Option<Arc<BlackBox>>,
     /// The [`identity`] of its path.
     pub path: Option<PathBuf>,
 }
 
-pub(super) fn open(target: Target, options: &Options) -> io::Result<Opened> {
-    let status = Arc::new(Status::new(HOST));
+/// Opens the sinks of one stream.
+pub(super) fn open_all(sinks: Vec<(Target, Options)>) -> io::Result<Vec<Opened>> {
+    let statuses = Vec::from_iter(sinks.iter().map(|_| Arc::new(Status::new(HOST))));
+    (sinks.into_iter().zip(statuses.clone()))
+        .map(|((target, options), status)| open(target, &options, status, &statuses))
+        .collect()
+}
+
+fn open(
+    target: Target,
+    options: &Options,
+    status: Arc<Status>,
+    all: &[Arc<Status>],
+) -> io::Result<Opened> {
     status.add_categories(&options.categories);
     let file = |destination, format| -> (Speed, Box<dyn Sink>) {
         let speed = if matches!(destination, Destination::Pipe(_)) {
@@ -78,6 +91,7 @@ pub(super) fn open(target: Target, options: &Options) -> io::Result<Opened> {
                 process(),
                 options.min_duration,
                 &status,
+                all,
             );
             (Speed::Memory, Box::new(recorder) as _)
         }
@@ -91,6 +105,7 @@ pub(super) fn open(target: Target, options: &Options) -> io::Result<Opened> {
     Ok(Opened {
         sink,
         speed,
+        rotates: options.rotate.is_some(),
         status,
         black_box,
         path: identified,
@@ -112,7 +127,7 @@ fn open_path(
         (false, false) => Ok((Destination::Pipe(Pipe::device(file, status)), None)),
         (true, wanted) => {
             let black_box = wanted
-                .then(|| BlackBox::create(path, options.capacity, status))
+                .then(|| BlackBox::create(path, fixed_capacity(options.capacity), status))
                 .transpose()?;
             Ok((
                 Destination::File(Appender::new(file, Format::of(path), status)),

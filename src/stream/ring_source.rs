@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ringtrace_core::clock;
 use ringtrace_core::record::local::registry;
-use ringtrace_writer::{Event, FilePosition, Fill, Reason, Sink, Source};
+use ringtrace_writer::{Event, FilePosition, Fill, Notice, Reason, Sink, Source};
 
 use crate::black_box::BlackBox;
 use crate::collect::live::{self, Live};
@@ -49,10 +49,31 @@ impl RingSource {
     pub fn is_ousted(&self) -> bool {
         self.is_for_clients && ringtrace_core::gate::has_unread()
     }
+
+    fn pin_open_spans(&mut self) {
+        self.collector.pin_open_spans();
+        #[cfg(feature = "tracing")]
+        crate::layer::open_spans::pin();
+    }
+
+    fn checkpoint(&mut self, mark: FilePosition) {
+        let Some(black_box) = &self.black_box else {
+            return;
+        };
+        // The checkpoint comes after the write and before the release (rule 12).
+        let stalled = !black_box.checkpoint(&self.collector, mark);
+        if std::mem::replace(&mut self.stalled, stalled) != stalled {
+            registry().backpressure.set_stalled(stalled);
+        }
+        if !stalled {
+            self.collector.release();
+        }
+    }
 }
 
 impl Source for RingSource {
     fn begin_pass(&mut self, reason: Reason) {
+        self.black_box.iter().for_each(|it| it.look_after());
         #[cfg(feature = "tracing")]
         self.sweeper.sweep(reason != Reason::Poll);
         self.collector.begin_pass();
@@ -82,36 +103,27 @@ impl Source for RingSource {
         crate::layer::open_spans::show(visit);
     }
 
-    fn forget_names(&mut self) {
-        self.collector.forget_names();
-        self.states.iter_mut().for_each(ThreadStates::forget_names);
-    }
-
-    fn next_file(&mut self) {
-        self.collector.next_file();
-        self.states.iter_mut().for_each(ThreadStates::forget_names);
-        if std::mem::replace(&mut self.continued, true) {
-            self.pin_open_spans();
-        }
-    }
-
-    fn pin_open_spans(&mut self) {
-        self.collector.pin_open_spans();
-        #[cfg(feature = "tracing")]
-        crate::layer::open_spans::pin();
-    }
-
-    fn checkpoint(&mut self, mark: FilePosition) {
-        let Some(black_box) = &self.black_box else {
-            return;
-        };
-        // The checkpoint comes after the write and before the release (rule 12).
-        let stalled = !black_box.checkpoint(&self.collector, mark);
-        if std::mem::replace(&mut self.stalled, stalled) != stalled {
-            registry().backpressure.set_stalled(stalled);
-        }
-        if !stalled {
-            self.collector.release();
+    fn notify(&mut self, notice: Notice) {
+        match notice {
+            // The open spans are always exact here.
+            Notice::SegmentEnds => {}
+            Notice::NamesLost => {
+                self.collector.forget_names();
+                self.states.iter_mut().for_each(ThreadStates::forget_names);
+            }
+            Notice::NextFile => {
+                self.collector.next_file();
+                self.states.iter_mut().for_each(ThreadStates::forget_names);
+                if std::mem::replace(&mut self.continued, true) {
+                    self.pin_open_spans();
+                }
+            }
+            Notice::OpenSpansShown => self.pin_open_spans(),
+            Notice::Checkpoint(position) => self.checkpoint(position),
+            Notice::Delay(delay) => {
+                self.delay = self.delay.max(delay);
+                self.states.iter_mut().for_each(|it| it.note_delay(delay));
+            }
         }
     }
 
@@ -127,13 +139,6 @@ impl Source for RingSource {
         fill
     }
 
-    fn note_delay(&mut self, delay: Duration) {
-        self.delay = self.delay.max(delay);
-        if let Some(states) = &mut self.states {
-            states.note_delay(delay);
-        }
-    }
-
     fn now(&self) -> u64 {
         clock::clock_nanos()
     }
@@ -147,5 +152,7 @@ impl Drop for RingSource {
         }
         self.collector.hold(false);
         self.collector.release();
+        // There may be no further pass to do it.
+        registry().pool.trim(0);
     }
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ringtrace_core::gate;
+use ringtrace_core::record::DEFAULT_BUFFER_LIMIT;
 use ringtrace_core::record::local::registry;
 use ringtrace_core::record::ring::RingConfig;
 use ringtrace_writer::{
@@ -102,7 +103,7 @@ impl Running {
         let mut sinks = Vec::new();
         for sink in opened {
             sinks.push(if is_queued(&sink) {
-                let (queue, worker) = behind_queue(sink, options.when_full, &stopping)?;
+                let (queue, worker) = behind_queue(sink, options, &stopping)?;
                 queued.push(worker);
                 queue
             } else {
@@ -122,16 +123,16 @@ impl Running {
         gate::next_epoch();
         let queued: Arc<[_]> = queued.into();
         let others = Arc::clone(&queued);
-        let thread_states = options.thread_states;
+        let (thread_states, stacks) = (options.thread_states, options.stacks);
         let begin = move || {
             // If a queued sink fails to start, this writer must fail too, before a pass empties the rings.
             let started = others.iter().try_for_each(Worker::await_start);
             let mut source = RingSource::new(black_box.clone());
             source.is_for_clients = is_for_clients;
-            if thread_states {
-                let complain =
-                    |cause: &&str| os::say(format_args!("the trace has no thread states: {cause}"));
-                source.states = ThreadStates::new().inspect_err(complain).ok();
+            if thread_states || stacks {
+                source.states =
+                    ThreadStates::new(stacks, &mut |lack| os::say(format_args!("{lack}")))
+                        .map(ThreadStates::watching_wakes);
                 source.collector.meet_new_tracks();
                 (source.states.iter_mut())
                     .for_each(|states| states.look(source.collector.readers(), false));
@@ -257,16 +258,22 @@ impl Running {
 /// Gives a sink a thread of its own, and returns the queue that leads there.
 fn behind_queue(
     opened: Opened,
-    when_full: WhenFull,
+    options: &Options,
     stopping: &Arc<AtomicBool>,
 ) -> io::Result<(Box<dyn Sink>, Worker<QueueSource>)> {
     let commands = channel();
-    let (queue, source) = queue(
+    let (mut queue, source) = queue(
         commands.0.clone(),
         &opened.status,
-        when_full == WhenFull::Wait,
+        options.when_full == WhenFull::Wait,
         stopping,
     );
+    if opened.rotates {
+        queue.set_rotating();
+    }
+    if options.capacity >= DEFAULT_BUFFER_LIMIT && !options.black_box {
+        queue.give_grace();
+    }
     let worker = Worker::start(Job {
         commands,
         status: opened.status,

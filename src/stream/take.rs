@@ -6,8 +6,9 @@ use std::path::Path;
 use ringtrace_core::record::local::registry;
 use ringtrace_core::{clock, gate};
 use ringtrace_writer::chrome::Objects;
-use ringtrace_writer::{Filters, Reason, Source, TraceFile, Writer};
+use ringtrace_writer::{Access, Filters, Notice, Reason, Sink, Source, TraceFile, Writer};
 
+use super::builder::fixed_capacity;
 use super::control::on_writer;
 use super::host::process;
 use super::ring_source::RingSource;
@@ -19,13 +20,25 @@ use crate::os;
 use crate::pid_path::expand;
 use crate::raw::Event;
 
+/// The bytes of the pool that stay ready for a program that drains in each frame.
+const KEPT_BETWEEN_DRAINS: usize = 4 << 20;
+
+/// If any span is open: the time of the last record that has been read, and so is not in the next save.
+fn gap(source: &RingSource) -> Option<u64> {
+    let states = source.collector.states();
+    let in_spans = states.filter(|state| state.frames.iter().any(|frame| !frame.cleared));
+    in_spans.map(|state| state.last).max()
+}
+
 /// Makes a pass, and lends the copy that is one of the stream's sinks from now on.
 fn copy(
     writer: &mut Writer<RingSource>,
     capacity: usize,
 ) -> (&mut SnapshotBuffer, &mut RingSource) {
     if writer.sink::<SnapshotBuffer>().is_none() {
-        let _ = writer.add(Box::new(SnapshotBuffer::copy(capacity)));
+        let mut buffer = SnapshotBuffer::copy(fixed_capacity(capacity));
+        buffer.gap = gap(&writer.source);
+        let _ = writer.add(Box::new(buffer));
     }
     // A failed write is the stream's to report.
     let _ = writer.pass(Reason::Request);
@@ -40,17 +53,22 @@ fn take<T: Default + Send + 'static>(
     let direct = || {
         let mut buffer = new();
         live::collector().pass(&mut buffer);
+        registry().pool.trim(KEPT_BETWEEN_DRAINS);
         gate::mark_read();
         from(&mut buffer)
     };
-    let copied = move |writer: &mut Writer<RingSource>, capacity| from(copy(writer, capacity).0);
+    let copied = move |writer: &mut Writer<RingSource>, capacity| {
+        let (buffer, source) = copy(writer, capacity);
+        buffer.gap = gap(source);
+        from(buffer)
+    };
     on_writer(copied, direct).ok().flatten().unwrap_or_default()
 }
 
 /// Removes the buffered records and returns them, by thread. It never waits for a span to end.
 ///
 /// During a stream it asks the writer for a pass and gets a copy, so the file has no hole. From the first
-/// such call on, the writer keeps that copy between calls, up to the stream's capacity for each thread
+/// such call on, the writer keeps that copy between calls, up to 65,536 records for each thread, or the stream's own capacity,
 /// and 64 MiB in all (more for a capacity over 262,000). What has no place in it counts as dropped in the
 /// snapshot alone.
 ///
@@ -111,13 +129,19 @@ pub fn save_trace(path: impl AsRef<Path>) -> io::Result<usize> {
     let copied = {
         let path = path.clone();
         // The copy has every span, however short, but not what the call sites turned away.
-        let categories = running::current().map(|stream| stream.statuses[0].categories());
+        let statuses = running::current().map_or(Vec::new(), |stream| stream.statuses.clone());
+        let categories = statuses.first().map(|first| first.categories());
         let filters = Filters {
             min_duration: 0,
             categories: categories.unwrap_or_default(),
         };
         move |writer: &mut Writer<RingSource>, capacity| {
-            save_copy(&path, &filters, copy(writer, capacity))
+            let copy = copy(writer, capacity);
+            let access = statuses.iter().map(|status| status.access()).collect();
+            save_copy(
+                TraceFile::create(&path, &process(), &filters, access)?,
+                copy,
+            )
         }
     };
     let direct = {
@@ -133,7 +157,7 @@ pub fn save_trace(path: impl AsRef<Path>) -> io::Result<usize> {
     })?;
     if dropped > 0 {
         os::say(format_args!(
-            "{dropped} events were dropped from {}: raise the capacity, or stream the trace",
+            "{dropped} events were dropped from {}: stream the trace, or raise the capacity",
             path.display()
         ));
     } else if !gate::was_ever_on() {
@@ -147,18 +171,19 @@ pub fn save_trace(path: impl AsRef<Path>) -> io::Result<usize> {
 
 /// Returns the events written and dropped. The records stay in their rings until the file is in place.
 fn save_rings(path: &Path) -> io::Result<(usize, u64)> {
-    let mut trace = TraceFile::create(path, &process(), &Filters::default())?;
+    let mut trace = TraceFile::create(path, &process(), &Filters::default(), Access::default())?;
     let mut source = RingSource::new(None);
     let reported = source.collector.reported_drops();
+    gap(&source).inspect(|until| trace.event(&ringtrace_writer::Event::gap(*until)));
     let bookmark = source.collector.begin_trial_pass();
-    source.next_file();
+    source.notify(Notice::NextFile);
     #[cfg(feature = "tracing")]
     let found = {
         source.sweeper.sweep(true);
         source.sweeper.clone()
     };
     source.pull(&mut trace);
-    source.open_spans(false, &mut |event| trace.trailer_event(event));
+    trace.open_spans(Some(source.now()), |add| source.open_spans(false, add));
     let written = trace.finish().inspect_err(|_| {
         source.collector.rewind(bookmark);
         #[cfg(feature = "tracing")]
@@ -169,18 +194,19 @@ fn save_rings(path: &Path) -> io::Result<(usize, u64)> {
 }
 
 fn save_copy(
-    path: &Path,
-    filters: &Filters,
+    mut trace: TraceFile,
     (buffer, source): (&mut SnapshotBuffer, &mut RingSource),
 ) -> io::Result<(usize, u64)> {
-    let mut trace = TraceFile::create(path, &process(), filters)?;
     buffer.replay(clock::clock_nanos(), &mut trace);
-    source.open_spans(true, &mut |event| {
-        if !event.is_about_states() {
-            trace.trailer_event(event);
-        }
+    trace.open_spans(Some(source.now()), |add| {
+        source.open_spans(true, &mut |event| {
+            if !event.is_about_states() {
+                add(event);
+            }
+        })
     });
     let saved = (trace.finish()?, buffer.dropped());
     buffer.clear(true);
+    buffer.gap = gap(source);
     Ok(saved)
 }

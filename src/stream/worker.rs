@@ -10,12 +10,8 @@ use std::time::{Duration, Instant};
 use ringtrace_core::record::local::registry;
 use ringtrace_writer::{Command, Reason, Source, Status, Writer};
 
+use crate::exit::{self, PATIENCE, STALL};
 use crate::os::{self, lock};
-
-/// How long a dying process waits for a writer that gets nothing done...
-pub(super) const STALL: Duration = Duration::from_secs(2);
-/// ...and for one that is merely slow.
-const PATIENCE: Duration = Duration::from_secs(20);
 
 /// The answer to a flush: the count of events written, before its pass and after it.
 pub(crate) type Flushed = io::Result<Range<u64>>;
@@ -184,6 +180,7 @@ impl<'a> Patience<'a> {
         let progress = self.sinks.iter().map(|sink| sink.progress.get()).sum();
         if std::mem::replace(&mut self.progress, progress) != progress {
             self.progressed = now;
+            exit::note_step();
         }
         now < self.deadline && now < self.progressed + STALL
     }

@@ -9,6 +9,9 @@ use serde_json::json;
 use crate::common::{Trace, isolated, listing, program, text};
 use crate::{TRACE, drained, instants, on_request, stopped};
 
+/// Beyond these, a stream's copy merges the threads that have nothing in it.
+const COPIED_THREADS: usize = 2048;
+
 #[test]
 fn a_snapshot_has_busy_tracks_in_order_with_their_drops_since_the_last() {
     isolated(|| {
@@ -149,19 +152,21 @@ fn ended_threads_with_unreported_drops_do_not_use_up_the_tracks() {
     isolated(|| {
         set_capacity(2).unwrap();
         set_enabled(true);
-        for _ in 0..MAX_TRACKS + 10 {
+        (100..MAX_TRACKS)
+            .for_each(|_| assert!(ringtrace_core::record::local::registry().reserve_track()));
+        for _ in 0..110 {
             thread::spawn(|| instants(3)).join().unwrap();
             assert_eq!(snapshot_default_buffer().len(), 2);
         }
         on_request(8).start().unwrap();
-        assert_eq!(stopped().dropped(), MAX_TRACKS as u64 + 10);
+        assert_eq!(stopped().dropped(), 110);
     });
 }
 
 #[test]
 fn the_copy_of_a_stream_is_bounded_over_all_threads_and_counts_the_rest() {
     const LARGE: usize = 80;
-    const SMALL: usize = 2 * MAX_TRACKS + 10;
+    const SMALL: usize = COPIED_THREADS + 10;
     isolated(|| {
         let stream = Stream::to_writer(io::sink()).start().unwrap();
         drain();
@@ -185,7 +190,7 @@ fn the_copy_of_a_stream_is_bounded_over_all_threads_and_counts_the_rest() {
             (snapshot.record_count(), snapshot.dropped()),
             (1, (LARGE - 64 + SMALL) as u64)
         );
-        assert!(snapshot.threads.len() <= 2 * MAX_TRACKS + 1);
+        assert!(snapshot.threads.len() <= COPIED_THREADS + 1);
         assert_eq!(
             (stream.written(), stream.dropped()),
             ((2 + LARGE + SMALL) as u64, 0)
@@ -198,7 +203,7 @@ fn threads_that_ended_with_open_spans_do_not_crowd_others_out_of_the_copy() {
     isolated(|| {
         Stream::to_writer(io::sink()).capacity(8).start().unwrap();
         drain();
-        for _ in 0..2 * MAX_TRACKS + 1 {
+        for _ in 0..COPIED_THREADS + 1 {
             thread::spawn(|| std::mem::forget(span("leaked")))
                 .join()
                 .unwrap();

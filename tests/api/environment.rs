@@ -139,14 +139,7 @@ fn a_child_that_inherits_the_file_writes_beside_it() {
         .iter()
         .flat_map(|name| Trace::read(program.path(name)).outline())
         .collect();
-    assert_eq!(
-        outlines,
-        if cfg!(unix) {
-            &["i child", "i child", "i parent"][..]
-        } else {
-            &["i child", "i child"]
-        }
-    );
+    assert_eq!(outlines, ["i child", "i child", "i parent"]);
 }
 
 #[test]

@@ -126,7 +126,8 @@ fn every_kind_of_file_states_its_filters() {
         stop_streaming().unwrap();
 
         let categories = json!(["io,-io.poll"]);
-        let both = |nanos| json!([{"min_duration_ns": nanos, "categories": categories}]);
+        let both =
+            |nanos| json!([{"min_duration_ns": nanos, "categories": categories, "sums": true}]);
         assert_eq!(stated("dump.json"), both(1000));
         for path in ["whole.json", "saved.json"] {
             assert_eq!(stated(path), json!([{"categories": categories}]), "{path}");

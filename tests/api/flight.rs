@@ -70,7 +70,7 @@ fn the_window_keeps_the_newest_within_its_bytes() {
 #[test]
 fn slow_spans_dump_at_a_limited_rate_and_never_over_an_earlier_dump() {
     isolated(|| {
-        for number in 1..=2 {
+        for number in [1, 3] {
             Stream::flight_recorder(HOUR, 1 << 20)
                 .dump_when_slower_than("frame", 2 * MS, "slow.json")
                 .start()
@@ -82,8 +82,11 @@ fn slow_spans_dump_at_a_limited_rate_and_never_over_an_earlier_dump() {
                 drop((span("frame"), pause(5)));
                 flush_trace().unwrap();
             }
+            appears(&format!("slow.{number:06}.json"));
+            assert!(!Path::new(&format!("slow.{:06}.json", number + 1)).exists());
+            // The other four share the dump that the stop writes.
             stop_streaming().unwrap();
-            assert_eq!(listing(".").len(), number);
+            assert_eq!(listing(".").len(), number + 1);
             assert_eq!(
                 Trace::read(format!("slow.{number:06}.json"))
                     .named("another name")

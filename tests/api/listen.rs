@@ -250,11 +250,10 @@ fn a_forked_child_keeps_none_of_its_parents_sockets_and_leaves_them_working() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn another_user_is_refused_even_through_an_open_folder() {
     // SAFETY: it takes no arguments.
-    if unsafe { libc::geteuid() } != 0 {
-        return;
-    }
+    assert_eq!(unsafe { libc::geteuid() }, 0, "this test needs root");
     isolated(|| {
         let path = listen();
         for opened in [path.as_path(), "ringtrace".as_ref(), ".".as_ref()] {

@@ -107,6 +107,33 @@ fn the_exit_waits_a_bounded_time_for_a_sink_that_hangs() {
 }
 
 #[test]
+#[cfg(unix)]
+fn a_fatal_signal_waits_for_a_slow_sink_to_take_a_backlog() {
+    let program = program(|_| {
+        finalize_on_signals().unwrap();
+        let mut file = std::fs::File::create("slow.json").unwrap();
+        // With a dozen writes or more, that is past the 2 s after which a signal gives up on a sink that hangs.
+        let slow = Sink(move |bytes: &[u8]| {
+            std::thread::sleep(Duration::from_millis(250));
+            file.write(bytes)
+        });
+        Stream::to_writer(slow)
+            .flush_interval(Duration::MAX)
+            .start()
+            .unwrap();
+        instants(40_000);
+        let _crashing = span("crashing");
+        std::process::abort();
+    });
+    assert!(!program.run("").status.success());
+    let trace = program.trace("slow.json");
+    assert_eq!(
+        (trace.named("tick").len(), trace.named("crashing").len()),
+        (40_000, 1)
+    );
+}
+
+#[test]
 fn a_sink_that_fails_or_panics_stays_failed_and_its_loss_is_counted() {
     isolated(|| {
         for (panics, cause) in [(false, "cable cut"), (true, "it panicked: cable cut")] {

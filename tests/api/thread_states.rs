@@ -224,10 +224,9 @@ fn states_are_in_segments_and_dumps_but_in_no_counter_and_no_copy() {
 }
 
 #[test]
+#[ignore = "needs perf events"]
 fn switches_that_overflow_the_kernels_buffer_are_marked() {
-    if !has_switch_records() {
-        return;
-    }
+    assert!(has_switch_records(), "this test needs perf events");
     isolated(|| {
         ringtrace::register_thread("switching");
         let stream = on_request(64).thread_states(true).start().unwrap();
@@ -242,10 +241,9 @@ fn switches_that_overflow_the_kernels_buffer_are_marked() {
 }
 
 #[test]
+#[ignore = "needs perf events"]
 fn a_thread_has_estimates_only_while_it_switches_all_the_time() {
-    if !has_switch_records() {
-        return;
-    }
+    assert!(has_switch_records(), "this test needs perf events");
     isolated(|| {
         ringtrace::register_thread("switching");
         on_request(64).thread_states(true).start().unwrap();

@@ -103,10 +103,14 @@ fn a_thread_beyond_the_limit_is_counted_and_gets_a_track_once_one_is_free() {
     isolated(|| {
         set_capacity(2).unwrap();
         set_enabled(true);
-        let barrier = Barrier::new(MAX_TRACKS + 1);
+        // Few systems let a test have that many threads alive.
+        const HOLDERS: usize = 8;
+        (HOLDERS..MAX_TRACKS)
+            .for_each(|_| assert!(ringtrace_core::record::local::registry().reserve_track()));
+        let barrier = Barrier::new(HOLDERS + 1);
         let stream = thread::scope(|scope| {
             let hold = || (instants(1), barrier.wait(), barrier.wait());
-            let holders: Vec<_> = (0..MAX_TRACKS)
+            let holders: Vec<_> = (0..HOLDERS)
                 .map(|_| {
                     thread::Builder::new()
                         .stack_size(128 << 10)
@@ -115,7 +119,7 @@ fn a_thread_beyond_the_limit_is_counted_and_gets_a_track_once_one_is_free() {
                 })
                 .collect();
             barrier.wait();
-            for records in [MAX_TRACKS, 0] {
+            for records in [HOLDERS, 0] {
                 instants(2);
                 let snapshot = drain();
                 assert_eq!(

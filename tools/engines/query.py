@@ -1,12 +1,15 @@
-"""query.py duckdb|spark PATH SQL...
+"""query.py duckdb|pyarrow|pandas|polars|spark PATH SQL...
 
 Runs each query on the Parquet file or folder at PATH, as the view `spans`, and prints their rows as JSON.
+pyarrow, pandas and Polars open the path with their defaults, and DuckDB runs the SQL on what they read.
 Spark runs two executors in processes of their own, on the loopback interface.
 """
 
+import importlib
 import json
 import os
 import sys
+from functools import partial
 from pathlib import Path
 
 LIBRARIES = Path(__file__).parent / "py"
@@ -21,6 +24,21 @@ def with_duckdb(path: str, queries: list[str]) -> list[Rows]:
     is_folder = os.path.isdir(path)
     files = f"{path}/**/*.parquet" if is_folder else path
     duckdb.read_parquet(files, hive_partitioning=is_folder).create_view("spans")
+    return [[list(row) for row in duckdb.sql(query).fetchall()] for query in queries]
+
+
+def with_frame(engine: str, path: str, queries: list[str]) -> list[Rows]:
+    import duckdb
+    import pyarrow.parquet
+
+    if engine == "pyarrow":
+        frame = pyarrow.parquet.read_table(path)
+    elif engine == "pandas":
+        # By default pandas turns a column of integers with a null into floats, which cannot hold an id.
+        frame = importlib.import_module(engine).read_parquet(path, dtype_backend="pyarrow")
+    else:
+        frame = importlib.import_module(engine).read_parquet(path)
+    duckdb.register("spans", frame)
     return [[list(row) for row in duckdb.sql(query).fetchall()] for query in queries]
 
 
@@ -44,4 +62,5 @@ def with_spark(path: str, queries: list[str]) -> list[Rows]:
 
 if __name__ == "__main__":
     engine, path, *queries = sys.argv[1:]
-    print(json.dumps({"duckdb": with_duckdb, "spark": with_spark}[engine](path, queries), default=str))
+    run = {"duckdb": with_duckdb, "spark": with_spark}.get(engine, partial(with_frame, engine))
+    print(json.dumps(run(path, queries), default=str))

@@ -7,7 +7,7 @@ export RUNNER=$PWD/tools/wine/retry.sh
 # One set of packages throughout, so that each dependency is built once.
 cargo=(tools/wine/cargo.sh test --locked --workspace --exclude ringtrace-loom-tests --exclude ringtrace-macros)
 tests=()
-for test in tests/*.rs tests/*/main.rs cli/tests/*.rs cli/tests/*/main.rs; do
+for test in tests/*.rs tests/*/main.rs cli/tests/*/main.rs; do
   name=$(basename "${test%/main.rs}" .rs)
   [ "$name" = run ] || tests+=(--test "$name")
 done

@@ -1,6 +1,8 @@
 //! The events of one write: filtered, encoded and counted.
 
-use crate::{Buffer, Encoder, Event, Filters, Format, Kind, PlainSpan, Process, Sink, chrome};
+use crate::{
+    Buffer, Encoder, Event, Filters, Format, Kind, MinDuration, PlainSpan, Process, Sink, chrome,
+};
 
 /// How much a write carries. Writes of 64 to 256 KiB are the fastest; smaller ones reach half the rate.
 pub(crate) const WRITE_BYTES: usize = 256 << 10;
@@ -41,7 +43,7 @@ pub struct Batch {
     pub(crate) needs_event: bool,
     pub(crate) events: u64,
     pub(crate) filtered: u64,
-    pub(crate) min_duration: u64,
+    pub(crate) min_duration: MinDuration,
     /// The bytes that compression took off.
     saved: usize,
     #[cfg(not(ringtrace_injected))]
@@ -60,16 +62,20 @@ impl Batch {
             needs_event: false,
             events: 0,
             filtered: 0,
-            min_duration: 0,
+            min_duration: MinDuration::default(),
             saved: 0,
             #[cfg(not(ringtrace_injected))]
             deflater: None,
         }
     }
 
-    pub(crate) fn begin_file(&mut self, process: &Process, filters: &Filters) {
+    /// What ended before `gap` may be missing from the file.
+    pub(crate) fn begin_file(&mut self, process: &Process, filters: &Filters, gap: Option<u64>) {
         self.encoder.header(&mut self.bytes, process);
         self.state_filters(process.pid, filters);
+        if let Some(until) = gap {
+            self.encoder.event(&mut self.bytes, &Event::gap(until));
+        }
         (self.header, self.needs_event) = (self.bytes.len(), true);
     }
 
@@ -95,7 +101,8 @@ impl Batch {
     }
 
     pub(crate) fn trailer_event(&mut self, event: &Event<'_>) {
-        self.encoder.trailer_event(&mut self.bytes, event);
+        let write = &mut |event: &Event<'_>| self.encoder.trailer_event(&mut self.bytes, event);
+        self.min_duration.show_open(event, write);
     }
 
     pub(crate) fn clear(&mut self) {
@@ -105,6 +112,22 @@ impl Batch {
         self.bytes.truncate(0);
         self.runs.clear();
         (self.header, self.events, self.needs_event) = (0, 0, false);
+    }
+
+    #[inline(always)]
+    fn count(&mut self, event: &Event<'_>) {
+        self.events += event.weight();
+        self.needs_event &= !matches!(event.kind, Kind::State(_));
+        self.add_to_run(Run::of(event));
+    }
+
+    #[inline(never)]
+    fn event_if_long_enough(&mut self, event: &Event<'_>) {
+        let write = &mut |event: &Event<'_>| self.encoder.event(&mut self.bytes, event);
+        match self.min_duration.apply(event, write) {
+            true => self.count(event),
+            false => self.filter(event.weight()),
+        }
     }
 
     #[inline(always)]
@@ -127,31 +150,36 @@ impl Sink for Batch {
 
     #[inline(always)]
     fn event(&mut self, event: &Event<'_>) {
-        if !event.passes(self.min_duration) {
-            return self.filter(event.weight());
+        if self.min_duration.nanos() > 0 || !event.passes(0) {
+            return self.event_if_long_enough(event);
         }
         self.encoder.event(&mut self.bytes, event);
-        self.events += event.weight();
-        self.needs_event &= !matches!(event.kind, Kind::State(_));
-        self.add_to_run(Run::of(event));
+        self.count(event);
     }
 
     #[inline(always)]
-    fn plain_spans(&mut self, tid: u32, next: impl FnMut() -> Option<PlainSpan>) {
-        let (out, limits) = (&mut self.bytes, (self.room, self.min_duration));
-        let (written, filtered, ts) = match &mut self.encoder {
-            Encoder::Json(json) => encode_all(out, limits, next, |out, span| {
-                json.plain_span(out, tid, span)
-            }),
+    fn plain_spans(&mut self, tid: u32, mut next: impl FnMut() -> Option<PlainSpan>) {
+        if self.min_duration.nanos() > 0 {
+            while self.bytes.len() < self.room
+                && let Some(span) = next()
+            {
+                self.event_if_long_enough(&span.event(tid));
+            }
+            return;
+        }
+        let (out, room) = (&mut self.bytes, self.room);
+        let (written, ts) = match &mut self.encoder {
+            Encoder::Json(json) => {
+                encode_all(out, room, next, |out, span| json.plain_span(out, tid, span))
+            }
             Encoder::Pftrace(pftrace) => {
                 let pftrace = &mut **pftrace;
-                encode_all(out, limits, next, |out, span| {
+                encode_all(out, room, next, |out, span| {
                     pftrace.event(out, &span.event(tid))
                 })
             }
         };
         self.events += written;
-        self.filtered += filtered;
         self.add_to_run(Run {
             tid,
             ts,
@@ -166,25 +194,21 @@ impl Sink for Batch {
     }
 }
 
-/// Returns the spans written and filtered, and the time of one that was written. A function for each
-/// format, so that its loop has the registers to itself.
+/// Returns the spans written, and the time of one of them. A function for each format, so that its loop has the
+/// registers to itself.
 #[inline(never)]
 fn encode_all(
     out: &mut Buffer,
-    (room, min_duration): (usize, u64),
+    room: usize,
     mut next: impl FnMut() -> Option<PlainSpan>,
     mut encode: impl FnMut(&mut Buffer, PlainSpan),
-) -> (u64, u64, u64) {
-    let (mut written, mut filtered, mut ts) = (0, 0, 0);
+) -> (u64, u64) {
+    let (mut written, mut ts) = (0, 0);
     while out.len() < room
         && let Some(span) = next()
     {
-        if span.dur < min_duration {
-            filtered += 1;
-        } else {
-            encode(out, span);
-            (written, ts) = (written + 1, span.ts);
-        }
+        encode(out, span);
+        (written, ts) = (written + 1, span.ts);
     }
-    (written, filtered, ts)
+    (written, ts)
 }

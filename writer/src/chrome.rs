@@ -10,10 +10,20 @@ pub const DROPPED: &str = "ringtrace.dropped";
 pub const CLOCK: &str = "ringtrace.clock";
 /// The argument of `process_name` that has the machine's name.
 pub const HOST: &str = "host";
+/// The argument of `thread_name` that has the system's number for the thread.
+pub const OS_TID: &str = "os_tid";
 /// The name of the metadata event that says what was left out of a trace on purpose.
 pub const FILTER: &str = "ringtrace.filter";
 /// The name of the metadata event whose `ts` is when a flight recorder's dump was taken, or a capture ended.
 pub const DUMP: &str = "ringtrace.dump";
+/// The name of the metadata event in a trailer whose `ts` is the last time at which the open spans were seen open.
+pub const NOW: &str = "ringtrace.now";
+/// The name of the metadata event that says that what ended before its `ts` may be missing.
+pub const GAP: &str = "ringtrace.gap";
+/// The argument of a gap that does not reach back to the start, and of a hole whose length is known.
+pub const LENGTH: &str = "dur_ns";
+/// The argument of [`FILTER`] that says that spans have the sums of the short ones inside them.
+pub const HAS_SUMS: &str = "sums";
 /// The `tracing` layer's async spans have ids from here on, except in its async style. Others have far smaller ones.
 pub const FIRST_LAYER_ID: u64 = 1 << 47;
 
@@ -35,10 +45,13 @@ pub mod state {
     pub const RESOLUTION: &str = "resolution_ns";
     /// The key in a row's `thread_name`: the `tid` whose states it has.
     pub const STATES_OF: &str = "states_of";
+    /// The same for a row of stacks: the system's number for their thread.
+    pub const STACKS_OF: &str = "stacks_of";
 }
 
 /// Takes the keys of one Chrome event after another. Each begins with `open` and ends with `close`.
 pub(crate) trait Keys {
+    fn pid(&self) -> u32;
     fn open(&mut self, name: &str, cat: &str, ph: &str, tid: u32, ts: u64);
     /// Neither text needs escaping.
     fn text(&mut self, key: &'static str, text: &str);
@@ -136,12 +149,18 @@ pub(crate) fn event(out: &mut impl Keys, event: &Event<'_>) {
                 false => out.open(DROPPED, "ringtrace", "i", tid, ts),
             }
             out.text("s", "t");
-            close_with(out, "count", Value::count(count));
+            let (key, value) = ("count", Value::count(count));
+            out.close(&[&[Arg { key, value }], args].concat());
+        }
+        Kind::Gap => {
+            out.open(GAP, "", "M", out.pid(), ts);
+            out.close(&[]);
         }
         Kind::ThreadName(role) => {
             let (key, number) = match role {
                 Role::Thread(0) => return metadata(out, "thread_name", tid, "name", name),
-                Role::Thread(os_tid) => ("os_tid", os_tid),
+                Role::Thread(os_tid) => (OS_TID, os_tid),
+                Role::Stacks(os_tid) => (state::STACKS_OF, os_tid),
                 Role::States(of) => (state::STATES_OF, of.into()),
             };
             out.open("thread_name", "", "M", tid, 0);
@@ -169,6 +188,7 @@ pub(crate) fn filters(filters: &Filters, pid: u32) -> Option<Object> {
     let mut args = Object::default();
     if filters.min_duration > 0 {
         args.push("min_duration_ns", Value::count(filters.min_duration));
+        args.push(HAS_SUMS, Value::Bool(true));
     }
     if !filters.categories.is_empty() {
         let lists = filters.categories.iter().map(|list| list.as_str().into());
@@ -184,14 +204,23 @@ pub(crate) fn filters(filters: &Filters, pid: u32) -> Option<Object> {
 /// The metadata event that gives the Unix time of `ts` 0.
 pub fn clock(pid: u32, unix_nanos: i64) -> Object {
     let mut event = object(CLOCK, "", "M", [pid, pid], Value::Time(0));
-    let time = ("unix_ns".into(), Value::Str(unix_nanos.to_string()));
-    event.push("args", Value::Map(Object(vec![time])));
+    event.push("args", Value::of("unix_ns", &*unix_nanos.to_string()));
     event
 }
 
-/// The metadata event that says that the process `pid` took a dump, or ended a capture, at `ts`.
-pub fn dump(pid: u32, ts: u64) -> Object {
-    object(DUMP, "", "M", [pid, pid], Value::Time(ts.cast_signed()))
+/// Shows `visit` the metadata event [`DUMP`] or [`NOW`] of the process `pid`.
+pub fn moment(name: &str, pid: u32, ts: u64, visit: impl FnOnce(&Event<'_>)) {
+    let raw = &[object(
+        name,
+        "",
+        "M",
+        [pid, pid],
+        Value::Time(ts.cast_signed()),
+    )];
+    visit(&Event {
+        raw,
+        ..Event::new(Kind::Raw, pid, 0)
+    });
 }
 
 /// Arguments as the value of `args`.
@@ -228,6 +257,10 @@ impl Objects {
 }
 
 impl Keys for Objects {
+    fn pid(&self) -> u32 {
+        self.pid
+    }
+
     fn open(&mut self, name: &str, cat: &str, ph: &str, tid: u32, ts: u64) {
         self.events.push(object(
             name,
@@ -249,8 +282,7 @@ impl Keys for Objects {
     }
 
     fn local_id(&mut self, id: u64) {
-        let local = ("local".into(), Value::Str(format!("{id:#x}")));
-        self.value("id2", Value::Map(Object(vec![local])));
+        self.value("id2", Value::of("local", Value::Str(format!("{id:#x}"))));
     }
 
     fn close(&mut self, args: &[Arg]) {

@@ -56,12 +56,14 @@ pub enum Kind {
         to_tid: u32,
         to_ts: u64,
     },
-    /// A hole: this many events of the thread are missing here.
+    /// A hole: this many events of the thread are missing here. An argument may say how long it is.
     Dropped(u64),
+    /// Events of any thread that ended before this time may be missing.
+    Gap,
     /// The event's name is the thread's.
     ThreadName(Role),
-    /// A stretch of time in one state, which is the event's name, on a row of [`Role::States`]. It has no
-    /// length until it has ended.
+    /// A stretch of time in one state, which is the event's name, on a row of [`Role::States`]; or in one stack, on
+    /// a row of [`Role::Stacks`]. It has no length until it has ended.
     State(Option<u64>),
     /// This many states are missing here.
     LostStates(u64),
@@ -70,6 +72,7 @@ pub enum Kind {
     /// The `B` and the `E` of a closed block, each like [`Kind::Raw`].
     Block {
         dur: u64,
+        depth: u32,
     },
 }
 
@@ -80,6 +83,8 @@ pub enum Role {
     Thread(u64),
     /// The states of the thread that has this `tid`; with 0, of the whole process.
     States(u32),
+    /// The stacks, or the stalls, of the thread that the system has this number for.
+    Stacks(u64),
 }
 
 /// One event, or a pair that is written together.
@@ -121,6 +126,11 @@ impl<'a> Event<'a> {
         }
     }
 
+    /// The [`Kind::Gap`] that ends at the time `until`.
+    pub fn gap(until: u64) -> Self {
+        Self::new(Kind::Gap, 0, until)
+    }
+
     /// How many events of the file this counts as.
     #[inline]
     pub fn weight(&self) -> u64 {
@@ -130,16 +140,18 @@ impl<'a> Event<'a> {
             Kind::Open { .. } | Kind::AsyncOpen { .. } | Kind::Dropped(_) | Kind::ThreadName(_) => {
                 0
             }
-            Kind::State(_) | Kind::LostStates(_) => 0,
+            Kind::State(_) | Kind::LostStates(_) | Kind::Gap => 0,
         }
     }
 
-    /// Whether it is about thread states, which the application did not record and no counter includes.
+    /// Whether it is about thread states or stacks, which the application did not record and no counter includes.
     #[inline]
     pub fn is_about_states(&self) -> bool {
         matches!(
             self.kind,
-            Kind::State(_) | Kind::LostStates(_) | Kind::ThreadName(Role::States(_))
+            Kind::State(_)
+                | Kind::LostStates(_)
+                | Kind::ThreadName(Role::States(_) | Role::Stacks(_))
         )
     }
 
@@ -208,13 +220,13 @@ impl PlainSpan {
 /// A thread and its name.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
-pub struct Thread<'a> {
+pub struct NamedThread<'a> {
     pub tid: u32,
     pub name: Option<&'a str>,
     pub role: Role,
 }
 
-impl Thread<'_> {
+impl NamedThread<'_> {
     /// Shows `visit` the event that names it.
     pub fn announce(self, visit: impl FnOnce(&Event<'_>)) {
         let name = self

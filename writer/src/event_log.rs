@@ -26,7 +26,7 @@ pub struct EventLog {
 }
 
 /// A place in an [`EventLog`]. The default is its start.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Cursor {
     entry: usize,
     text: usize,

@@ -21,10 +21,13 @@ mod encoder;
 mod event;
 mod event_log;
 pub mod json;
+pub mod link;
+mod min_duration;
 mod output;
 pub mod pftrace;
 mod sink;
 mod sinks;
+pub mod stack;
 mod status;
 mod value;
 mod writer;
@@ -33,19 +36,21 @@ pub use batch::Batch;
 pub use buffer::Buffer;
 pub use encoder::{Encoder, Format};
 pub use event::{
-    Arg, Event, Filters, Kind, PlainSpan, Process, RecordKind, Role, Text, Thread, UNTRACKED,
+    Arg, Event, Filters, Kind, NamedThread, PlainSpan, Process, RecordKind, Role, Text, UNTRACKED,
 };
 pub use event_log::EventLog;
+pub use link::Link;
+pub use min_duration::MinDuration;
 pub use output::{
-    Appender, Destination, GuardedFile, LockedFile, Pipe, Rotation, Series, WholeFile,
+    Access, Appender, Destination, GuardedFile, LockedFile, Pipe, Rotation, Series, WholeFile,
     black_box_path, path_error,
 };
-pub use sink::{FilePosition, Fill, Reason, Sink, Source};
+pub use sink::{FilePosition, Fill, Notice, Reason, Sink, Source};
 pub use sinks::{
     Dump, FileSink, FlightRecorder, QueueSink, QueueSource, SlowSpan, TraceFile, queue,
 };
 pub use status::{Host, Status};
-pub use value::{MAX_DEPTH, Object, Value};
+pub use value::{MAX_DEPTH, Object, Packed, Value};
 pub use writer::{Command, Writer};
 
 use ringtrace_core::os::lock;

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::io;
 use std::time::Duration;
 
-use crate::{Event, PlainSpan, RecordKind, Text, Thread};
+use crate::{Event, NamedThread, PlainSpan, RecordKind, Text};
 
 /// Whatever takes a stream's events: a file, the flight recorder, the copy that `drain` returns.
 ///
@@ -36,8 +36,8 @@ pub trait Sink: Any + Send {
     fn filter(&mut self, _count: u64) {}
 
     /// What follows is from this thread's ring. Its name `is_new` if the source has not given it since
-    /// [`Source::forget_names`].
-    fn thread(&mut self, thread: Thread<'_>, is_new: bool) {
+    /// [`Notice::NamesLost`].
+    fn thread(&mut self, thread: NamedThread<'_>, is_new: bool) {
         if is_new {
             thread.announce(|name| self.event(name));
         }
@@ -85,6 +85,23 @@ pub enum Reason {
     Stop,
 }
 
+/// What a sink or the writer tells the source. A source ignores those that it has no use for.
+#[derive(Clone, Copy)]
+pub enum Notice {
+    /// The next [`Source::open_spans`] is for the end of a segment, and must be exact whatever that costs.
+    SegmentEnds,
+    /// The thread names given so far must be given again.
+    NamesLost,
+    /// What follows goes to another file.
+    NextFile,
+    /// A file that shows the open spans is final, so their ends must come, whatever their length.
+    OpenSpansShown,
+    /// All that was pulled has been written, or counted as lost.
+    Checkpoint(FilePosition),
+    /// The writer has just spent this long with nothing to wait for: in a pull, or asleep past its time.
+    Delay(Duration),
+}
+
 /// A supply of events, read in passes.
 pub trait Source: Any {
     /// Starts a pass, which covers at least what was recorded before this call.
@@ -99,19 +116,10 @@ pub trait Source: Any {
     /// else those that have not been given.
     fn open_spans(&mut self, all_names: bool, visit: &mut dyn FnMut(&Event<'_>));
 
-    /// The thread names given so far must be given again.
-    fn forget_names(&mut self);
+    /// Takes news from the sink or the writer.
+    fn notify(&mut self, notice: Notice);
 
-    /// What follows goes to another file.
-    fn next_file(&mut self);
-
-    /// A file that shows the open spans is final, so their ends must come, whatever their length.
-    fn pin_open_spans(&mut self) {}
-
-    /// All that was pulled has been written, or counted as lost.
-    fn checkpoint(&mut self, _position: FilePosition) {}
-
-    /// Whether it can make no room for new events until [`Source::checkpoint`].
+    /// Whether it can make no room for new events until a [`Notice::Checkpoint`].
     fn needs_checkpoints(&self) -> bool {
         false
     }
@@ -120,9 +128,6 @@ pub trait Source: Any {
     fn fill(&mut self) -> Fill {
         Fill::default()
     }
-
-    /// The writer has just spent this long with nothing to wait for: in a pull, or asleep past its time.
-    fn note_delay(&mut self, _delay: Duration) {}
 
     /// The time, on the events' clock.
     fn now(&self) -> u64;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, channel};
 use std::sync::{Arc, Mutex};
 
-use crate::lock;
+use crate::{Access, lock};
 
 /// A count that only grows. Relaxed: each stands alone, and a flush's answer orders it for the caller.
 #[derive(Debug, Default)]
@@ -60,6 +60,7 @@ pub struct Status {
     error: Mutex<Option<Arc<io::Error>>>,
     /// The category lists that the stream has had. Nothing is allocated or freed under this lock either.
     categories: Mutex<Arc<[String]>>,
+    access: Mutex<Access>,
 }
 
 impl Status {
@@ -77,6 +78,7 @@ impl Status {
             host,
             error: Mutex::default(),
             categories: Mutex::default(),
+            access: Mutex::default(),
         }
     }
 
@@ -97,6 +99,15 @@ impl Status {
             // `known` keeps the old value from being freed here.
             *lock(&self.categories) = all;
         }
+    }
+
+    /// What the sink's file allowed when it was last looked at.
+    pub fn access(&self) -> Access {
+        *lock(&self.access)
+    }
+
+    pub(crate) fn set_access(&self, access: Access) {
+        *lock(&self.access) = access;
     }
 
     /// A copy of the latest error.

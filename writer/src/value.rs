@@ -45,6 +45,18 @@ impl Value {
         i64::try_from(count).map_or(Self::Float(count as f64), Self::Int)
     }
 
+    /// A map with one key.
+    pub fn of(key: &'static str, value: impl Into<Self>) -> Self {
+        Self::Map(Object(vec![(key.into(), value.into())]))
+    }
+
+    /// Its packed form, which [`Packed`] reads.
+    pub fn pack(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        pack(&mut out, self);
+        out
+    }
+
     /// The text of a string.
     pub fn as_str(&self) -> Option<&str> {
         match self {
@@ -123,6 +135,55 @@ impl Object {
     }
 }
 
+/// A value that [`Value::pack`] has packed, which is read in place.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Packed<'a>(pub &'a [u8]);
+
+impl<'a> Packed<'a> {
+    /// The whole value.
+    pub fn unpack(mut self) -> Value {
+        unpack(&mut self.0, 0).unwrap_or_default()
+    }
+
+    /// Whether it is [`Value::Null`].
+    pub fn is_null(self) -> bool {
+        self.0.first() == Some(&tag::NULL)
+    }
+
+    /// The text of a string.
+    pub fn as_str(mut self) -> Option<&'a str> {
+        let length = self.take_head().filter(|head| head.0 == tag::STR)?.1;
+        str::from_utf8(self.0.get(..length as usize)?).ok()
+    }
+
+    /// The keys and the values of a map.
+    pub fn members(mut self) -> impl Iterator<Item = (&'a str, Self)> {
+        let count = self.take_head().filter(|head| head.0 == tag::MAP);
+        (0..count.map_or(0, |head| head.1))
+            .map_while(move |_| Some((self.take()?.as_str()?, self.take()?)))
+    }
+
+    fn take_head(&mut self) -> Option<(u8, u64)> {
+        let tag = *self.0.split_off_first()?;
+        Some((tag, crate::pftrace::wire::take_varint(&mut self.0)?))
+    }
+
+    /// Takes the first of several values.
+    fn take(&mut self) -> Option<Self> {
+        let (all, mut left) = (self.0, 1);
+        while left > 0 {
+            match self.take_head()? {
+                (tag::STR | tag::VERBATIM, length) => self.0 = self.0.get(length as usize..)?,
+                (tag::LIST, count) => left += count,
+                (tag::MAP, count) => left += 2 * count,
+                _ => {}
+            }
+            left -= 1;
+        }
+        Some(Self(&all[..all.len() - self.0.len()]))
+    }
+}
+
 mod tag {
     pub const NULL: u8 = 0;
     pub const BOOL: u8 = 1;
@@ -132,17 +193,19 @@ mod tag {
     pub const TIME: u8 = 5;
     pub const LIST: u8 = 6;
     pub const MAP: u8 = 7;
+    /// The recorder makes none, so no black box has one.
+    pub const VERBATIM: u8 = 8;
 }
 
 fn pack_members(out: &mut Vec<u8>, object: &Object) {
     for (key, value) in &object.0 {
-        pack_text(out, key);
+        pack_text(out, tag::STR, key);
         pack(out, value);
     }
 }
 
-fn pack_text(out: &mut Vec<u8>, text: &str) {
-    pack_head(out, tag::STR, text.len() as u64);
+fn pack_text(out: &mut Vec<u8>, tag: u8, text: &str) {
+    pack_head(out, tag, text.len() as u64);
     out.extend(text.as_bytes());
 }
 
@@ -163,7 +226,8 @@ fn pack(out: &mut Vec<u8>, value: &Value) {
         Value::Int(number) => pack_head(out, tag::INT, zigzag(*number)),
         Value::Time(nanos) => pack_head(out, tag::TIME, zigzag(*nanos)),
         Value::Float(number) => pack_head(out, tag::FLOAT, number.to_bits().swap_bytes()),
-        Value::Str(text) | Value::Verbatim(text) => pack_text(out, text),
+        Value::Str(text) => pack_text(out, tag::STR, text),
+        Value::Verbatim(text) => pack_text(out, tag::VERBATIM, text),
         Value::List(items) => {
             pack_head(out, tag::LIST, items.len() as u64);
             items.iter().for_each(|item| pack(out, item));
@@ -192,9 +256,10 @@ fn unpack(bytes: &mut &[u8], depth: usize) -> Option<Value> {
         tag::INT => Value::Int(signed),
         tag::TIME => Value::Time(signed),
         tag::FLOAT => Value::Float(f64::from_bits(number.swap_bytes())),
-        tag::STR => str::from_utf8(bytes.split_off(..usize::try_from(number).ok()?)?)
-            .ok()?
-            .into(),
+        tag::STR | tag::VERBATIM => {
+            let text = str::from_utf8(bytes.split_off(..usize::try_from(number).ok()?)?).ok()?;
+            [Value::Str, Value::Verbatim][usize::from(tag == tag::VERBATIM)](text.to_owned())
+        }
         tag::LIST => Value::List(
             (0..number)
                 .map(|_| unpack(bytes, depth + 1))

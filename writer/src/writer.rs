@@ -5,7 +5,7 @@ use std::io;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use crate::{Event, FileSink, Fill, Reason, RecordKind, Sink, Source, Text, Thread};
+use crate::{Event, FileSink, Fill, NamedThread, Notice, Reason, RecordKind, Sink, Source, Text};
 
 /// The share of a ring that may fill between passes. The rest is slack for a late wake-up.
 const TARGET_FILL: f64 = 0.125;
@@ -36,7 +36,7 @@ pub struct Writer<S> {
 impl<S: Source> Writer<S> {
     /// A writer with no sinks yet.
     pub fn new(mut source: S) -> Self {
-        source.next_file();
+        source.notify(Notice::NextFile);
         Self {
             source,
             sinks: Sinks(Vec::new()),
@@ -46,6 +46,14 @@ impl<S: Source> Writer<S> {
 
     /// Adds a sink, between passes. It gets the events from the next pass on, also if its first commit fails.
     pub fn add(&mut self, mut sink: Box<dyn Sink>) -> io::Result<()> {
+        // What has ended inside the spans that are open went elsewhere, or was not recorded.
+        let mut has_open_spans = false;
+        (self.source).open_spans(false, &mut |event| {
+            has_open_spans |= !event.is_about_states()
+        });
+        if has_open_spans {
+            sink.event(&Event::gap(self.source.now()));
+        }
         let started = sink.commit(&mut self.source, Reason::Start);
         self.sinks.0.push(sink);
         self.idle_since = Instant::now();
@@ -90,7 +98,7 @@ impl<S: Source> Writer<S> {
             None if cfg!(ringtrace_injected) => unreachable!("`ringtrace run` has one file"),
             None => self.source.pull(&mut self.sinks),
         };
-        self.source.note_delay(began.elapsed());
+        self.source.notify(Notice::Delay(began.elapsed()));
         is_done
     }
 
@@ -104,7 +112,8 @@ impl<S: Source> Writer<S> {
                 Some(due) => {
                     let left = due.saturating_duration_since(Instant::now());
                     let command = commands.recv_timeout(left);
-                    self.source.note_delay(due.max(self.idle_since).elapsed());
+                    self.source
+                        .notify(Notice::Delay(due.max(self.idle_since).elapsed()));
                     self.idle_since = Instant::now();
                     command
                 }
@@ -146,7 +155,7 @@ impl Sink for Sinks {
         self.0.iter_mut().for_each(|sink| sink.filter(count));
     }
 
-    fn thread(&mut self, thread: Thread<'_>, is_new: bool) {
+    fn thread(&mut self, thread: NamedThread<'_>, is_new: bool) {
         self.0
             .iter_mut()
             .for_each(|sink| sink.thread(thread, is_new));

@@ -20,7 +20,7 @@ fn create(path: &Path, pid: u64) -> TraceFile {
         host: format!("web-{pid}"),
         unix_origin: (1 << 60) + pid,
     };
-    TraceFile::create(path, &process, &Filters::default()).unwrap()
+    TraceFile::create(path, &process, &Filters::default(), Default::default()).unwrap()
 }
 
 /// Requests with a route, each with four children of 50 names, on 4 threads in turns.

@@ -5,10 +5,9 @@
 
 use std::hint::black_box;
 use std::process::{Command, ExitCode};
-use std::sync::Barrier;
 use std::time::Duration;
 
-use ringtrace::{MAX_TRACKS, Stream, WhenFull, instrument, span};
+use ringtrace::{Stream, WhenFull, instrument, span};
 use tracing_subscriber::prelude::*;
 
 const SPANS: u64 = 100_000;
@@ -53,25 +52,6 @@ fn repeat(span: impl Fn(u64)) {
     counted(&|| (0..SPANS).for_each(&span));
 }
 
-/// Runs `work` while other threads hold every track.
-fn with_no_track_left(work: impl FnOnce()) {
-    let barrier = Barrier::new(MAX_TRACKS + 1);
-    let hold_track = || {
-        ringtrace::register_thread("holder");
-        barrier.wait();
-        barrier.wait();
-    };
-    std::thread::scope(|scope| {
-        for _ in 0..MAX_TRACKS {
-            let holder = std::thread::Builder::new().stack_size(128 << 10);
-            holder.spawn_scoped(scope, hold_track).unwrap();
-        }
-        barrier.wait();
-        work();
-        barrier.wait();
-    });
-}
-
 fn run(case: &str) {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(if case.ends_with("pftrace") {
@@ -107,7 +87,10 @@ fn run(case: &str) {
             repeat(|n| drop(span!("span", n, text = black_box("twenty bytes of text"))))
         }
         "profiled call" => repeat(|n| _ = profiled(n)),
-        "beyond MAX_TRACKS" => with_no_track_left(|| repeat(|_| ringtrace::instant("event"))),
+        "beyond MAX_TRACKS" => {
+            while ringtrace_core::record::local::registry().reserve_track() {}
+            repeat(|_| ringtrace::instant("event"))
+        }
         "layer: empty span" => repeat(|_| drop(tracing::info_span!("span").entered())),
         "layer: two fields" => {
             repeat(|n| drop(tracing::info_span!("span", n, route = "/users").entered()))
@@ -124,7 +107,6 @@ fn count(case: &str) -> u64 {
     let mut callgrind = Command::new("valgrind");
     callgrind.args([
         "--tool=callgrind",
-        &format!("--max-threads={}", MAX_TRACKS + 16),
         &format!("--callgrind-out-file={}", counts.display()),
     ]);
     // The cases that go all the way to the file count the whole process.

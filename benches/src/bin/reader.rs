@@ -1,13 +1,13 @@
-//! The command on large traces, beside Perfetto's trace processor; and the two encoders alone.
+//! The command on large traces, beside DuckDB and Perfetto's trace processor; and the two encoders alone.
 //!
 //! `reader [SPANS]` measures at SPANS (2 million) and at ten times that. It needs 4 GB in the
-//! temporary folder, and `tools/viewers/setup.sh` for the comparison with Perfetto.
+//! temporary folder, and `tools/engines/setup.sh` and `tools/viewers/setup.sh` for the comparisons.
 
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use ringtrace_benches::command::{Cost, ROOT, build_command, cpu_seconds, measure};
-use ringtrace_writer::{Event, Filters, Kind, Process, Sink, Text, TraceFile};
+use ringtrace_writer::{Access, Event, Filters, Kind, Process, Sink, Text, TraceFile};
 
 /// Spans on one thread before the next takes over, as in a stream's pass.
 const TURN: u64 = 10_000;
@@ -33,7 +33,8 @@ fn write_trace(path: &Path, pid: u32, count: u64) -> f64 {
         unix_origin: 1 << 60,
     };
     let start = own_cpu_seconds();
-    let mut trace = TraceFile::create(path, &process, &Filters::default()).unwrap();
+    let mut trace =
+        TraceFile::create(path, &process, &Filters::default(), Access::default()).unwrap();
     for n in 0..count {
         let group = 1_000_000_000 + n / 5 * 1000;
         let (ts, dur, depth) = match n % 5 {
@@ -72,6 +73,32 @@ fn perfetto_load(path: &Path, spans: u64) -> Option<(f64, f64)> {
     Some((after("load ")? / 1000.0, after("cpu ")? / 1000.0))
 }
 
+/// The wall seconds in which DuckDB reads a JSON trace and sums it up by name, without its own start: the best of
+/// five.
+fn duckdb_query(path: &Path, spans: u64) -> Option<f64> {
+    const SCRIPT: &str = "import duckdb, sys, time
+def once():
+    start = time.perf_counter()
+    rows = duckdb.sql(f\"select name, count(*), sum(dur) from read_json('{sys.argv[1]}') where ph = 'X' group by name\").fetchall()
+    assert sum(row[1] for row in rows) == int(sys.argv[2])
+    return time.perf_counter() - start
+print(min(once() for _ in range(5)))";
+    let mut python = Command::new("python3");
+    python.env("PYTHONPATH", Path::new(ROOT).join("tools/engines/py"));
+    let output = python
+        .args(["-c", SCRIPT])
+        .arg(path)
+        .arg(spans.to_string())
+        .output()
+        .ok()?;
+    String::from_utf8(output.stdout)
+        .ok()?
+        .lines()
+        .last()?
+        .parse()
+        .ok()
+}
+
 fn main() {
     let base = std::env::args()
         .nth(1)
@@ -106,7 +133,7 @@ fn main() {
             let mut command = Command::new(&program);
             command.args(arguments.split(' ')).current_dir(&folder);
             command.stderr(Stdio::null());
-            let runs = (0..if spans == base { 3 } else { 1 }).map(|_| {
+            let runs = (0..if spans == base { 5 } else { 1 }).map(|_| {
                 let cost = measure(&mut command).expect(arguments);
                 _ = ["out.json", "out.pftrace"].map(|name| std::fs::remove_file(path(name)));
                 cost
@@ -119,6 +146,15 @@ fn main() {
             cost
         });
         if spans == base {
+            match duckdb_query(&path("trace.json"), spans) {
+                Some(wall) => println!(
+                    "{:44}{wall:7.2}  report takes {:.2} of that, and convert {:.2}",
+                    "DuckDB groups trace.json by name",
+                    costs[0].wall / wall,
+                    costs[5].wall / wall
+                ),
+                None => println!("DuckDB is not set up: run tools/engines/setup.sh"),
+            }
             match perfetto_load(&path("trace.json"), spans) {
                 Some((wall, cpu)) => println!(
                     "{:44}{wall:7.2} {cpu:7.2}  report is {:.1} times as fast, {:.1} by CPU",

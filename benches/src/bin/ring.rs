@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use record::ring::RingConfig;
 use record::ring::words::{self, Memory};
+use record::ring::{Pool, RingConfig};
 use record::slot::Slot;
 use ringtrace_benches::{quantile, ticks};
 
@@ -16,21 +16,22 @@ use ringtrace_benches::{quantile, ticks};
 #[path = "../../../core/src/os"]
 mod os {
     mod pages;
-    pub(crate) use {pages::Pages, ringtrace_core::os::lock};
+    pub(crate) use {pages::Pages, pages::discard_pages, ringtrace_core::os::lock};
 }
-#[allow(dead_code)]
+#[allow(dead_code, unused_imports)]
 #[path = "../../../core/src/record"]
 mod record {
     pub mod ring;
     pub mod slot;
+    pub use ringtrace::{DEFAULT_BUFFER_LIMIT, DEFAULT_MEMORY_LIMIT, MAX_TRACKS};
 }
 #[allow(dead_code, unused_imports)]
 #[path = "../../../core/src/sync.rs"]
 mod sync;
 
-const CAPACITY: usize = ringtrace::DEFAULT_BUFFER_LIMIT;
+const CAPACITY: usize = 65_536;
 /// The records that the collector takes at a time.
-const CHUNK: usize = 512;
+const CHUNK: usize = 1024;
 /// The spans of a burst. They fit in an empty ring.
 const SPANS: u64 = 10_000;
 const ROUNDS: usize = 1000;
@@ -49,7 +50,7 @@ trait Writer {
 trait Reader: Send {
     fn len(&self) -> usize;
     /// Reads and releases `count` records, and returns their checksum.
-    fn take(&mut self, count: usize, scratch: &mut [Slot]) -> u64;
+    fn take(&mut self, count: usize, scratch: &mut Vec<Slot>) -> u64;
 }
 
 /// Every word is read. The second, which holds the time, is not in the sum.
@@ -73,7 +74,7 @@ struct Ours<M> {
 impl<M: Memory> Ours<M> {
     #[cold]
     fn begin_slowly(&mut self, head: Slot, args: &[Slot], need: usize) -> bool {
-        let free = self.ring.free();
+        let free = self.ring.make_room(need);
         self.limit = self.ring.count() + free as u64;
         if free >= need {
             self.ring.put(head);
@@ -116,19 +117,23 @@ impl<M: Memory> Writer for Ours<M> {
     }
 
     fn is_empty(&self) -> bool {
-        self.ring.free() == CAPACITY
+        self.ring.memory().head().load(Ordering::Acquire) == self.ring.count()
     }
 }
 
 impl<M: Memory + Send> Reader for words::Consumer<M> {
     fn len(&self) -> usize {
-        self.len()
+        self.unread()
     }
 
-    fn take(&mut self, count: usize, scratch: &mut [Slot]) -> u64 {
-        self.peek(0, &mut scratch[..count]);
-        let sum = checksum(&scratch[..count]);
-        self.release(count);
+    fn take(&mut self, mut count: usize, scratch: &mut Vec<Slot>) -> u64 {
+        let mut sum = 0;
+        while count > 0 {
+            let slots = self.peek(1, count, scratch);
+            (sum, count) = (sum + checksum(slots), count - slots.len());
+            self.advance(slots.len());
+        }
+        self.release();
         sum
     }
 }
@@ -236,7 +241,7 @@ impl Reader for rtrb::Consumer<Slot> {
         self.slots()
     }
 
-    fn take(&mut self, count: usize, _: &mut [Slot]) -> u64 {
+    fn take(&mut self, count: usize, _: &mut Vec<Slot>) -> u64 {
         let chunk = self.read_chunk(count).expect("published records");
         let (front, back) = chunk.as_slices();
         let sum = checksum(front) + checksum(back);
@@ -272,7 +277,7 @@ fn burst<const CLOCK: bool, const ARGS: usize>(writer: &mut impl Writer) -> f64 
 /// and the nanoseconds a record of each pass that had a whole chunk.
 fn read(mut readers: [&mut dyn Reader; 3], done: &AtomicBool) -> [(u64, Vec<f64>); 3] {
     let mut results = [(); 3].map(|()| (0, Vec::new()));
-    let mut scratch = vec![Slot::default(); CHUNK];
+    let mut scratch = Vec::new();
     loop {
         // Acquire: the last pass sees every record.
         let last = done.load(Ordering::Acquire);
@@ -293,7 +298,10 @@ fn read(mut readers: [&mut dyn Reader; 3], done: &AtomicBool) -> [(u64, Vec<f64>
 }
 
 fn row<const CLOCK: bool, const ARGS: usize>() {
-    let (ring, mut ours_reader) = RingConfig::in_memory(CAPACITY).make(1).expect("memory");
+    let pool = Box::leak(Box::new(Pool::new()));
+    let (ring, mut ours_reader) = RingConfig::in_memory(CAPACITY)
+        .make(1, pool)
+        .expect("a ring");
     let mut ours = Ours { ring, limit: 0 };
     let (ring, mut chunks_reader) = rtrb::RingBuffer::new(CAPACITY);
     let mut chunks = Chunks(ring);

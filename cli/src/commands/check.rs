@@ -6,10 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use ringtrace::__private::format_nanos;
+use ringtrace_trace::spans::{Index, Span, Spans, Step};
+use ringtrace_trace::{Field, Input, Lint, Severity, TraceEvent};
 
-use super::lint::Lint;
-use crate::read::{Event, Input, Severity};
-use crate::spans::{Index, Span, Spans, Step, micros};
 use crate::terminal::{self, counted, harmless, say};
 
 /// The most open spans that are named for one thread.
@@ -54,26 +53,24 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 fn passes(input: &Input, strict: bool) -> Result<bool> {
     let (mut spans, mut lint, mut events) = (Spans::default(), Lint::default(), 0);
     let mut position = 0;
-    let findings = input.read("checking", &mut |event: &Event<'_>| {
+    let findings = input.read("checking", &mut |event: &TraceEvent<'_>| {
         events += 1;
-        lint.event(event, spans.index.threads.number(event));
+        lint.event(event, spans.index.threads.number(event.thread()));
         if event.is_state() {
-            spans.add_time(event);
+            spans.window.note(event);
             return Ok(());
         }
         // The events of a deflated packet share its offset.
         position = event.offset.max(position + 1);
         spans.add(event, position)?;
-        match (event.phase, event.ts) {
-            (b's' | b't' | b'f', Some(ts)) => spans.add_point(event, ts, position),
-            _ => Ok(()),
-        }
+        let arrow = event.ts.filter(|_| event.phase.is_flow());
+        arrow.map_or(Ok(()), |ts| spans.add_point(event, ts, position))
     })?;
-    let length = spans.length();
+    let length = spans.window.length();
     let (mut count, mut open) = (0, OpenSpans::new());
     let (index, nesting) = spans.walk(|step, _| {
         lint.step(&step);
-        if let Step::Enter(span) = step {
+        if let Step::Enter(span, _) = step {
             count += 1;
             if span.is_open() {
                 let (named, all) = open.entry(span.thread).or_default();
@@ -91,32 +88,22 @@ fn passes(input: &Input, strict: bool) -> Result<bool> {
     };
     flaws.extend(nesting.lines().chain(lint.flaws.lines()).filter(applies));
     flaws.sort_by_key(|(severity, _)| *severity as u8);
-    let count_of = |wanted| {
-        flaws
-            .iter()
-            .filter(|(severity, _)| *severity == wanted)
-            .count() as u64
-    };
+    let count_of = |wanted| flaws.iter().filter(|it| it.0 == wanted).count() as u64;
     let (errors, warnings) = (count_of(Severity::Error), count_of(Severity::Warning));
 
     let (events, spans) = (counted(events, "event"), counted(count, "span"));
-    let mut lines = vec![format!(
-        "{}: {events}, {spans}, {} long",
-        input.name,
-        format_nanos(length)
-    )];
+    let length = format_nanos(length);
+    let mut lines = vec![format!("{}: {events}, {spans}, {length} long", input.name)];
     lines.extend(flaws.iter().map(|(severity, line)| match severity {
         Severity::Error => format!("error: {line}"),
         Severity::Note => format!("note: {line}"),
         Severity::Warning => format!("warning: {line}"),
     }));
-    if !flaws.is_empty() && (findings.encoding.gzip || findings.encoding.utf16) {
-        let counted = if findings.encoding.protobuf {
-            "decompressed packets"
-        } else {
-            "decoded UTF-8 text"
-        };
-        lines.push(format!("note: byte offsets count the {counted}"));
+    if !flaws.is_empty() && (findings.encoding.gzip || findings.encoding.text.is_some()) {
+        lines.push(match findings.encoding.protobuf {
+            true => "note: byte offsets count the decompressed packets".into(),
+            false => "note: byte offsets count the decoded UTF-8 text".into(),
+        });
     }
     lines.extend(by_thread(&index, &open));
     lines.push(match (errors, warnings) {
@@ -124,12 +111,9 @@ fn passes(input: &Input, strict: bool) -> Result<bool> {
         (0, _) => format!("well formed, with {}", counted(warnings, "warning")),
         _ => format!("malformed: {}", counted(errors, "error")),
     });
-    terminal::print(
-        &lines
-            .iter()
-            .map(|line| harmless(line) + "\n")
-            .collect::<String>(),
-    )?;
+    terminal::print(&String::from_iter(
+        lines.iter().map(|it| harmless(it) + "\n"),
+    ))?;
     Ok(errors == 0 && !(strict && warnings > 0))
 }
 
@@ -137,28 +121,19 @@ fn by_thread(index: &Index, open: &OpenSpans) -> Vec<String> {
     let mut lines = Vec::new();
     for (number, thread) in (0..).zip(&index.threads.all) {
         if thread.dropped > 0 {
-            lines.push(format!(
-                "thread {thread}: {} dropped",
-                counted(thread.dropped, "event")
-            ));
+            let dropped = counted(thread.dropped, "event");
+            lines.push(format!("thread {thread}: {dropped} dropped"));
         }
         let Some((named, all)) = open.get(&number) else {
             continue;
         };
-        lines.push(format!(
-            "thread {thread}: {} never ended",
-            counted(*all, "span")
-        ));
+        let spans = counted(*all, "span");
+        lines.push(format!("thread {thread}: {spans} never ended"));
         lines.extend(named.iter().map(|span| {
-            let (name, kind) = (
-                index.names.text(span.name),
-                if span.is_async() { " (async)" } else { "" },
-            );
-            format!(
-                "  {name}{kind}, since ts {}, for {}",
-                micros(span.start),
-                format_nanos(span.nanos())
-            )
+            let (name, since) = (index.names.text(span.name), Field::Time(span.start).text());
+            let kind = if span.is_async() { " (async)" } else { "" };
+            let length = format_nanos(span.nanos());
+            format!("  {name}{kind}, since ts {since}, for {length}")
         }));
         if *all > named.len() as u64 {
             lines.push(format!("  ... and {} more", all - named.len() as u64));

@@ -4,8 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use crate::join::Joined;
-use crate::write::{self, Output};
+use crate::output;
 
 /// Put several processes or hosts on one timeline, or join rotated segments
 #[derive(clap::Args)]
@@ -25,9 +24,6 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    write::check_path(&args.output, &args.files)?;
-    let mut joined = Joined::plan(&args.files)?;
-    let mut output = Output::create(&args.output, joined.take_members())?;
-    joined.replay(|event| event.map_or(Ok(()), |event| output.push(event)))?;
-    output.finish()
+    output::check_path(&args.output, &args.files)?;
+    output::merge(&args.files, &args.output).map(|it| output::announce(&args.output, it, "event"))
 }

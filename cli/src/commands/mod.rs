@@ -1,9 +1,8 @@
-//! The subcommands that read traces and profiles, each in its own file. `lint` has the viewer rules of `check`.
+//! The subcommands that read traces and profiles, each in its own file.
 
 pub mod check;
 pub mod convert;
 pub mod diff;
-mod lint;
 pub mod merge;
 pub mod recover;
 pub mod repair;

@@ -3,9 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-
-use crate::read::{Event, Input};
-use crate::write::{self, Members, Output};
+use ringtrace_trace::spans::Limits;
 
 /// Write every whole event of a cut or damaged trace as strict JSON
 #[derive(clap::Args)]
@@ -21,15 +19,5 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    write::check_path(&args.output, std::slice::from_ref(&args.file))?;
-    let input = Input::repeatable(&args.file)?;
-    // Keys after the events decide how the output starts.
-    let mut members = Members::default();
-    if input.is_object()? {
-        input.read("surveying", &mut members.beside(|_| Ok(())))?;
-    }
-    let mut output = Output::create(&args.output, members)?;
-    let findings = input.read("repairing", &mut |event: &Event<'_>| output.push(event))?;
-    findings.flaws.say(&input.name);
-    output.finish()
+    super::convert::rewrite(&args.file, &args.output, Limits::default())
 }

@@ -3,10 +3,16 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+use ringtrace::__private::format_nanos;
+
+use super::per_call::PerCall;
 use super::side::{Figures, Metric, Side};
+use crate::terminal::{grouped, many};
 
 /// For profiles: the chance that sampling alone makes any function of an unchanged program stand out.
 const FALSE_ALARMS: f64 = 0.05;
+/// For profiles of one run each: how much slower one run of a program can be than the next, on a machine that is shared.
+const ASSUMED_SPREAD: f64 = 0.25;
 /// For traces: a difference is noise up to these shares of the function's own time, or of all the time.
 const TRACE_NOISE_OF_OWN: f64 = 0.05;
 const TRACE_NOISE_OF_ALL: f64 = 0.01;
@@ -41,10 +47,12 @@ pub struct Comparison<'a> {
     pub total: Pair<'a>,
     /// How many standard deviations of sampling error count as noise.
     deviations: f64,
+    /// With `--per`: figures are shown for one call.
+    per_call: Option<PerCall>,
 }
 
 impl<'a> Comparison<'a> {
-    pub fn new(old: &'a Side, new: &'a Side) -> Self {
+    pub fn new(old: &'a Side, new: &'a Side, per_call: Option<PerCall>) -> Self {
         let names: BTreeSet<_> = old.functions.keys().chain(new.functions.keys()).collect();
         let pair = |name: &'a String| Pair {
             name,
@@ -59,13 +67,18 @@ impl<'a> Comparison<'a> {
             new,
             functions: Vec::new(),
             total: Pair {
-                name: "[whole run]",
+                name: if per_call.is_some() {
+                    "[whole call]"
+                } else {
+                    "[whole run]"
+                },
                 old: Some(old.total),
                 new: Some(new.total),
             },
             // The Bonferroni correction gives each test an equal part of the chance. A normal variable is
             // more than z deviations from its mean with a chance below exp(-z²/2).
             deviations: (2.0 * (tests as f64 / FALSE_ALARMS).ln()).sqrt(),
+            per_call,
         };
         functions.sort_by_cached_key(|pair| {
             let change = |metric| pair.both(metric).map_or(0, |(old, new)| old.abs_diff(new));
@@ -90,19 +103,68 @@ impl<'a> Comparison<'a> {
         self.total.both(metric).is_some()
     }
 
-    pub fn time_is_noise(&self, pair: &Pair) -> bool {
-        pair.both(Metric::Time)
-            .is_none_or(|(old, new)| self.is_noise(old, new))
+    /// A value or a change, as the user reads it.
+    pub fn spell(&self, metric: Metric, value: u64) -> String {
+        let calls = self.per_call.as_ref().map_or(1, |it| it.calls);
+        let (exact, whole) = (value as f64 / calls as f64, value / calls);
+        let has_decimals = whole < 100 && !value.is_multiple_of(calls);
+        match metric {
+            Metric::Time if has_decimals => format!("{exact:.2}ns"),
+            Metric::Time => format_nanos(whole),
+            _ if has_decimals => format!("{exact:.2}"),
+            _ => grouped(whole),
+        }
     }
 
-    /// Whether two runs of one program could well give these two times.
-    pub fn is_noise(&self, old: u64, new: u64) -> bool {
+    pub fn time_is_noise(&self, pair: &Pair) -> bool {
+        let variances = [pair.old, pair.new].map(|it| it.map_or(0.0, |it| it.variance));
+        (pair.both(Metric::Time)).is_none_or(|(old, new)| self.is_noise(old, new, variances))
+    }
+
+    /// The degrees of freedom of the spread between runs.
+    fn repeats(&self) -> f64 {
+        (self.old.runs + self.new.runs - 2) as f64
+    }
+
+    /// One variance from those of the two sides.
+    fn pooled(&self, [old, new]: [f64; 2]) -> f64 {
+        (old * (self.old.runs - 1) as f64 + new * (self.new.runs - 1) as f64) / self.repeats()
+    }
+
+    /// How many standard deviations between runs count as noise.
+    fn spreads(&self) -> f64 {
+        // Student's t for 95%, to within 7%.
+        let x = 1.0 / self.repeats();
+        let t = 1.96 + x * (2.4 + x * (3.0 + x * 5.3));
+        // Runs in a row share the machine's state, which more of them do not average out. That is the 1.
+        t * (1.0 + 1.0 / self.old.runs as f64 + 1.0 / self.new.runs as f64).sqrt()
+    }
+
+    /// The share by which the whole time of two such profiles of one program can differ.
+    fn noise_of_whole(&self) -> f64 {
+        let relative = |it: &Side| {
+            it.total.variance / (it.total.get(Metric::Time).unwrap_or(0).max(1) as f64).powi(2)
+        };
+        match self.repeats() {
+            0.0 => ASSUMED_SPREAD,
+            _ => self.spreads() * self.pooled([self.old, self.new].map(relative)).sqrt(),
+        }
+    }
+
+    /// Whether one program could well give these two times. `variances` are those between its runs, where known.
+    pub fn is_noise(&self, old: u64, new: u64, variances: [f64; 2]) -> bool {
         let (old, new) = (old as f64, new as f64);
         let noise = match self.old.period_nanos.zip(self.new.period_nanos) {
-            // Numbers of samples are Poisson variables. This is the variance of the difference, if both
-            // estimate the same time.
             Some((old_period, new_period)) => {
-                self.deviations * (old * new_period as f64 + new * old_period as f64).sqrt()
+                // Numbers of samples are Poisson variables. This is the variance of the difference, if both
+                // estimate the same time.
+                let sampling = old * new_period as f64 / self.new.runs as f64
+                    + new * old_period as f64 / self.old.runs as f64;
+                let own = match self.repeats() {
+                    0.0 => 0.0,
+                    _ => self.spreads() * self.pooled(variances).sqrt(),
+                };
+                self.deviations * sampling.sqrt() + own.max(self.noise_of_whole() * old.min(new))
             }
             None => {
                 let (old_all, new_all) = self.total.both(Metric::Time).unwrap_or_default();
@@ -116,10 +178,15 @@ impl<'a> Comparison<'a> {
     /// The rule of [`Self::is_noise`], for the user.
     pub fn noise_rule(&self) -> String {
         if self.old.period_nanos.is_some() {
-            let confidence = 100.0 - 100.0 * FALSE_ALARMS;
-            format!(
-                "within the sampling error, at {confidence:.0}% confidence over all functions together"
-            )
+            let percent = 100.0 * self.noise_of_whole();
+            match self.repeats() {
+                0.0 => format!(
+                    "within the sampling error and {percent:.0}%, since there is only one run of each; `profile --runs 5` measures the spread"
+                ),
+                _ => format!(
+                    "within the sampling error and the spread between runs, which for the whole is {percent:.1}%"
+                ),
+            }
         } else {
             let [own, all] = [TRACE_NOISE_OF_OWN, TRACE_NOISE_OF_ALL].map(|it| 100.0 * it);
             format!("within {own:.0}% of the span's time, or {all:.0}% of the time in all spans")
@@ -128,11 +195,22 @@ impl<'a> Comparison<'a> {
 
     /// A line for each side that says what it is.
     pub fn sides(&self) -> Vec<String> {
-        let line = |(which, side): (&str, &Side)| match side.command.as_str() {
-            "" => format!("{which}: {}", side.name),
-            command => format!("{which}: {}, of {command}", side.name),
+        let line = |(which, side): (&str, &Side)| {
+            let runs = if side.runs > 1 {
+                many(side.runs, "run")
+            } else {
+                "only one run".into()
+            };
+            match side.command.as_str() {
+                "" => format!("{which}: {}", side.name),
+                command => format!("{which}: {}, {runs} of {command}", side.name),
+            }
         };
-        [("old", self.old), ("new", self.new)].map(line).into()
+        let sides = [("old", self.old), ("new", self.new)].map(line);
+        sides
+            .into_iter()
+            .chain(self.per_call.as_ref().map(|it| it.note.clone()))
+            .collect()
     }
 
     pub fn warnings(&self) -> Vec<String> {

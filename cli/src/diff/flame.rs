@@ -54,7 +54,7 @@ pub fn annotations(comparison: &Comparison) -> Annotations {
             }
             None => "new".to_owned(),
         };
-        if comparison.is_noise(old, new) {
+        if comparison.is_noise(old, new, [0.0; 2]) {
             text += ", within the noise";
             return Mark { colour: GREY, text };
         }

@@ -5,7 +5,6 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use ringtrace::__private::format_nanos;
 
 use super::compare::{Comparison, Pair, percentage};
 use super::side::Metric;
@@ -54,8 +53,8 @@ impl Limit {
             let cause = match (metric, side.period_nanos) {
                 (_, None) => "a trace has none",
                 (Metric::Time, _) => "it was not sampled",
-                (Metric::Calls, _) => "it was made with --no-counts",
-                _ => "it was made without --allocations",
+                (Metric::Calls, _) => "it has no counts; make it with `ringtrace profile --counts`",
+                _ => "it was made without --allocations, or by another profiler",
             };
             let file = &side.name;
             ensure!(
@@ -89,16 +88,10 @@ impl Limit {
         let (old, new) = pair.both(self.metric)?;
         let is_time = self.metric == Metric::Time;
         let is_allowed = 100.0 * new.saturating_sub(old) as f64 <= self.percent * old as f64;
-        if is_allowed || is_time && comparison.is_noise(old, new) {
+        if is_allowed || is_time && comparison.time_is_noise(pair) {
             return None;
         }
-        let spell = |value: u64| {
-            if is_time {
-                format_nanos(value)
-            } else {
-                value.to_string()
-            }
-        };
+        let spell = |value| comparison.spell(self.metric, value);
         let change = percentage(old, new).map_or(String::new(), |it| format!(" ({it})"));
         Some(format!(
             "{}: {} grew from {} to {}{change}, above the limit of {}%",
@@ -110,7 +103,7 @@ impl Limit {
         ))
     }
 
-    /// The functions that added the most.
+    /// The functions that added the most, without those whose growth is noise if there are others.
     fn culprits(&self, comparison: &Comparison) -> String {
         let growth = |pair: &Pair| {
             let (old, new) = pair.values(self.metric);
@@ -122,6 +115,11 @@ impl Limit {
             .filter(|it| growth(it) > 0)
             .collect();
         grown.sort_by_key(|pair| Reverse(growth(pair)));
+        let is_real = |pair: &&Pair| {
+            self.metric != Metric::Time || pair.old.is_none() || !comparison.time_is_noise(pair)
+        };
+        let real = Vec::from_iter(grown.iter().copied().filter(is_real));
+        let grown = if real.is_empty() { grown } else { real };
         let name = |pair: &&Pair| format!("{}{}", pair.name, pair.old.map_or(" [new]", |_| ""));
         Vec::from_iter(grown.iter().take(CULPRITS).map(name)).join(", ")
     }

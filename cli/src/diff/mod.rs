@@ -6,6 +6,7 @@
 mod compare;
 pub mod flame;
 mod gate;
+pub mod per_call;
 mod side;
 pub mod table;
 #[cfg(test)]

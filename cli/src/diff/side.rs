@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringtrace::__private::{command_line, nanos};
+use ringtrace::__private::{UNKNOWN, command_line};
 use ringtrace::profile::Profile;
 
 use crate::profile::fold::{Folded, Frames};
@@ -20,15 +20,26 @@ pub enum Metric {
 
 /// A value for each [`Metric`] that was measured.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Figures([Option<u64>; 4]);
+pub struct Figures {
+    values: [Option<u64>; 4],
+    /// The variance of its time from run to run, less what sampling explains. 0 for one run.
+    pub variance: f64,
+}
 
 impl Figures {
+    fn new(values: [Option<u64>; 4]) -> Self {
+        Self {
+            values,
+            variance: 0.0,
+        }
+    }
+
     pub fn get(&self, metric: Metric) -> Option<u64> {
-        self.0[metric as usize]
+        self.values[metric as usize]
     }
 
     fn add(&mut self, other: Self) {
-        for (sum, value) in self.0.iter_mut().zip(other.0) {
+        for (sum, value) in self.values.iter_mut().zip(other.values) {
             if let Some(value) = value {
                 *sum = Some(sum.unwrap_or(0).saturating_add(value));
             }
@@ -48,6 +59,8 @@ pub struct Side {
     pub total: Figures,
     /// The time between two samples. `None` for a trace.
     pub period_nanos: Option<u64>,
+    /// How many runs the times are the mean of.
+    pub runs: u64,
     /// Events that a trace lost.
     pub dropped: u64,
     pub warnings: Vec<String>,
@@ -67,14 +80,15 @@ impl Side {
         let mut side = Self {
             name,
             command: command_line(&run.command),
-            total: Figures(has.map(|has| has.then_some(0))),
+            total: Figures::new(has.map(|has| has.then_some(0))),
             period_nanos: Some(run.period_nanos),
+            runs: run.runs(),
             warnings: footer::warnings(&profile),
             call_tree: flame::call_tree(&profile),
             ..Self::default()
         };
         for row in &profile.rows {
-            let figures = Figures([
+            let figures = Figures::new([
                 is_sampled.then_some(row.self_nanos),
                 row.calls,
                 row.allocations.map(|it| it.count),
@@ -83,25 +97,64 @@ impl Side {
             side.add(row.name.to_owned(), figures);
             side.total.add(figures);
         }
+        if run.repeats > 0 {
+            side.add_variances(&profile);
+        }
         side
+    }
+
+    fn add_variances(&mut self, profile: &Folded) {
+        let (runs, period) = (self.runs as f64, profile.run.period_nanos as f64);
+        let mut whole = vec![0.0; self.runs as usize];
+        let mut functions = BTreeMap::new();
+        for stack in &profile.stacks {
+            let name = profile.rows[stack.frames[stack.frames.len() - 1] as usize].name;
+            let own = functions
+                .entry(name)
+                .or_insert_with(|| vec![0.0; whole.len()]);
+            for times in [own, &mut whole] {
+                times[stack.run as usize] += stack.cpu_nanos as f64 * runs;
+            }
+        }
+        let variance = |times: &[f64], period: f64| {
+            let mean = times.iter().sum::<f64>() / runs;
+            let squares: f64 = times.iter().map(|time| (time - mean).powi(2)).sum();
+            (squares / (runs - 1.0) - mean * period).max(0.0)
+        };
+        // The whole is the kernel's figure, and has no sampling error.
+        self.total.variance = variance(&whole, 0.0);
+        for (name, figures) in &mut self.functions {
+            figures.variance = functions
+                .get(&**name)
+                .map_or(0.0, |it| variance(it, period));
+        }
     }
 
     pub fn of_trace(report: Summary) -> Self {
         let mut side = Self {
-            dropped: report.dropped(),
+            runs: 1,
+            dropped: report.totals.index.threads.dropped(),
             warnings: report.warnings(),
-            total: Figures([Some(0), Some(0), None, None]),
+            total: Figures::new([Some(0), Some(0), None, None]),
             ..Self::default()
         };
         for (row, is_async) in report.rows() {
-            let figures = |time| Figures([time, Some(row.calls), None, None]);
-            let time = Some(nanos(row.self_time));
+            let figures = |time| Figures::new([time, Some(row.calls), None, None]);
+            let time = Some(row.self_nanos);
             let suffix = if is_async { " [async]" } else { "" };
-            side.add(format!("{}{suffix}", row.name), figures(time));
+            side.add(
+                row.label(&report.totals.index.names, &report.tasks) + suffix,
+                figures(time),
+            );
             // Async spans overlap the others, so their time is no part of the whole.
             side.total.add(figures(time.filter(|_| !is_async)));
         }
-        (side.name, side.call_tree) = (report.name, report.paths);
+        if let missing @ 1.. = report.totals.tables[0].time.missing {
+            let figures = Figures::new([Some(missing), None, None, None]);
+            side.add(UNKNOWN.into(), figures);
+            side.total.add(figures);
+        }
+        (side.name, side.call_tree) = (report.name, report.totals.paths);
         side
     }
 

@@ -1,10 +1,9 @@
 //! The columns and the footer of a comparison. The library lays them out.
 
-use ringtrace::__private::{columns, format_nanos, paragraph};
+use ringtrace::__private::{columns, paragraph};
 
 use super::compare::{Comparison, Pair, difference, percentage};
 use super::side::Metric;
-use crate::profile::table::count;
 use crate::terminal::counted;
 
 /// Each count, and the headings of its new value and its change.
@@ -35,23 +34,24 @@ pub fn text(comparison: &Comparison, top: Option<usize>) -> String {
         };
         if has_time {
             let (old, new) = pair.both(Metric::Time).unwrap_or_default();
-            let mark = if old != new && comparison.is_noise(old, new) {
+            let mark = if old != new && comparison.time_is_noise(pair) {
                 "~"
             } else {
                 ""
             };
-            cells.extend([old, new].map(format_nanos));
-            cells.push(format!("{mark}{}", difference(old, new, format_nanos)));
+            let spell = |value| comparison.spell(Metric::Time, value);
+            cells.extend([old, new].map(spell));
+            cells.push(format!("{mark}{}", difference(old, new, spell)));
             cells.push(percentage(old, new).map_or("-".to_owned(), |it| format!("{mark}{it}")));
         }
         for &(metric, _) in &counts {
+            let spell = |value| comparison.spell(metric, value);
             let change = pair
                 .both(metric)
-                .map(|(old, new)| difference(old, new, |it| it.to_string()));
-            cells.extend([
-                count(pair.values(metric).1),
-                change.unwrap_or("-".to_owned()),
-            ]);
+                .map(|(old, new)| difference(old, new, spell));
+            cells.extend(
+                [pair.values(metric).1.map(spell), change].map(|it| it.unwrap_or("-".to_owned())),
+            );
         }
         cells.push(function);
         cells

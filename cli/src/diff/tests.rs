@@ -7,7 +7,7 @@ use crate::profile::{Allocations, Function, Recording, Sampler, Stack};
 
 fn compare<T>(old: &Recording, new: &Recording, with: impl Fn(&Comparison) -> T) -> T {
     let side = |name: &str, recording| Side::of_profile(name.to_owned(), recording, Frames::Crates);
-    with(&Comparison::new(&side("a", old), &side("b", new)))
+    with(&Comparison::new(&side("a", old), &side("b", new), None))
 }
 
 fn check(old: &Recording, new: &Recording, limit: &str) -> anyhow::Result<Vec<String>> {
@@ -33,18 +33,18 @@ fn changed() -> Recording {
 #[test]
 fn the_table_puts_real_differences_first_and_marks_noise() {
     let expected = "\
-old self  new self       +/-    +/-%  calls    +/-  allocs  +/-  bytes  +/-  function
-   1.00s     1.21s    +210ms  +21.0%   9083     +7      12    0   4096    0  [whole run]
-   500ms     900ms    +400ms  +80.0%     77     +7      12    0   4096    0  app::parse
-   250ms    50.0ms    -200ms  -80.0%      -      -       -    -      -    -  serde::de::visit
-     0ns       0ns         0       -   9000  +9000       0    0      0    0  app::small [new]
-     0ns       0ns         0       -      0  -9000       0    0      0    0  app::tiny [gone]
-   150ms     160ms  ~+10.0ms  ~+6.7%      5      0       0    0      0    0  <serde::Text as serde::Parse>::parse
+old self  new self       +/-     +/-%  calls    +/-  allocs  +/-  bytes  +/-  function
+   1.00s     1.21s   ~+210ms  ~+21.0%   9083     +7      12    0   4096    0  [whole run]
+   500ms     900ms    +400ms   +80.0%     77     +7      12    0   4096    0  app::parse
+   250ms    50.0ms    -200ms   -80.0%      -      -       -    -      -    -  serde::de::visit
+     0ns       0ns         0        -   9000  +9000       0    0      0    0  app::small [new]
+     0ns       0ns         0        -      0  -9000       0    0      0    0  app::tiny [gone]
+   150ms     160ms  ~+10.0ms   ~+6.7%      5      0       0    0      0    0  <serde::Text as serde::Parse>::parse
 
-old: a, of app --input 'a b.txt'
-new: b, of app --input 'a b.txt'
+old: a, only one run of app --input 'a b.txt'
+new: b, only one run of app --input 'a b.txt'
 3 functions with no difference
-~ marks noise: a difference within the sampling error, at 95% confidence over all functions together
+~ marks noise: a difference within the sampling error and 25%, since there is only one run of each; `profile --runs 5` measures the spread
 a: 3 stacks were cut
 b: 3 stacks were cut
 ";
@@ -154,7 +154,9 @@ fn sampling_hundreds_of_unchanged_functions_rarely_fails() {
 
 #[test]
 fn a_path_is_red_if_it_grew_and_blue_if_it_shrank() {
-    let svg = compare(&example(), &changed(), |it| {
+    let mut new = changed();
+    set_samples(&mut new.stacks[0], 1200);
+    let svg = compare(&example(), &new, |it| {
         it.new
             .call_tree
             .annotated_flame_graph(&flame::annotations(it))
@@ -167,10 +169,38 @@ fn a_path_is_red_if_it_grew_and_blue_if_it_shrank() {
             .unwrap()
             .1[..6]
     };
-    assert!(fill("was 750ms: +200ms, +26.7%").starts_with("ff"));
+    assert!(fill("was 750ms: +600ms, +80.0%").starts_with("ff"));
     assert!(fill("was 250ms: -200ms, -80.0%").ends_with("ff"));
     assert_eq!(
         fill("was 150ms: +10.0ms, +6.7%, within the noise"),
         "e2dfd9"
     );
+}
+
+/// One function, with these seconds in its runs.
+fn of_runs(seconds: &[f64]) -> Recording {
+    let mut recording = example();
+    recording.run.repeats = seconds.len() as u32 - 1;
+    let stack = |(run, time): (u32, &f64)| Stack {
+        frames: vec![1],
+        run,
+        samples: (time * 1e3) as u64,
+        cpu_nanos: (time * 1e9) as u64 / seconds.len() as u64,
+        ..Stack::default()
+    };
+    recording.stacks = (0..).zip(seconds).map(stack).collect();
+    recording
+}
+
+#[test]
+fn the_spread_between_runs_says_what_is_real() {
+    let is_real = |old: &[f64], new: &[f64]| {
+        !check(&of_runs(old), &of_runs(new), "time=0%")
+            .unwrap()
+            .is_empty()
+    };
+    assert!(!is_real(&[10.0], &[12.0]) && is_real(&[10.0], &[14.0]));
+    assert!(is_real(&[10.0, 10.05, 9.95], &[11.0, 11.05, 10.95]));
+    assert!(!is_real(&[10.0, 11.0, 9.0], &[12.0, 11.0, 13.0]));
+    assert!(is_real(&[10.0, 11.0, 9.0], &[20.0]));
 }

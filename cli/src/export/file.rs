@@ -3,22 +3,24 @@
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
+use crossbeam_channel::Sender;
 use parquet::basic::{Compression, Encoding};
-use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DataType, DoubleType, Int64Type};
+use parquet::data_type::{BoolType, ByteArray, ByteArrayType, DoubleType, Int64Type};
 use parquet::file::metadata::{KeyValue, ParquetMetaDataReader};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::reader::SerializedFileReader;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::parser::parse_message_type;
-use ringtrace_writer::WholeFile;
+use ringtrace_writer::{Access, WholeFile};
+use serde::{Deserialize, Serialize};
 
 use crate::terminal;
 
 /// A later version only adds columns at the end, and kinds of rows.
-const VERSION: (&str, &str) = ("ringtrace.schema", "1");
+const VERSION: (&str, &str) = ("ringtrace.schema", "2");
 /// A row group ends at either. A file's first ones are small, so that the encoder has work early.
 const GROUP_ROWS: [u64; 2] = [25_000, 120_000];
 const GROUP_BYTES: usize = 16 << 20;
@@ -30,31 +32,35 @@ type Writer = SerializedFileWriter<WholeFile>;
 macro_rules! schema {
     ($($name:ident: $type:ty, $column:ty;)*) => {
         /// `None` is null.
-        #[derive(Clone, Copy, Default)]
-        pub struct Row<'a> { $(pub $name: Option<$type>,)* }
+        #[derive(Clone, Copy, Default, Deserialize, Serialize)]
+        #[serde(default, bound(deserialize = "'de: 'a"))]
+        pub struct ParquetRow<'a> { $(#[serde(skip_serializing_if = "Option::is_none")] pub $name: Option<$type>,)* }
 
         #[derive(Default)]
         struct Group { rows: usize, $($name: Column<$column>,)* }
 
         impl Group {
-            fn schema() -> String {
+            fn schema(left_out: &str) -> String {
                 let fields = [$((stringify!($name), <$column>::TYPE)),*];
+                let fields = fields.into_iter().filter(|(name, _)| *name != left_out);
                 let fields = fields.map(|(name, (physical, logical))| format!("optional {physical} {name} {logical};"));
-                format!("message spans {{ {} }}", fields.concat())
+                format!("message spans {{ {} }}", String::from_iter(fields))
             }
 
             #[inline]
-            fn push(&mut self, row: &Row<'_>) {
+            fn push(&mut self, row: &ParquetRow<'_>) {
                 $(self.$name.levels.push(row.$name.is_some().into());
                 row.$name.inspect(|value| self.$name.values.push(*value));)*
                 self.rows += 1;
             }
 
-            fn write(self, file: &mut Writer) -> Result<()> {
+            fn write(self, file: &mut Writer, left_out: &str) -> Result<()> {
                 let mut group = file.next_row_group()?;
-                $(let mut column = group.next_column()?.expect("the schema has it");
-                self.$name.values.write(&self.$name.levels, &mut column)?;
-                column.close()?;)*
+                $(if stringify!($name) != left_out {
+                    let mut column = group.next_column()?.expect("the schema has it");
+                    self.$name.values.write(&self.$name.levels, &mut column)?;
+                    column.close()?;
+                })*
                 Ok(group.close().map(drop)?)
             }
         }
@@ -87,6 +93,7 @@ schema! {
     state_resolution_ns: i64, Vec<i64>;
     task_id: i64, Vec<i64>;
     parent_task_id: i64, Vec<i64>;
+    unknown_ns: i64, Vec<i64>;
 }
 
 #[derive(Default)]
@@ -103,24 +110,13 @@ trait Values {
     fn write(self, levels: &[i16], column: &mut SerializedColumnWriter<'_>) -> Result<()>;
 }
 
-fn write_batch<T: DataType>(
-    values: &[T::T],
-    levels: &[i16],
-    column: &mut SerializedColumnWriter<'_>,
-) -> Result<()> {
-    Ok(column
-        .typed::<T>()
-        .write_batch(values, Some(levels), None)
-        .map(drop)?)
-}
-
 macro_rules! plain_values {
     ($($type:ty, $name:literal, $parquet:ty;)*) => {$(
         impl Values for Vec<$type> {
             const TYPE: (&str, &str) = ($name, "");
 
             fn write(self, levels: &[i16], column: &mut SerializedColumnWriter<'_>) -> Result<()> {
-                write_batch::<$parquet>(&self, levels, column)
+                Ok(column.typed::<$parquet>().write_batch(&self, Some(levels), None).map(drop)?)
             }
         }
     )*};
@@ -167,29 +163,24 @@ impl Values for Texts {
                     *text = bytes.slice(range.0 as usize, range.1 as usize);
                 }
             }
-            write_batch::<ByteArrayType>(&texts[..batch.len()], levels, column)?;
+            let column = column.typed::<ByteArrayType>();
+            column.write_batch(&texts[..batch.len()], Some(levels), None)?;
         }
         Ok(())
     }
 }
 
 fn properties() -> WriterProperties {
+    let version = KeyValue::new(VERSION.0.into(), VERSION.1.to_owned());
     let mut all = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_statistics_enabled(EnabledStatistics::None)
         .set_dictionary_enabled(false)
-        .set_key_value_metadata(Some(vec![KeyValue::new(
-            VERSION.0.into(),
-            VERSION.1.to_owned(),
-        )]));
-    for name in [
-        "kind", "name", "category", "process", "thread", "host", "file",
-    ] {
+        .set_key_value_metadata(Some(vec![version]));
+    for name in "kind name category process thread host file".split(' ') {
         all = all.set_column_dictionary_enabled(name.into(), true);
     }
-    for name in [
-        "ts_ns", "unix_ns", "dur_ns", "self_ns", "depth", "pid", "tid",
-    ] {
+    for name in "ts_ns unix_ns dur_ns self_ns unknown_ns depth pid tid".split(' ') {
         all = all.set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
     }
     // By these an engine can pass over whole row groups.
@@ -205,20 +196,24 @@ pub struct ParquetFile {
     bytes: usize,
     rows: u64,
     /// Until it has failed or finished.
-    encoder: Option<(SyncSender<Group>, JoinHandle<Result<Writer>>)>,
+    encoder: Option<(Sender<Group>, JoinHandle<Result<Writer>>)>,
 }
 
 impl ParquetFile {
-    pub fn create(path: &Path) -> Result<Self> {
-        let schema = Arc::new(parse_message_type(&Group::schema())?);
-        let mut file =
-            SerializedFileWriter::new(WholeFile::create(path)?, schema, Arc::new(properties()))?;
-        let (groups, inbox) = sync_channel::<Group>(0);
+    /// The column `left_out` is one that the file's path gives, or empty.
+    pub fn create(path: &Path, access: Access, left_out: &'static str) -> Result<Self> {
+        let schema = Arc::new(parse_message_type(&Group::schema(left_out))?);
+        let mut file = Writer::new(
+            WholeFile::create(path, access)?,
+            schema,
+            properties().into(),
+        )?;
+        let (groups, inbox) = crossbeam_channel::bounded::<Group>(0);
         let encode = move || {
-            inbox
+            let written = inbox
                 .iter()
-                .try_for_each(|group| group.write(&mut file))
-                .map(|()| file)
+                .try_for_each(|it| it.write(&mut file, left_out));
+            written.map(|()| file)
         };
         Ok(Self {
             group: Group::default(),
@@ -229,16 +224,9 @@ impl ParquetFile {
     }
 
     #[inline]
-    pub fn push(&mut self, row: &Row<'_>) -> Result<()> {
+    pub fn push(&mut self, row: &ParquetRow<'_>) -> Result<()> {
         self.group.push(row);
-        let texts = [
-            row.name,
-            row.category,
-            row.process,
-            row.thread,
-            row.host,
-            row.args,
-        ];
+        let texts = [row.name, row.category, row.process, row.thread, row.args];
         self.bytes += texts.into_iter().flatten().map(str::len).sum::<usize>();
         if self.group.rows as u64 >= (self.rows / 8).clamp(GROUP_ROWS[0], GROUP_ROWS[1])
             || self.bytes >= GROUP_BYTES
@@ -261,7 +249,7 @@ impl ParquetFile {
     fn join(&mut self) -> Result<Writer> {
         let (groups, thread) = self.encoder.take().context("an earlier write failed")?;
         drop(groups);
-        crate::unwind(thread.join())
+        ringtrace_trace::unwind(thread.join())
     }
 
     /// Puts the file in place, with this further `metadata`. Returns its rows.
@@ -286,12 +274,13 @@ impl Drop for ParquetFile {
 /// The value for `key` in a file's metadata.
 pub fn metadata(path: &Path, key: &str) -> Result<Option<String>> {
     let about = ParquetMetaDataReader::new().parse_and_finish(&File::open(path)?)?;
-    let mut pairs = about
-        .file_metadata()
-        .key_value_metadata()
-        .into_iter()
-        .flatten();
-    Ok(pairs
-        .find(|pair| pair.key == key)
-        .and_then(|pair| pair.value.clone()))
+    let pairs = about.file_metadata().key_value_metadata();
+    let pair = pairs.and_then(|pairs| pairs.iter().find(|pair| pair.key == key));
+    Ok(pair.and_then(|pair| pair.value.clone()))
+}
+
+/// Shows `each` the rows of a file of any version.
+pub fn read(path: &Path, mut each: impl FnMut(&ParquetRow<'_>) -> Result<()>) -> Result<()> {
+    let mut rows = SerializedFileReader::new(File::open(path)?)?.into_iter();
+    rows.try_for_each(|row| each(&ParquetRow::deserialize(&row?.to_json_value())?))
 }

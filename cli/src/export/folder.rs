@@ -1,29 +1,36 @@
 //! A folder with a file for each input, as `host=HOST/date=DATE/NAME.parquet`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use chrono::DateTime;
+use ringtrace_trace::Input;
+use ringtrace_trace::calls::Trace;
+use ringtrace_writer::Access;
 use serde::{Deserialize, Serialize};
 
-use super::file::{self, ParquetFile};
-use super::rows::{Carried, Trace};
-use super::source::{Key, Source};
-use crate::read::Input;
+use super::file::{self, ParquetFile, ParquetRow};
+use super::rows::{self, Carried, Earlier, identity};
+use super::source::{Source, SourceKey};
 use crate::terminal::{self, counted, say};
 
 /// The key of [`Ending`] in a file's metadata.
 const ENDING: &str = "ringtrace.ending";
-/// What engines read as null in a folder's name.
-const UNKNOWN: &str = "__HIVE_DEFAULT_PARTITION__";
+/// A folder's name gives it, and pyarrow refuses a file that has it too.
+const PARTITION: &str = "host";
+/// In a folder's name. pyarrow refuses a folder in which all values are Hive's null.
+const UNKNOWN: &str = "unknown";
 
 /// How a file's input ended.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
 struct Ending {
-    /// A later segment was known, so the spans that were open have no row here.
+    /// A later part was known, so the spans that were open have no row here.
     goes_on: bool,
+    /// It was written in version 1, which did not name dumps as such.
+    is_upgraded: bool,
     carried: Carried,
 }
 
@@ -31,15 +38,18 @@ impl Ending {
     fn of(path: &Path) -> Result<Self> {
         let text = file::metadata(path, ENDING)
             .with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(text
-            .and_then(|text| serde_json::from_str(&text).ok())
-            .unwrap_or_default())
+        Ok(serde_json::from_str(&text.unwrap_or_default()).unwrap_or_default())
+    }
+
+    /// Puts `file` in place, and returns its rows.
+    fn finish(&self, file: ParquetFile) -> Result<u64> {
+        file.finish(vec![(ENDING, serde_json::to_string(self)?)])
     }
 }
 
 struct Folder<'a> {
     path: &'a Path,
-    files: BTreeMap<Key, PathBuf>,
+    files: BTreeMap<SourceKey, PathBuf>,
     rows: u64,
 }
 
@@ -58,39 +68,34 @@ pub fn update(inputs: &[PathBuf], path: &Path) -> Result<()> {
             "a folder has a file for each input, and standard input has no name"
         );
         let input = Input::once(input);
-        match input
-            .is_live()
-            .and_then(|is_live| (!is_live).then(|| Source::peek(input)).transpose())
-        {
+        match (input.is_live()).and_then(|it| (!it).then(|| Source::peek(input)).transpose()) {
             Ok(Some(source)) => sources.push(source),
             Ok(None) => live += 1,
             Err(error) => fail(error)?,
         }
     }
-    sources.sort_by(|a, b| a.key.cmp(&b.key));
+    Source::sort(&mut sources);
+    sources.reverse();
     sources.dedup_by(|a, b| a.key == b.key);
+    sources.reverse();
     let (mut folder, all) = (Folder::open(path), sources.len());
-    let (mut to_do, mut go_on, mut sources) =
-        (Vec::new(), Vec::new(), sources.into_iter().peekable());
-    while let Some(source) = sources.next() {
-        let is_followed = sources
-            .peek()
-            .is_some_and(|next| next.key.follows(&source.key));
-        let goes_on = is_followed || source.is_followed_on_disk();
-        if !folder.is_done(&source, goes_on) {
-            to_do.push(source);
-            go_on.push(goes_on);
-        }
+    for (key, path) in &mut folder.files {
+        upgrade(key, path).or_else(&mut fail)?;
     }
-    Trace::read_each(&to_do, |at, trace| {
-        let added = trace.and_then(|trace| folder.add(&to_do[at].key, trace, go_on[at]));
+    sources.retain_mut(|source| {
+        source.goes_on = source.goes_on || source.is_followed_on_disk();
+        !folder.is_done(source)
+    });
+    Source::read_each(&sources, |source, trace| {
+        let added = trace.and_then(|trace| folder.add(source, trace));
         added.map(|()| written += 1).or_else(&mut fail)
     })?;
-    let done = all - to_do.len();
     let (rows, files) = (counted(folder.rows, "row"), counted(written, "file"));
-    let skipped = [(done, "done before"), (live, "still being written")]
-        .into_iter()
-        .filter(|it| it.0 > 0);
+    let skipped = [
+        (all - sources.len(), "done before"),
+        (live, "still being written"),
+    ];
+    let skipped = skipped.into_iter().filter(|it| it.0 > 0);
     let skipped = String::from_iter(skipped.map(|(count, why)| format!("; {count} {why}")));
     say(&format!(
         "wrote {rows} to {files} in {}{skipped}",
@@ -104,6 +109,47 @@ pub fn update(inputs: &[PathBuf], path: &Path) -> Result<()> {
     Ok(())
 }
 
+/// Copies the rows of the file at `old` that `keep` accepts to `new`, which may be the same path.
+fn rewrite(
+    old: &Path,
+    new: &Path,
+    ending: &Ending,
+    mut keep: impl FnMut(&ParquetRow<'_>) -> Result<bool>,
+) -> Result<()> {
+    let (mut file, modified) = (
+        ParquetFile::create(new, Access::of_path(old), PARTITION)?,
+        old.metadata()?.modified()?,
+    );
+    let copied = file::read(old, |row| if keep(row)? { file.push(row) } else { Ok(()) });
+    copied.with_context(|| format!("cannot rewrite {}", old.display()))?;
+    ending.finish(file)?;
+    Ok(File::options()
+        .write(true)
+        .open(new)?
+        .set_modified(modified)?)
+}
+
+/// Brings a file of version 1 to today's columns, so that all in the folder have the same.
+fn upgrade(key: &SourceKey, path: &mut PathBuf) -> Result<()> {
+    let (new, mut first_host) = (path.with_file_name(key.file_name()), None);
+    if new != *path {
+        let ending = Ending {
+            is_upgraded: true,
+            ..Ending::of(path)?
+        };
+        rewrite(path, &new, &ending, |row| {
+            let is_other = |host| first_host.get_or_insert_with(|| String::from(host)) != host;
+            ensure!(
+                !row.host.is_some_and(is_other),
+                "it has rows of several hosts; move it out of the folder"
+            );
+            Ok(true)
+        })?;
+        fs::remove_file(std::mem::replace(path, new))?;
+    }
+    Ok(())
+}
+
 impl<'a> Folder<'a> {
     fn open(path: &'a Path) -> Self {
         let list = |folder: PathBuf| {
@@ -112,66 +158,83 @@ impl<'a> Folder<'a> {
                 .into_iter()
                 .flatten()
                 .flatten()
-                .map(|entry| entry.path())
+                .map(|it| it.path())
         };
-        let keyed = |file: PathBuf| Some((Key::of_file_name(file.file_name()?.to_str()?)?, file));
-        let files = list(path.to_owned())
-            .flat_map(list)
-            .flat_map(list)
-            .filter_map(keyed)
-            .collect();
-        Self {
-            path,
-            files,
-            rows: 0,
-        }
+        // Where an upgrade was interrupted, the old file comes last, and is the one that stays in the map.
+        let all = BTreeSet::from_iter(list(path.to_owned()).flat_map(list).flat_map(list));
+        let keyed =
+            |file: PathBuf| Some((SourceKey::of_file_name(file.file_name()?.to_str()?)?, file));
+        let (files, rows) = (all.into_iter().rev().filter_map(keyed).collect(), 0);
+        Self { path, files, rows }
     }
 
-    fn is_done(&self, source: &Source, goes_on: bool) -> bool {
+    fn is_done(&self, source: &Source) -> bool {
         let modified = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
-        self.files
-            .get(&source.key)
-            .is_some_and(|old| match source.key.number {
-                0 => modified(&source.input.path) <= modified(old),
-                _ => Ending::of(old).is_ok_and(|ending| ending.goes_on || !goes_on),
-            })
+        (self.files.get(&source.key)).is_some_and(|old| match source.key.number {
+            0 => modified(&source.input.path) <= modified(old),
+            _ => Ending::of(old).is_ok_and(|ending| ending.goes_on || !source.goes_on),
+        })
     }
 
-    fn add(&mut self, key: &Key, trace: Trace, goes_on: bool) -> Result<()> {
-        let earlier = self
-            .files
-            .range(..key)
-            .next_back()
-            .filter(|(other, _)| key.follows(other));
-        let earlier = earlier
-            .map(|(_, path)| Ending::of(path))
-            .transpose()?
-            .unwrap_or_default();
-        let host = trace.host().map_or(UNKNOWN.into(), escape);
-        let date = trace
-            .unix_start()
-            .map(|nanos| DateTime::from_timestamp_nanos(nanos).date_naive());
-        let date = date.map_or(UNKNOWN.into(), |date| date.to_string());
-        let path = self
+    /// What the folder's other files have left for `source`, whose first end is at the time `start`.
+    fn earlier(&self, source: &Source, start: Option<i64>) -> Result<Earlier> {
+        let (key, mut earlier) = (&source.key, Earlier::default());
+        let previous = self.files.range(..key).next_back();
+        if let Some((other, path)) = previous.filter(|it| key.follows(it.0)) {
+            let mut ending = Ending::of(path)?;
+            // It was taken for the last part, and has rows for the spans that go on.
+            let open = ending.carried.open_ids();
+            if !std::mem::replace(&mut ending.goes_on, true) && !open.is_empty() {
+                rewrite(path, path, &ending, |row| {
+                    Ok(row.id.is_none_or(|id| !open.contains(&id)))
+                })?;
+            }
+            (earlier.carried, earlier.number) = (ending.carried, other.number);
+        }
+        let seed = format!("{:016x}", source.seed);
+        for (other, path) in self.files.iter().filter(|it| source.is_dump && it.0 != key) {
+            if other.recording.ends_with(&seed)
+                && let ending = Ending::of(path)?
+                && (other.recording == key.recording || ending.is_upgraded)
+                && ending.carried.coverage.last >= start
+            {
+                file::read(path, |row| Ok(_ = earlier.rows.insert(identity(row))))?;
+            }
+        }
+        Ok(earlier)
+    }
+
+    fn add(&mut self, source: &Source, trace: Trace) -> Result<()> {
+        let hosts = BTreeSet::from_iter(trace.processes.values().filter_map(|it| it[1].as_deref()));
+        ensure!(
+            hosts.len() < 2,
+            "{} has several hosts; convert its parts, or convert it to one file",
+            trace.name
+        );
+        let host = hosts.first().map_or(UNKNOWN.into(), |host| escape(host));
+        let start = trace.anchor().and_then(|it| it.checked_add(source.start));
+        let date = DateTime::from_timestamp_nanos(start.unwrap_or(0)).date_naive();
+        let folder = self
             .path
             .join(format!("host={host}"))
-            .join(format!("date={date}"))
-            .join(key.file_name());
-        let mut file = ParquetFile::create(&path)?;
-        let carried = trace.write(&mut file, &earlier.carried, goes_on)?;
-        self.rows += file.finish(vec![(
-            ENDING,
-            serde_json::to_string(&Ending { goes_on, carried })?,
-        )])?;
-        if let Some(old) = self
-            .files
-            .insert(key.clone(), path.clone())
-            .filter(|old| *old != path)
-        {
-            std::fs::remove_file(&old)
-                .with_context(|| format!("cannot remove {}", old.display()))?;
+            .join(format!("date={date}"));
+        let path = folder.join(source.key.file_name());
+        let mut earlier = self.earlier(source, trace.spans.window.first_end)?;
+        let mut file = ParquetFile::create(&path, Access::of_path(&source.input.path), PARTITION)?;
+        let carried = rows::write(trace, source, &mut earlier, &mut file)?;
+        let (goes_on, is_upgraded) = (source.goes_on, false);
+        self.rows += Ending {
+            goes_on,
+            is_upgraded,
+            carried,
         }
-        Ok(())
+        .finish(file)?;
+        match self.files.insert(source.key.clone(), path.clone()) {
+            Some(old) if old != path => {
+                fs::remove_file(&old).with_context(|| format!("cannot remove {}", old.display()))
+            }
+            _ => Ok(()),
+        }
     }
 }
 

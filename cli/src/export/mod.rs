@@ -1,23 +1,24 @@
 //! Traces as rows of Parquet, for the engines that hold a fleet's data. `docs/parquet.md` has the schema.
 //!
-//! Each input is converted by itself, so memory does not grow with their number. `source` tells which are segments
-//! of one recording, `rows` makes a trace's rows, and `file` writes them. What a segment's open spans have spent in
-//! their children is carried to the next, in which they end. `folder` keeps a file for each input.
+//! Each input is converted by itself, so memory does not grow with their number, and a folder can be added to after
+//! its inputs are gone. `source` tells which are segments or dumps of one process, `rows` makes a trace's rows, and
+//! `file` writes them. The spans that one input leaves open are carried to the next. `folder` keeps a file for each.
 
 mod file;
 mod folder;
 mod rows;
 mod source;
+mod stack_rows;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use ringtrace_trace::Input;
 
 use self::file::ParquetFile;
-use self::rows::{Carried, Trace};
+use self::rows::Earlier;
 use self::source::Source;
-use crate::read::Input;
-use crate::terminal::{self, counted, say};
+use crate::{output, terminal};
 
 /// Whether `output` is to be Parquet, for that many `inputs`.
 pub fn is_wanted(output: &Path, inputs: usize) -> bool {
@@ -36,39 +37,25 @@ fn is_folder(output: &Path, inputs: usize) -> bool {
         || can_be_no_trace
 }
 
-pub fn run(files: &[PathBuf], output: &Path) -> Result<()> {
+pub fn run(files: &[PathBuf], path: &Path) -> Result<()> {
     terminal::catch_interrupt();
-    if !is_file(output) {
-        return folder::update(files, output);
+    if !is_file(path) {
+        return folder::update(files, path);
     }
-    crate::write::check_path(output, files)?;
-    let sources = Input::all(files, Input::repeatable)?
-        .into_iter()
-        .map(Source::peek);
+    output::check_path(path, files)?;
+    let sources = Input::repeatable(files)?.into_iter().map(Source::peek);
     let mut sources = sources.collect::<Result<Vec<_>>>()?;
-    sources.sort_by(|a, b| a.key.cmp(&b.key));
-    let (mut file, mut carried, mut dumps) = (ParquetFile::create(output)?, Carried::default(), 0);
-    Trace::read_each(&sources, |at, trace| {
-        let (trace, key) = (trace?, &sources[at].key);
-        let goes_on = sources
-            .get(at + 1)
-            .is_some_and(|next| next.key.follows(key));
-        dumps += u64::from(trace.is_dump && goes_on);
-        let passed_on = trace.write(&mut file, &carried, goes_on)?;
-        carried = if goes_on {
-            passed_on
-        } else {
-            Carried::default()
-        };
+    Source::sort(&mut sources);
+    let mut file = ParquetFile::create(path, output::access_of(files), "")?;
+    let mut earlier = Earlier::default();
+    Source::read_each(&sources, |source, trace| {
+        let carried = rows::write(trace?, source, &mut earlier, &mut file)?;
+        match source.goes_on {
+            true => (earlier.carried, earlier.number) = (carried, source.key.number),
+            false => earlier = Earlier::default(),
+        }
         Ok(())
     })?;
-    if dumps > 0 {
-        say(
-            "dumps of one process may overlap; `ringtrace merge` them first, or a span gets a row from each",
-        );
-    }
-    let rows = counted(file.finish(Vec::new())?, "row");
-    let size = indicatif::HumanBytes(output.metadata().map_or(0, |about| about.len()));
-    say(&format!("wrote {rows} to {} ({size})", output.display()));
+    output::announce(path, file.finish(Vec::new())?, "row");
     Ok(())
 }

@@ -8,14 +8,16 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use ringtrace::__private::parse_duration;
 use ringtrace::__private::socket::{Action, Request};
+use ringtrace_writer::Access;
 
 use super::connection::{self, Connection, PATIENCE};
+use super::termination::Termination;
 use crate::open::Viewer;
-use crate::read::{Event, Input};
-use crate::spans::Threads;
-use crate::spool::temp_file_failure;
+use crate::output;
 use crate::terminal::{self, counted, say};
-use crate::write::{self, Members, Output};
+use ringtrace_trace::spans::{Threads, Window};
+use ringtrace_trace::spool::temp_file_failure;
+use ringtrace_trace::{Input, Members, TraceEvent};
 
 /// Record a running program for a while. With no PID, list the programs that listen
 #[derive(clap::Args)]
@@ -24,12 +26,12 @@ The program must have called ringtrace::listen(), or init_from_env() with RINGTR
 
 Examples:
   ringtrace capture
-  ringtrace capture 4711 --for 5s -o now.json --thread-states
+  ringtrace capture 4711 --for 5s -o now.json --stacks
   ringtrace capture 4711 --recent --open")]
 pub struct Args {
     /// The program's process id
     pid: Option<u32>,
-    /// How long to record [default: until Ctrl-C]
+    /// How long to record [default: until Ctrl-C, SIGTERM or SIGHUP]
     #[arg(long = "for", value_name = "TIME", value_parser = parse_duration)]
     length: Option<Duration>,
     /// The trace: .json or .pftrace, with .gz to compress; - for standard output [default: capture-PID.json]
@@ -44,8 +46,11 @@ pub struct Args {
     /// Record when threads run, block and are preempted
     #[arg(long)]
     thread_states: bool,
+    /// Record the threads' stacks too. The program needs ringtrace's feature `stacks`
+    #[arg(long)]
+    stacks: bool,
     /// Take the window of the program's flight recorder instead
-    #[arg(long, conflicts_with_all = ["length", "categories", "min_duration", "thread_states"])]
+    #[arg(long, conflicts_with_all = ["length", "categories", "min_duration", "thread_states", "stacks"])]
     recent: bool,
     #[command(flatten)]
     viewer: Viewer,
@@ -63,9 +68,14 @@ pub fn run(args: &Args) -> Result<()> {
         !args.viewer.open || path != Path::new("-"),
         "--open needs a file, not standard output"
     );
-    write::check_path(&path, &[])?;
+    output::check_path(&path, &[])?;
+    let termination = Termination::catch()?;
     // First, so that a bad path costs no recording.
-    let mut output = Output::create(&path, Members::default())?;
+    drop(output::create(
+        &path,
+        Access::default(),
+        Members::default(),
+    )?);
     terminal::catch_interrupt();
     let request = Request {
         action: if args.recent {
@@ -76,8 +86,11 @@ pub fn run(args: &Args) -> Result<()> {
         categories: args.categories.clone().unwrap_or_default(),
         min_duration: args.min_duration.unwrap_or_default(),
         thread_states: args.thread_states,
+        stacks: args.stacks,
     };
     let mut connection = Connection::open(pid, &request)?;
+    let access = connection.is_private.then_some(Access::PRIVATE);
+    let mut trace = output::create(&path, access.unwrap_or_default(), Members::default())?;
     connection.notes.iter().for_each(|note| say(note));
     let name = format!("{} ({pid})", connection.name);
     match args.length {
@@ -85,25 +98,22 @@ pub fn run(args: &Args) -> Result<()> {
         Some(length) => say(&format!("recording {name} for {length:?}")),
         None => say(&format!("recording {name} until Ctrl-C")),
     }
-    let (received, was_asked) = receive(
-        &mut connection,
-        if args.recent {
-            Some(Duration::ZERO)
-        } else {
-            args.length
-        },
-    )?;
+    let (began, length) = (
+        Instant::now(),
+        args.recent.then_some(Duration::ZERO).or(args.length),
+    );
+    let is_time = || termination.has_come() || length.is_some_and(|it| began.elapsed() >= it);
+    let (received, was_asked) = receive(&mut connection, is_time)?;
 
-    let (mut threads, mut is_complete) = (Threads::default(), false);
-    let findings = Input::of_file(&name, received).read("saving", &mut |event: &Event<'_>| {
-        threads.note(event);
-        is_complete |= event.dump_time().is_some();
-        output.push(event)
-    })?;
-    match (
-        is_complete && findings.flaws.lines().next().is_none(),
-        was_asked,
-    ) {
+    let (mut threads, mut window) = (Threads::default(), Window::default());
+    let findings =
+        Input::of_file(&name, received).read("saving", &mut |event: &TraceEvent<'_>| {
+            threads.note(event);
+            window.note(event);
+            trace.push(event)
+        })?;
+    let is_complete = window.is_dump && findings.flaws.lines().next().is_none();
+    match (is_complete, was_asked) {
         (false, _) => say(
             "the program ended or stopped answering, so the trace lacks its last events and open spans",
         ),
@@ -112,27 +122,27 @@ pub fn run(args: &Args) -> Result<()> {
         }
         (true, true) => {}
     }
-    if let dropped @ 1.. = crate::report::dropped(&threads.all) {
-        say(&format!(
-            "{} dropped; the trace marks where",
-            counted(dropped, "event")
-        ));
+    if let dropped @ 1.. = threads.dropped() {
+        let events = counted(dropped, "event");
+        say(&format!("{events} dropped; the trace marks where"));
     }
-    output.finish()?;
+    output::announce(&path, output::commit(trace)?, "event");
+    if termination.has_come() {
+        return Ok(());
+    }
+    drop(termination);
     args.viewer.show_if_asked(&path)
 }
 
 /// Copies what comes to a temporary file, which is faster than decoding it. Also returns whether the end was
 /// asked for.
-fn receive(connection: &mut Connection, length: Option<Duration>) -> Result<(File, bool)> {
+fn receive(connection: &mut Connection, is_time: impl Fn() -> bool) -> Result<(File, bool)> {
     let mut file = tempfile::tempfile().with_context(temp_file_failure)?;
-    let (mut bytes, began) = (vec![0; 256 << 10], Instant::now());
+    let mut bytes = vec![0; 256 << 10];
     // Once the end has been asked for: when something last came.
     let mut ending = None;
     loop {
-        if terminal::take_interrupt()
-            || (ending.is_none() && length.is_some_and(|length| began.elapsed() >= length))
-        {
+        if terminal::take_interrupt() || (ending.is_none() && is_time()) {
             if ending.replace(Instant::now()).is_some() {
                 break;
             }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use ringtrace::__private::columns;
-use ringtrace::__private::socket::{MAX_REQUEST_BYTES, Request};
+use ringtrace::__private::socket::{MAX_REQUEST_BYTES, RENEWAL, Request};
 use serde::Deserialize;
 
 use crate::terminal::{self, say};
@@ -26,6 +26,7 @@ const ADVICE: &str = "call ringtrace::listen() in it, or start it with RINGTRACE
 struct Answer {
     name: String,
     notes: Vec<String>,
+    private: bool,
     error: Option<String>,
 }
 
@@ -34,6 +35,8 @@ pub struct Connection {
     /// The program's name, and what its user should know.
     pub name: String,
     pub notes: Vec<String>,
+    /// The program's own trace is private.
+    pub is_private: bool,
 }
 
 /// The sockets that the user's folders have, each with its process id.
@@ -77,7 +80,13 @@ pub fn listens(pid: u32) -> bool {
 
 impl Connection {
     pub fn open(pid: u32, request: &Request) -> Result<Self> {
-        match connect(pid)? {
+        // Its socket may just have been removed, and is then made again.
+        let (mut stream, deadline) = (connect(pid)?, Instant::now() + RENEWAL * 3 / 2);
+        while stream.is_none() && is_running(pid) == Some(true) && Instant::now() < deadline {
+            std::thread::sleep(POLL);
+            stream = connect(pid)?;
+        }
+        match stream {
             Some(stream) => {
                 Self::ask(stream, request, PATIENCE).with_context(|| format!("process {pid}"))
             }
@@ -94,11 +103,12 @@ impl Connection {
         );
         // On macOS this fails once the program has refused and closed. Reads then end by themselves.
         let _ = stream.set_read_timeout(Some(POLL));
-        let (name, notes) = Default::default();
+        let (name, notes, is_private) = Default::default();
         let mut this = Self {
             stream,
             name,
             notes,
+            is_private,
         };
         // A program that refuses may not have read it, and its answer says why.
         let _ = this.stream.write_all(request.as_bytes());
@@ -119,7 +129,7 @@ impl Connection {
         answer
             .error
             .map_or(Ok(()), |cause| Err(anyhow::Error::msg(cause)))?;
-        (this.name, this.notes) = (answer.name, answer.notes);
+        (this.name, this.notes, this.is_private) = (answer.name, answer.notes, answer.private);
         Ok(this)
     }
 
@@ -168,6 +178,7 @@ mod system {
     use std::io::ErrorKind;
     pub use std::os::unix::net::UnixStream as Stream;
     use std::path::{Path, PathBuf};
+    use std::sync::Once;
 
     use ringtrace::__private::socket::{candidates, check};
 
@@ -175,13 +186,16 @@ mod system {
 
     /// Those that exist and are the user's alone. In any other, someone else could pose as a program.
     pub fn folders() -> anyhow::Result<Vec<PathBuf>> {
+        static SAID: Once = Once::new();
         let mut folders = candidates();
         folders.sort();
         folders.dedup();
         folders.retain(|folder| match check(folder) {
             Err(error) if error.kind() == ErrorKind::NotFound => false,
             checked => checked
-                .inspect_err(|error| say(&format!("passed over a folder: {error}")))
+                .inspect_err(|error| {
+                    SAID.call_once(|| say(&format!("passed over a folder: {error}")))
+                })
                 .is_ok(),
         });
         Ok(folders)

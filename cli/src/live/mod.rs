@@ -2,4 +2,5 @@
 
 pub mod capture;
 mod connection;
+mod termination;
 pub mod top;

@@ -13,11 +13,9 @@ use indicatif::HumanBytes;
 use ringtrace_writer::Format;
 
 use self::server::{Body, Server};
-use crate::join::Joined;
 use crate::profile::{View, pprof};
-use crate::spool::temp_file_failure;
 use crate::terminal::{self, counted, say};
-use crate::write::Output;
+use ringtrace_trace::spool::temp_file_failure;
 
 /// Show traces in Perfetto's UI in the browser, or a saved profile as its flame graph
 #[derive(clap::Args)]
@@ -79,9 +77,9 @@ pub fn run(args: &Args) -> Result<()> {
             ensure!(
                 args.files.len() == 1,
                 "{} is a profile, which is shown alone",
-                pprof::name(file)
+                ringtrace_trace::Input::name_of(file)
             );
-            serve_flame(View::default().flame_graph(&pprof::load(file)?), print)
+            serve_flame(View::default().flame_graph(&pprof::load(file)?)?, print)
         }
         None => show_traces(&args.files, &args.ui, print),
     }
@@ -130,10 +128,7 @@ fn show_traces(files: &[PathBuf], ui: &Ui, print: fn(&str)) -> Result<()> {
     check_size(sizes.sum(), format, files)?;
 
     let folder = tempfile::tempdir().with_context(temp_file_failure)?;
-    let mut joined = Joined::plan(files)?;
-    let mut output = Output::create(&folder.path().join(name), joined.take_members())?;
-    joined.replay(|event| event.map_or(Ok(()), |event| output.push(event)))?;
-    output.finish_quietly()?;
+    crate::output::merge(files, &folder.path().join(name))?;
     let trace = File::open(folder.path().join(name))?;
     drop(folder);
     // Compressed files show their size only now.

@@ -1,21 +1,22 @@
 //! Gives a sampled profile to the library's flame graph, and writes such a graph to a file.
 
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use ringtrace::__private::{Annotations, Origin, ProfileBuilder, command_line};
-use ringtrace::profile::Profile;
+use ringtrace::__private::{Annotations, Origin, ProfileBuilder, call_paths, command_line};
+use ringtrace::profile::{Profile, Row};
 use ringtrace_writer::WholeFile;
 
-use super::fold::{Folded, Row};
+use super::fold::{Folded, FunctionRow};
 use super::{footer, table};
-use crate::terminal::{counted, say};
+use crate::terminal::{many, say};
 
 /// The call paths that have CPU time.
 pub fn call_tree(profile: &Folded) -> Profile {
     let mut builder = ProfileBuilder::<foldhash::fast::RandomState>::default();
-    let function = |row: &Row| builder.function(row.name, table::short_file(row.file), row.line);
+    let function =
+        |row: &FunctionRow| builder.function(row.name, table::short_file(row.file), row.line);
     let functions: Vec<_> = profile.rows.iter().map(function).collect();
     for stack in profile.stacks.iter().filter(|stack| stack.cpu_nanos > 0) {
         let call = |caller, &frame: &u32| Some(builder.path(caller, functions[frame as usize]));
@@ -26,8 +27,36 @@ pub fn call_tree(profile: &Folded) -> Profile {
     builder.finish(Origin::Samples)
 }
 
+/// Turns a graph over: each function's self time is at the bottom, with its callers above it.
+pub fn invert(tree: &mut Profile, annotations: &mut Annotations) {
+    let mut builder = ProfileBuilder::<foldhash::fast::RandomState>::default();
+    let function = |row: &Row| builder.function(&row.name, &row.file, row.line);
+    let (functions, paths) = (
+        Vec::from_iter(tree.rows().iter().map(function)),
+        call_paths(tree),
+    );
+    let mut own = Vec::from_iter(paths.iter().map(|it| it.total));
+    for (path, parent) in paths.iter().filter_map(|it| Some((it, it.parent?))) {
+        own[parent] = own[parent].saturating_sub(path.total);
+    }
+    for (path, nanos) in paths.iter().zip(own).filter(|it| it.1 > 0) {
+        let callers = std::iter::successors(Some(path), |it| Some(&paths[it.parent?]));
+        let call = |callee, &function| Some(builder.path(callee, function));
+        if let Some(path) = callers
+            .filter_map(|it| functions.get(it.row))
+            .fold(None, call)
+        {
+            builder.add(path, 0, nanos);
+        }
+    }
+    *tree = builder.finish(Origin::Samples);
+    annotations.notes.push(
+        "Inverted: a function's self time is at the bottom, and its callers are above it.".into(),
+    );
+}
+
 pub(super) fn annotations(profile: &Folded) -> Annotations {
-    let samples = counted(profile.samples(), "sample");
+    let samples = many(profile.samples(), "sample");
     Annotations {
         notes: vec![
             command_line(&profile.run.command),
@@ -38,9 +67,14 @@ pub(super) fn annotations(profile: &Folded) -> Annotations {
     }
 }
 
-/// Writes the flame graph, and says so.
-pub fn write(path: &Path, profile: &Profile, annotations: &Annotations) -> Result<()> {
-    let mut file = WholeFile::create(path)?;
+/// Writes the flame graph, and says so. It is as private as the `inputs`.
+pub fn write(
+    path: &Path,
+    inputs: &[PathBuf],
+    profile: &Profile,
+    annotations: &Annotations,
+) -> Result<()> {
+    let mut file = WholeFile::create(path, crate::output::access_of(inputs))?;
     file.write_all(profile.annotated_flame_graph(annotations).as_bytes())?;
     file.commit()?;
     say(&format!("wrote the flame graph to {}", path.display()));

@@ -1,18 +1,24 @@
 //! Folds the frames that `--frames` hides into their callers, and sums the figures of each function.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
-use super::data::{Allocations, Function, Owner, Recording, Run, Stack};
+use super::data::{Allocations, Function, Line, Owner, Recording, Run, Stack};
+use super::memory;
+use crate::column::Column;
 
 /// Which functions keep their own time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Frames {
-    /// Fold std and system libraries into their callers
+    /// Fold std and the C runtime into their callers
     #[default]
     Crates,
+    /// The same, but with a row each for malloc, free, memcpy and drops
+    Memory,
     /// Fold dependencies too, except functions that are counted
     Workspace,
     /// Fold nothing
@@ -21,7 +27,7 @@ pub enum Frames {
 
 impl Frames {
     pub fn keeps(self, function: &Function) -> bool {
-        let is_counted = function.calls.is_some() || function.allocations.is_some();
+        let is_counted = function.is_counted();
         match function.owner {
             Owner::Workspace | Owner::Label => true,
             Owner::Dependency => is_counted || self != Self::Workspace,
@@ -30,21 +36,17 @@ impl Frames {
     }
 
     /// The row for the stacks of which no frame is kept.
-    fn remainder(self) -> Row<'static> {
-        let name = match self {
+    fn remainder(self) -> &'static str {
+        match self {
             Self::Workspace => "[dependencies and system]",
-            Self::Crates | Self::All => "[system]",
-        };
-        Row {
-            name,
-            ..Row::default()
+            _ => "[system]",
         }
     }
 }
 
 /// A function's figures after folding.
 #[derive(Debug, Default)]
-pub struct Row<'a> {
+pub struct FunctionRow<'a> {
     pub name: &'a str,
     pub file: &'a str,
     pub line: u32,
@@ -56,7 +58,7 @@ pub struct Row<'a> {
     pub allocations: Option<Allocations>,
 }
 
-impl<'a> Row<'a> {
+impl<'a> FunctionRow<'a> {
     fn new(function: &'a Function, run: &Run) -> Self {
         let made_none = run.counts_allocations && function.calls.is_some();
         Self {
@@ -73,9 +75,11 @@ impl<'a> Row<'a> {
 }
 
 pub struct Folded<'a> {
+    pub recording: &'a Recording,
     pub run: &'a Run,
-    pub rows: Vec<Row<'a>>,
-    /// Their frames are indices of rows. Two may have the same frames.
+    pub frames: Frames,
+    pub rows: Vec<FunctionRow<'a>>,
+    /// Their frames are indices of rows, and each has a line. Two may have the same frames.
     pub stacks: Vec<Stack>,
 }
 
@@ -87,17 +91,41 @@ impl<'a> Folded<'a> {
             rows.push(row);
             rows.len() as u32 - 1
         };
-        let row_of = |function| frames.keeps(function).then(|| add(Row::new(function, run)));
+        let row_of = |function| match frames.keeps(function) {
+            true => Ok(add(FunctionRow::new(function, run))),
+            false => Err(memory::kind(&function.name).filter(|_| frames == Frames::Memory)),
+        };
+        // A function's own row, or else the name of one that it shares.
         let row_of: Vec<_> = recording.functions.iter().map(row_of).collect();
-        let mut remainder = None;
+        let mut shared = HashMap::new();
+        let mut shared = |name| {
+            *shared.entry(name).or_insert_with(|| {
+                add(FunctionRow {
+                    name,
+                    ..FunctionRow::default()
+                })
+            })
+        };
         let fold = |stack: &Stack| {
-            let kept = stack.frames.iter().filter_map(|&it| row_of[it as usize]);
-            let mut kept: Vec<_> = kept.collect();
+            let (mut kept, mut lines) = (Vec::new(), Vec::new());
+            for (at, &frame) in stack.frames.iter().enumerate() {
+                let (row, line) = match row_of[frame as usize] {
+                    Ok(row) => (row, stack.lines.get(at).copied().unwrap_or_default()),
+                    Err(Some(name)) if kept.last() != Some(&shared(name)) => {
+                        (shared(name), Line::default())
+                    }
+                    Err(_) => continue,
+                };
+                kept.push(row);
+                lines.push(line);
+            }
             if kept.is_empty() {
-                kept.push(*remainder.get_or_insert_with(|| add(frames.remainder())));
+                kept.push(shared(frames.remainder()));
+                lines.push(Line::default());
             }
             Stack {
                 frames: kept,
+                lines,
                 ..*stack
             }
         };
@@ -115,17 +143,47 @@ impl<'a> Folded<'a> {
             innermost.self_nanos += stack.cpu_nanos;
             innermost.wait_nanos += stack.wait_nanos;
         }
-        Self { run, rows, stacks }
+        Self {
+            recording,
+            run,
+            frames,
+            rows,
+            stacks,
+        }
     }
 
     /// The rows, the largest self time first.
-    pub fn ranked(&self) -> Vec<&Row<'a>> {
+    pub fn ranked(&self) -> Vec<&FunctionRow<'a>> {
         let mut rows: Vec<_> = self.rows.iter().collect();
         rows.sort_by_key(|row| {
             let figures = (row.self_nanos, row.total_nanos, row.wait_nanos, row.calls);
             (Reverse(figures), row.name, row.file, row.line)
         });
         rows
+    }
+
+    /// The same, by any column that the table has.
+    pub fn sorted(&self, column: Column) -> Result<Vec<&FunctionRow<'a>>> {
+        let (mut rows, run) = (self.ranked(), self.run);
+        let figure: fn(&FunctionRow) -> Option<u64> = match column {
+            Column::Own => return Ok(rows),
+            Column::Function => {
+                rows.sort_by_key(|row| row.name);
+                return Ok(rows);
+            }
+            Column::Total => |row| Some(row.total_nanos),
+            Column::Wait => |row| Some(row.wait_nanos),
+            Column::Calls if run.counts_calls => |row| row.calls,
+            Column::Allocs if run.counts_allocations => |row| Some(row.allocations?.count),
+            Column::Bytes if run.counts_allocations => |row| Some(row.allocations?.bytes),
+            Column::Calls => bail!("cannot sort by calls: the profile was made without --counts"),
+            Column::Allocs | Column::Bytes => {
+                bail!("cannot sort by {column}: the profile was made without --allocations")
+            }
+            _ => bail!("cannot sort by {column}: only a trace has that column"),
+        };
+        rows.sort_by_key(|row| Reverse(figure(row)));
+        Ok(rows)
     }
 
     /// The sum of the self times, which leaves out the counters' time.

@@ -1,7 +1,7 @@
 //! A sampled profile, and all that is done with one after the run.
 //!
-//! `data` is what was measured, and `pprof` saves and loads it. `fold` applies `--frames` and sums each
-//! function's figures. From that, `table` with its `footer`, `callers`, `flame` and `json` make the reports,
+//! `data` is what was measured, and `pprof` saves and loads it. `select` applies `--focus`, and `fold` applies `--frames` and sums each
+//! function's figures. From that, `table` with its `footer`, `callers`, `lines`, `flame` and `json` make the reports,
 //! and `view` has the options that choose among them.
 
 mod callers;
@@ -10,7 +10,10 @@ pub mod flame;
 pub mod fold;
 pub mod footer;
 mod json;
+pub mod lines;
+pub mod memory;
 pub mod pprof;
+pub mod select;
 pub mod table;
 #[cfg(test)]
 pub mod tests;

@@ -1,21 +1,23 @@
 //! The columns of a sampled profile's table. The library lays them out.
 
-use ringtrace::__private::{columns, format_nanos, share};
+use ringtrace::__private::{columns, format_nanos, paragraph, share};
 
 use super::data::Sampler;
-use super::fold::{Folded, Row};
+use super::fold::{Folded, FunctionRow};
+use crate::terminal::{grouped, many};
 
 /// The first `top` rows, without the footer.
-pub fn text(profile: &Folded, top: Option<usize>) -> String {
+pub fn text(profile: &Folded, rows: Vec<&FunctionRow>, top: Option<usize>) -> String {
     let mut headings = vec!["self%", "self", "total", "wait", "calls"];
     if profile.run.counts_allocations {
         headings.extend(["allocs", "bytes"]);
     }
     headings.push("function");
     let whole = profile.cpu_nanos();
-    let cells = |row: &Row| {
+    let cells = |row: &FunctionRow| {
         let mut cells = vec![share(row.self_nanos, whole)];
-        cells.extend([row.self_nanos, row.total_nanos, row.wait_nanos].map(format_nanos));
+        cells.extend([row.self_nanos, row.total_nanos].map(format_nanos));
+        cells.push(wait(profile, row.wait_nanos));
         if profile.run.sampler == Sampler::None && row.total_nanos == 0 && row.wait_nanos == 0 {
             cells.fill("-".to_owned());
         }
@@ -27,16 +29,37 @@ pub fn text(profile: &Folded, top: Option<usize>) -> String {
         cells.push(function(row));
         cells
     };
-    columns(&headings, &mut profile.ranked().into_iter().map(cells), top)
+    columns(&headings, &mut rows.into_iter().map(cells), top)
+}
+
+/// A function and its figures, above its callers or its lines.
+pub(super) fn heading(profile: &Folded, row: &FunctionRow) -> String {
+    let [own, total] = [row.self_nanos, row.total_nanos].map(format_nanos);
+    let mut figures = format!(
+        "{own} self, {total} total, {} wait",
+        wait(profile, row.wait_nanos)
+    );
+    if let Some(calls) = row.calls {
+        figures += &format!(", {}", many(calls, "call"));
+    }
+    paragraph(&[function(row), figures])
+}
+
+/// A time of waiting, or `-` if the profiler does not measure that.
+pub(super) fn wait(profile: &Folded, nanos: u64) -> String {
+    match profile.run.sampler {
+        Sampler::Foreign => "-".to_owned(),
+        _ => format_nanos(nanos),
+    }
 }
 
 /// A count, or `-` for what is not counted.
-pub fn count(count: Option<u64>) -> String {
-    count.map_or("-".to_owned(), |count| count.to_string())
+fn count(count: Option<u64>) -> String {
+    count.map_or("-".to_owned(), grouped)
 }
 
 /// `path (file:line)`, with as much as is known.
-pub(super) fn function(row: &Row) -> String {
+pub(super) fn function(row: &FunctionRow) -> String {
     match (short_file(row.file), row.line) {
         ("", _) => row.name.to_owned(),
         (file, 0) => format!("{} ({file})", row.name),

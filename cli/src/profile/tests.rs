@@ -39,6 +39,8 @@ pub fn example() -> Recording {
     });
     let stack = |frames: &[u32], samples, wait| Stack {
         frames: frames.to_vec(),
+        lines: Vec::new(),
+        run: 0,
         samples,
         cpu_nanos: samples * MS,
         wait_nanos: wait * MS,
@@ -53,8 +55,10 @@ pub fn example() -> Recording {
             counts_calls: true,
             counts_allocations: true,
             warnings: vec!["3 stacks were cut".to_owned()],
+            ..Run::default()
         },
         functions,
+        files: Vec::new(),
         stacks: vec![
             stack(&[0, 1, 2, 1, 2, 1], 400, 0),
             stack(&[0, 1, 2], 100, 0),
@@ -92,6 +96,7 @@ self%    self   total    wait  calls  allocs  bytes  function
 1000 samples at 1000 Hz; a self% is within ±3.1 points (95% confidence)
 sampled with perf events; kernel time counts for the function that caused it
 the call counters took 50.0ms, 4.7% of the CPU time, which is in no row
+the times are those of a build with counters, in which a tight loop can be several times slower; --runs 1 adds an untouched run
 3 stacks were cut
 ";
     assert_eq!(View::default().text(&example(), false).unwrap(), expected);
@@ -216,7 +221,7 @@ fn names_arguments_and_warnings_stay_text() {
         flame: Some(path.clone()),
         ..View::default()
     };
-    view.write_flame(&recording).unwrap();
+    view.write_flame(&recording, &[]).unwrap();
     let svg = std::fs::read_to_string(path).unwrap();
     assert_eq!(svg.matches("<script>").count(), 1);
     assert!(svg.contains("app --input 'a b.txt'") && svg.contains("3 stacks were cut"));
@@ -228,8 +233,87 @@ fn names_arguments_and_warnings_stay_text() {
         svg,
         table,
         view.text(&recording, true).unwrap(),
-        view.json(&recording),
+        view.json(&recording).unwrap(),
     ] {
         assert!(!text.contains(['\x1b', '\u{202e}']), "{text}");
+    }
+}
+
+fn names(view: View) -> Vec<String> {
+    let report: serde_json::Value = serde_json::from_str(&view.json(&example()).unwrap()).unwrap();
+    let rows = report["functions"].as_array().unwrap().iter();
+    rows.map(|row| row["name"].as_str().unwrap().to_owned())
+        .collect()
+}
+
+#[test]
+fn any_column_orders_the_rows() {
+    use crate::column::Column;
+    let by = |column| View {
+        sort: Some(column),
+        ..View::default()
+    };
+    for (column, first) in [
+        (Column::Own, "app::parse"),
+        (Column::Total, "app::main"),
+        (Column::Wait, "app::main"),
+        (Column::Calls, "app::tiny"),
+        (Column::Bytes, "app::parse"),
+        (Column::Function, "<serde::Text as serde::Parse>::parse"),
+    ] {
+        assert_eq!(names(by(column))[0], first);
+    }
+    let error = |column| {
+        by(column)
+            .text(&Recording::default(), false)
+            .unwrap_err()
+            .to_string()
+    };
+    assert!(
+        error(Column::Calls).contains("--counts") && error(Column::P99).contains("only a trace")
+    );
+}
+
+#[test]
+fn a_focus_keeps_the_stacks_through_a_function() {
+    let on = |name: &str| View {
+        focus: Some(name.into()),
+        ..View::default()
+    };
+    assert_eq!(
+        names(on("app::parse")),
+        ["app::parse", "serde::de::visit", "app::main"]
+    );
+    assert_eq!(
+        names(on("fold")),
+        ["app::parse", "[truncated]", "app::main"]
+    );
+    let text = on("app::parse").text(&example(), false).unwrap();
+    assert!(
+        text.contains("66.6%  500ms  750ms") && text.contains("have 75.0% of the CPU time"),
+        "{text}"
+    );
+    assert!(on("tiny").text(&example(), false).is_err());
+}
+
+#[test]
+fn an_inverted_graph_has_self_time_at_the_bottom() {
+    let svg = View {
+        inverted: true,
+        ..View::default()
+    }
+    .flame_graph(&example())
+    .unwrap();
+    for (depth, ms, name) in [
+        (1, 500, "app::parse"),
+        (1, 250, "serde::de::visit"),
+        (2, 250, "app::parse"),
+        (2, 500, "app::main"),
+    ] {
+        let is_it = |line: &str| {
+            line.contains(&format!("data-depth=\"{depth}\""))
+                && line.contains(&format!("data-nanos=\"{}\"><title>{name}", ms * MS))
+        };
+        assert!(svg.lines().any(is_it), "{depth} {ms} {name}");
     }
 }

@@ -1,18 +1,12 @@
-//! What `ringtrace report` says about traces.
-//!
-//! `trace` reads the files into spans. Beside them it keeps the threads' `states`, and the `links` of spans to
-//! their tasks and to the values of `--by`. From those, `profiler` makes the `rows` that `summary` prints, and
-//! `slowest` explains single calls.
+//! What `ringtrace report` says about traces: a `summary` by name, or the `slowest` calls of one name.
 
-mod links;
-mod profiler;
-mod rows;
+mod debug_files;
+mod query;
 mod slowest;
-mod states;
+mod stack_flame;
 mod summary;
-mod trace;
 
+pub use query::Query;
 pub use slowest::Slowest;
-pub use states::States;
+pub use stack_flame::Flame;
 pub use summary::{MERGED_PATHS, Summary};
-pub use trace::{Query, dropped};

@@ -1,17 +1,17 @@
 //! A trace as two tables, one of threads' spans and tasks and one of other async spans, in text or JSON.
 
-use anyhow::Result;
-use ringtrace::__private::{Origin, format_nanos, share, write_table};
-use ringtrace::profile::{Profile, Row};
-use serde_json::json;
+use std::cmp::Reverse;
 
-use super::links::{Links, Role};
-use super::profiler::{Context, SpanProfiler};
-use super::rows::{RowStats, Table};
-use super::states::Split;
-use super::trace::{self, Query, Trace, drop_warning};
-use crate::read::Flaw;
-use crate::spans::{Filters, Names, Step, Thread};
+use anyhow::{Result, bail};
+use ringtrace::__private::{format_nanos, share};
+use ringtrace_trace::Flaw;
+use ringtrace_trace::calls::{Keep, RowStats, Tasks, Totals};
+use ringtrace_trace::spans::{Filters, ThreadInfo};
+use serde_json::{Value, json};
+
+use super::query::{Query, drop_warning};
+use super::stack_flame::Flame;
+use crate::column::Column;
 use crate::terminal::{counted, harmless};
 
 pub const MERGED_PATHS: &str =
@@ -20,265 +20,238 @@ pub const MERGED_PATHS: &str =
 pub struct Summary {
     /// What messages call the files.
     pub name: String,
-    /// Of the threads' spans, if they were asked for.
-    pub paths: Profile,
-    pub merged_paths: bool,
-    /// For the threads' spans and tasks, and for other async spans.
-    tables: [Table; 2],
-    names: Names,
-    links: Links,
-    /// How many spans outlast one of their thread in which they begin.
-    overlaps: u64,
-    threads: Vec<Thread>,
-    filters: Filters,
-    /// From the first event to the last, in nanoseconds.
+    pub totals: Totals,
+    pub tasks: Tasks,
+    /// If paths are wanted and it has stacks.
+    pub stacks: Option<Flame>,
+    /// From the first event to the last, and the time for which the process was paused, in nanoseconds.
     length: u64,
-    /// The time in the threads' outermost spans, and the states for it.
-    coverage: (u64, Split),
     paused: u64,
+    stalls: u64,
 }
 
 impl Summary {
     pub fn read(query: Query<'_>, wants_paths: bool) -> Result<Self> {
-        let Trace {
-            name,
-            spans,
-            links,
-            states,
-            chosen,
-        } = Trace::read(query, None)?;
-        let length = spans.length();
-        let (mut on_threads, mut of_async) = (SpanProfiler::default(), SpanProfiler::default());
-        on_threads.wants_paths = wants_paths;
-        // For each span that the walk is in, whether a profiler has entered it.
-        let mut entered = Vec::new();
-        let (index, flaws) = spans.walk(|step, index| {
-            let context = Context {
-                names: &index.names,
-                links: &links,
-                states: &states,
-            };
-            match step {
-                Step::Enter(span) => {
-                    let (link, is_chosen) = (links.of(span), chosen[span.thread as usize]);
-                    entered.push(is_chosen && !matches!(link.0, Role::Life(_)));
-                    match link.0 {
-                        Role::Life(task) => on_threads.add_life(span, task, is_chosen, context),
-                        _ if !is_chosen => {}
-                        _ if span.is_async() => of_async.enter(span, link, context),
-                        _ => on_threads.enter(span, link, context),
-                    }
-                }
-                Step::Leave(span, self_nanos) if entered.pop() == Some(true) => {
-                    match span.is_async() {
-                        true => of_async.leave(self_nanos),
-                        false => on_threads.leave(self_nanos),
-                    }
-                }
-                _ => {}
-            }
-            Ok(())
-        })?;
-        flaws.say(&name);
-
-        let threads = index
-            .threads
-            .all
-            .into_iter()
-            .zip(chosen)
-            .filter(|(_, chosen)| *chosen);
-        let (merged_paths, coverage) = (on_threads.merged_paths, on_threads.coverage);
-        let context = Context {
-            names: &index.names,
-            links: &links,
-            states: &states,
-        };
-        let (on_threads, paths) = on_threads.finish(Origin::Spans, context);
-        let (of_async, _) = of_async.finish(Origin::AsyncSpans, context);
+        let (trace, chosen) = query.read(Keep::None)?;
+        let (length, paused) = (
+            trace.spans.window.length(),
+            trace.states.paused(None, i64::MIN, i64::MAX),
+        );
+        let stacks = (wants_paths && !trace.stacks.is_empty())
+            .then(|| Flame::of_trace(&trace.stacks, &trace.spans.index.threads, &chosen));
+        let (name, tasks) = (trace.name, trace.tasks);
+        let mut totals = Totals::new(trace.spans, &tasks, &trace.states, &chosen, wants_paths)?;
+        totals.flaws.say(&name);
+        let mut chosen = chosen.into_iter();
+        (totals.index.threads.all).retain(|it| chosen.next() == Some(true) && it.has_events);
         Ok(Self {
             name,
-            paths,
-            merged_paths,
-            tables: [on_threads, of_async],
-            names: index.names,
-            links,
-            overlaps: flaws.count(Flaw::Overlap),
-            threads: threads.map(|(thread, _)| thread).collect(),
-            filters: index.filters,
+            totals,
+            tasks,
+            stacks,
             length,
-            coverage,
-            paused: states.paused(None, i64::MIN, i64::MAX),
+            paused,
+            stalls: trace.stacks.stalls.len() as u64,
         })
     }
 
-    /// What the columns mean in this trace, where that is not plain.
-    fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
-        if self.tables[0].rows.iter().any(|row| row.has_tasks) {
-            notes.push("a task is one call: its total and percentiles are of its life, and its self of its polls".into());
-        }
-        if self.tables[1]
-            .rows
-            .iter()
-            .any(|row| self.links.partial.contains(&row.name))
-        {
-            notes.push(Links::PARTIAL.into());
-        }
-        if self.overlaps > 0 {
-            let spans = counted(self.overlaps, "span");
-            notes.push(format!(
-                "{spans} overlapped another on one thread: each counts with its whole duration"
-            ));
-        }
-        let (whole, split) = self.coverage;
-        if split.known() > 0 {
-            let covered = share(split.known(), whole);
-            let mut note = format!(
-                "cpu is the part of total spent running; thread states cover {covered} of the spans' time"
-            );
-            if split.resolution > 0 {
-                note += &format!(
-                    ", and some are estimates from readings up to {} apart",
-                    format_nanos(split.resolution)
-                );
+    /// Orders the rows by a column, the largest first. Ties stay in the order of their self times.
+    pub fn sort(&mut self, column: Column) -> Result<()> {
+        let (tables, names) = (&mut self.totals.tables, &self.totals.index.names);
+        let figure: fn(&RowStats) -> u64 = match column {
+            Column::Own => return Ok(()),
+            Column::Function => {
+                tables
+                    .iter_mut()
+                    .for_each(|it| it.rows.sort_by_key(|row| names.text(row.name)));
+                return Ok(());
             }
-            notes.push(note);
-        }
-        if self.paused > 0 {
-            notes.push(format!(
-                "the whole process was paused for {}",
-                format_nanos(self.paused)
-            ));
-        }
-        notes
+            Column::Total => |row| row.total_nanos,
+            Column::Calls => |row| row.calls,
+            Column::AvgSelf => |row| row.self_nanos / row.calls,
+            Column::Unknown => |row| row.unknown_nanos,
+            Column::P50 => |row| row.durations[0],
+            Column::P95 => |row| row.durations[1],
+            Column::P99 => |row| row.durations[2],
+            Column::Max => |row| row.durations[3],
+            Column::Cpu if self.totals.outermost.1.known() > 0 => |row| row.cpu_nanos,
+            Column::Cpu => bail!("cannot sort by cpu: the trace has no thread states"),
+            Column::Wait | Column::Allocs | Column::Bytes => {
+                bail!("cannot sort by {column}: only a profile has that column")
+            }
+        };
+        tables
+            .iter_mut()
+            .for_each(|it| it.rows.sort_by_key(|row| Reverse(figure(row))));
+        Ok(())
     }
 
     /// Each with whether it is in the table of async spans.
-    fn all_rows(&self) -> impl Iterator<Item = (&RowStats, bool)> {
-        let tables = self.tables.iter().zip([false, true]);
+    pub fn rows(&self) -> impl Iterator<Item = (&RowStats, bool)> {
+        let tables = self.totals.tables.iter().zip([false, true]);
         tables.flat_map(|(table, is_async)| table.rows.iter().map(move |row| (row, is_async)))
     }
 
-    pub fn rows(&self) -> impl Iterator<Item = (Row, bool)> {
-        (self.all_rows()).map(|(row, is_async)| (row.to_row(&self.names, &self.links), is_async))
-    }
-
     fn sum(&self, of: impl Fn(&RowStats) -> u64) -> u64 {
-        self.all_rows().map(|(row, _)| of(row)).sum()
+        let calls = self.rows().filter(|(row, _)| !row.is_unsure);
+        calls.map(|(row, _)| of(row)).sum()
     }
 
-    pub fn dropped(&self) -> u64 {
-        trace::dropped(&self.threads)
+    fn is_partial(&self, (row, is_async): (&RowStats, bool)) -> bool {
+        is_async && self.tasks.partial.contains(&row.name)
+    }
+
+    /// What the threads' unknown time is.
+    fn unknown_notes(&self) -> impl Iterator<Item = String> {
+        let time = self.totals.tables[0].time;
+        let [missing, uncovered] = [time.missing, time.uncovered].map(format_nanos);
+        let part = share(time.missing, time.own.saturating_add(time.missing));
+        [
+            (time.missing > 0).then(|| format!("{missing} ({part}) is unknown: it may be in spans that were dropped or filtered out")),
+            (time.uncovered > 0).then(|| format!("{uncovered} is unknown, and in no share: the files do not cover it")),
+        ].into_iter().flatten()
+    }
+
+    /// What the columns mean in this trace, where that is not plain.
+    fn notes(&self) -> impl Iterator<Item = String> {
+        let (early, open) = (
+            self.sum(|row| row.began_earlier),
+            self.sum(|row| row.never_ended),
+        );
+        let overlaps = self.totals.flaws.count(Flaw::Overlap);
+        let ((whole, split), paused) = (self.totals.outermost, format_nanos(self.paused));
+        let mut cpu = format!(
+            "cpu is the part of total spent running; thread states cover {} of the spans' time",
+            share(split.known(), whole)
+        );
+        if split.resolution > 0 {
+            let resolution = format_nanos(split.resolution);
+            cpu += &format!(", and some are estimates from readings up to {resolution} apart");
+        }
+        let about =
+            |count, noun, text| (count > 0).then(|| format!("{} {text}", counted(count, noun)));
+        let tasks = "a task is one call: its total and percentiles are of its life, and its self of its polls";
+        let notes = [
+            self.rows().any(|it| it.0.has_tasks).then(|| tasks.into()),
+            (self.rows().any(|it| self.is_partial(it))).then(|| Tasks::PARTIAL.into()),
+            (self.rows().any(|it| it.0.is_unsure)).then(|| Tasks::UNSURE.into()),
+            (!self.tasks.ended.is_empty()).then(|| Tasks::HELD.into()),
+            about(
+                early,
+                "call",
+                "began before the recording: counted from the first poll in it",
+            ),
+            about(
+                overlaps,
+                "span",
+                "overlapped another on one thread: each counts with its whole duration",
+            ),
+            (split.known() > 0).then_some(cpu),
+            (self.paused > 0).then(|| format!("the whole process was paused for {paused}")),
+            about(
+                self.stalls,
+                "stall",
+                "of a worker held up its other tasks: --slowest lists the longest",
+            ),
+            about(open, "span", "never ended: counted to the file's last time"),
+        ];
+        notes.into_iter().flatten().chain(self.unknown_notes())
     }
 
     pub fn write_text(&self, top: Option<usize>, out: &mut dyn FnMut(&str)) {
-        let [on_threads, of_async] = &self.tables;
-        let write = |Table { rows, empty }: &Table, out: &mut dyn FnMut(&str)| {
-            write_table(
-                empty,
-                rows.len(),
-                &|at| rows[at].to_row(&self.names, &self.links),
-                top,
-                out,
-            );
-        };
+        let ([on_threads, of_async], index) = (&self.totals.tables, &self.totals.index);
         if !on_threads.rows.is_empty() {
-            write(on_threads, out);
+            on_threads.write(&index.names, &self.tasks, top, out);
         }
         if !of_async.rows.is_empty() {
             out(if on_threads.rows.is_empty() { "" } else { "\n" });
             out("Async spans, which overlap one another and the threads' spans:\n");
-            write(of_async, out);
+            of_async.write(&index.names, &self.tasks, top, out);
         }
-        let mut text = String::from(self.all_rows().next().map_or("No spans.\n", |_| ""));
-        let threads = self
-            .threads
-            .iter()
-            .filter(|thread| thread.has_events)
-            .count() as u64;
-        let (threads, length) = (counted(threads, "thread"), format_nanos(self.length));
-        text += &format!("{threads}, {length} from the first event to the last\n");
-        text.extend(self.notes().into_iter().map(|note| note + "\n"));
-        if let open @ 1.. = self.sum(|row| row.never_ended) {
-            text += &format!(
-                "{} never ended: counted to the file's last time\n",
-                counted(open, "span")
-            );
-        }
-        if let dropped @ 1.. = self.dropped() {
-            text += &format!("{}:\n", drop_warning(dropped));
-            for thread in self.threads.iter().filter(|thread| thread.dropped > 0) {
-                text += &harmless(&format!("  {} on thread {thread}", thread.dropped));
-                text.push('\n');
-            }
-        }
-        out(&(text + &self.filters.to_string()));
+        let mut lines = Vec::from_iter(self.rows().next().is_none().then(|| "No spans.".into()));
+        let threads = counted(index.threads.all.len() as u64, "thread");
+        let length = format_nanos(self.length);
+        lines.push(format!(
+            "{threads}, {length} from the first event to the last"
+        ));
+        lines.extend(self.notes());
+        lines.extend(drop_warning(index.threads.dropped()).map(|it| it + ":"));
+        let with_drops = index.threads.all.iter().filter(|it| it.dropped > 0);
+        lines.extend(with_drops.map(|thread| format!("  {} on thread {thread}", thread.dropped)));
+        lines.iter().for_each(|line| out(&(harmless(line) + "\n")));
+        out(&index.filters.to_string());
     }
 
     /// What limits the result, for a flame graph's heading and for `diff`.
     pub fn warnings(&self) -> Vec<String> {
-        let mut warnings = Vec::from_iter(self.merged_paths.then(|| MERGED_PATHS.to_owned()));
-        if let dropped @ 1.. = self.dropped() {
-            warnings.push(drop_warning(dropped));
-        }
-        if !self.filters.is_empty() {
-            warnings.push(Filters::WARNING.to_owned());
-        }
+        let warnings = [
+            self.totals.merged_paths.then(|| MERGED_PATHS.into()),
+            drop_warning(self.totals.index.threads.dropped()),
+            (!self.totals.index.filters.is_empty()).then(|| Filters::WARNING.into()),
+        ];
         warnings
+            .into_iter()
+            .flatten()
+            .chain(self.unknown_notes())
+            .collect()
     }
 
-    fn row_as_json(&self, row: &RowStats, is_async: bool) -> serde_json::Value {
+    fn row_as_json(&self, (row, is_async): (&RowStats, bool)) -> Value {
         let [p50, p95, p99, max] = std::array::from_fn(|index| row.durations[index]);
         let mut object = json!({
-            "name": self.names.text(row.name), "calls": row.calls,
+            "name": self.totals.index.names.text(row.name), "calls": row.calls,
             "self_ns": row.self_nanos, "total_ns": row.total_nanos,
             "p50_ns": p50, "p95_ns": p95, "p99_ns": p99, "max_ns": max,
             "open": row.never_ended, "async": is_async || row.has_tasks,
         });
-        if row.resumes > 0 {
-            object["entries"] = json!(row.calls + row.resumes);
-        }
-        if self.coverage.1.known() > 0 {
-            object["cpu_ns"] = json!(row.has_states.then_some(row.cpu_nanos));
-        }
-        if is_async && self.links.partial.contains(&row.name) {
-            object["partial"] = json!(true);
-        }
-        if let Some((key, value)) = self.links.argument(row.group) {
-            object["by"] = json!({ key: value });
-        }
+        let mut add = |key, applies: bool, value: Value| _ = applies.then(|| object[key] = value);
+        let has_unknown = self.totals.tables.iter().any(|it| it.time.unknown() > 0);
+        let (cpu, by) = (
+            row.has_states.then_some(row.cpu_nanos),
+            self.tasks.argument(row.group),
+        );
+        add("unknown_ns", has_unknown, json!(row.unknown_nanos));
+        add("entries", row.resumes > 0, json!(row.calls + row.resumes));
+        add("cpu_ns", self.totals.outermost.1.known() > 0, json!(cpu));
+        add("partial", self.is_partial((row, is_async)), json!(true));
+        add("whole_life", row.is_unsure, json!(true));
+        add(
+            "began_earlier",
+            row.began_earlier > 0,
+            json!(row.began_earlier),
+        );
+        add("by", by.is_some(), Value::from_iter(by));
         object
     }
 
     pub fn write_json(&self, out: &mut dyn FnMut(&str)) {
-        let mut write_list = |start: &str, items: &mut dyn Iterator<Item = serde_json::Value>| {
+        let mut write_list = |start: &str, items: &mut dyn Iterator<Item = Value>| {
             out(start);
             for (at, item) in items.enumerate() {
                 out(if at == 0 { "" } else { "," });
                 out(&harmless(&item.to_string()));
             }
         };
-        let mut rows = self
-            .all_rows()
-            .map(|(row, is_async)| self.row_as_json(row, is_async));
-        write_list(r#"{"functions":["#, &mut rows);
-        let threads = self
-            .threads
-            .iter()
-            .filter(|thread| thread.has_events)
-            .map(|thread| {
-                let (pid, tid) = (&thread.pid, &thread.tid);
-                json!({ "pid": pid, "tid": tid, "name": thread.name, "dropped": thread.dropped })
-            });
-        write_list(r#"],"threads":["#, &mut { threads });
+        let (index, time) = (&self.totals.index, self.totals.tables[0].time);
+        write_list(
+            r#"{"functions":["#,
+            &mut self.rows().map(|it| self.row_as_json(it)),
+        );
+        let thread = |it: &ThreadInfo| json!({ "pid": it.pid, "tid": it.tid, "name": it.name, "dropped": it.dropped });
+        write_list(
+            r#"],"threads":["#,
+            &mut index.threads.all.iter().map(thread),
+        );
         let mut report = json!({
-            "spans": self.sum(|row| row.calls),
-            "open": self.sum(|row| row.never_ended),
-            "dropped": self.dropped(),
-            "duration_ns": self.length,
+            "spans": self.sum(|row| row.calls), "open": self.sum(|row| row.never_ended),
+            "dropped": index.threads.dropped(), "duration_ns": self.length,
         });
-        if !self.filters.is_empty() {
-            report["filters"] = json!(self.filters);
+        if time.unknown() > 0 {
+            (report["unknown_ns"], report["uncovered_ns"]) =
+                (json!(time.unknown()), json!(time.uncovered));
+        }
+        if !index.filters.is_empty() {
+            report["filters"] = json!(index.filters);
         }
         out(&format!("],{}\n", harmless(&report.to_string()[1..])));
     }

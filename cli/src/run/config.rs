@@ -123,10 +123,19 @@ impl WrapperConfig {
         files::write_if_changed(&path, &text)?;
         cargo.env(CONFIG_VARIABLE, path);
 
+        // Cargo keeps a build of the workspace for each path of this wrapper, so the untouched one survives a counted one.
+        let untouched = folder.join("untouched");
+        fs::create_dir_all(&untouched)
+            .with_context(|| format!("cannot create {}", untouched.display()))?;
+        let of_members = if self.runtimes.is_empty() {
+            &untouched
+        } else {
+            folder
+        };
         // As settings, not variables: a program that runs cargo itself does not inherit them.
-        for (setting, name) in [
-            ("rustc-wrapper", ALL_CRATES_WRAPPER),
-            ("rustc-workspace-wrapper", MEMBER_WRAPPER),
+        for (setting, folder, name) in [
+            ("rustc-wrapper", folder, ALL_CRATES_WRAPPER),
+            ("rustc-workspace-wrapper", of_members, MEMBER_WRAPPER),
         ] {
             let wrapper = install_wrapper(folder, name)?;
             let quoted = serde_json::to_string(&wrapper)
@@ -142,16 +151,24 @@ impl WrapperConfig {
 
 /// Has `cargo` keep all that it makes in `folder`, whatever `build.build-dir` the user has set.
 pub fn build_in(folder: &Path, cargo: &mut Command) -> Result<()> {
-    // Cargo takes braces in that setting for variables, and has no escape for them. In a file, the
+    cargo.arg("--target-dir").arg(folder);
+    set_path("build.build-dir", folder, "", cargo)
+}
+
+/// Has `cargo` keep the lockfile of our own package in `folder`, whatever `resolver.lockfile-path` the user has
+/// set. That would be the project's lockfile. It must come after the user's `--config`.
+pub fn lock_in(folder: &Path, cargo: &mut Command) -> Result<()> {
+    set_path("resolver.lockfile-path", folder, "/Cargo.lock", cargo)
+}
+
+/// Gives `setting` the path of `folder`, followed by `rest`.
+fn set_path(setting: &str, folder: &Path, rest: &str, cargo: &mut Command) -> Result<()> {
+    // Cargo takes braces in such a setting for variables, and has no escape for them. In a file, the
     // setting can be relative to the parent of the file's folder, and so leave that path out.
     let name = folder.file_name().unwrap_or_default().display();
-    let file = folder.join("build-dir.toml");
-    files::write_if_changed(&file, format!("build.build-dir = '{name}'\n").as_bytes())?;
-    cargo
-        .arg("--target-dir")
-        .arg(folder)
-        .arg("--config")
-        .arg(file);
+    let file = folder.join(format!("{setting}.toml"));
+    files::write_if_changed(&file, format!("{setting} = '{name}{rest}'\n").as_bytes())?;
+    cargo.arg("--config").arg(file);
     Ok(())
 }
 

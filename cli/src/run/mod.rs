@@ -7,11 +7,17 @@
 mod cargo_args;
 mod config;
 mod files;
+mod job;
 mod launch;
 mod profile;
 mod project;
 mod rewrite;
+mod runner;
 mod runtime;
+#[cfg_attr(
+    not(all(target_os = "linux", target_arch = "x86_64")),
+    path = "unsupported.rs"
+)]
 mod sampler;
 mod toolchain;
 mod wrapper;
@@ -77,8 +83,11 @@ pub struct Build {
 pub struct Run {
     /// Also write a flame graph [default: flame.svg]
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "flame.svg")]
-    #[arg(value_parser = PathBufValueParser::new().try_map(crate::write::flame_path))]
+    #[arg(value_parser = PathBufValueParser::new().try_map(crate::output::flame_path))]
     flame: Option<PathBuf>,
+    /// Keep the program's arguments in the flame graph. They may hold secrets
+    #[arg(long)]
+    keep_args: bool,
     /// Show only the N functions with the most self time
     #[arg(long, value_name = "N")]
     top: Option<usize>,
@@ -192,16 +201,17 @@ impl Run {
         if let Some(path) = &self.flame {
             cargo.env("FLAME_GRAPH", path::absolute(path)?);
         }
+        if self.keep_args {
+            cargo.env("RINGTRACE_KEEP_ARGS", "1");
+        }
         if let Some(rows) = self.top {
             cargo.env("RINGTRACE_TOP", rows.to_string());
         }
         // `cli/runtime/timeline.rs` describes these variables.
         if let Some(path) = &self.trace {
-            let claim = files::claim(&project.target_dir.join(OWN_FOLDER))?;
             let shortest = self.min_duration.unwrap_or_default().as_nanos();
             cargo.env("RINGTRACE_RUN_TRACE", path::absolute(path)?);
             cargo.env("RINGTRACE_RUN_MIN_NANOS", shortest.to_string());
-            cargo.env("RINGTRACE_RUN_CLAIM", claim);
         }
         match self
             .trace

@@ -48,9 +48,30 @@ pub struct Workspace {
     target_dir: PathBuf,
     /// Each package's name and folder.
     members: Vec<(String, PathBuf)>,
+    /// The names of their crates.
+    crates: Vec<String>,
 }
 
 impl Workspace {
+    /// That of a program which cargo has not built for us.
+    pub fn unknown(root: PathBuf) -> Self {
+        Self {
+            root,
+            target_dir: PathBuf::new(),
+            members: Vec::new(),
+            crates: Vec::new(),
+        }
+    }
+
+    pub fn is_known(&self) -> bool {
+        !self.members.is_empty()
+    }
+
+    /// Whether the crate may be the user's own.
+    pub fn has_crate(&self, name: &str) -> bool {
+        !self.is_known() || self.crates.iter().any(|it| it == name)
+    }
+
     /// Whether a member has `file`. `package` is the nearest folder above it that has a `Cargo.toml`.
     pub fn contains(&self, file: &Path, package: Option<&Path>) -> bool {
         let generated = file.strip_prefix(&self.target_dir).ok();
@@ -89,6 +110,9 @@ impl Project {
             root: self.root.clone(),
             target_dir: self.target_dir.clone(),
             members: self.packages.iter().filter_map(member).collect(),
+            crates: (self.packages.iter().flat_map(|it| &it.targets))
+                .map(|it| it.name.replace('-', "_"))
+                .collect(),
         }
     }
 

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use super::cargo_args::CargoArgs;
-use super::config::{Runtime, build_in};
+use super::config::{Runtime, build_in, lock_in};
 use super::files::{digest, write_if_changed};
 use super::project::{cargo, output_of};
 use super::rewrite::RUNTIME_CRATE;
@@ -123,7 +123,7 @@ impl Builder<'_> {
         Ok(runtime)
     }
 
-    fn cargo(&self, source: CrateSource, subcommand: &str) -> Command {
+    fn cargo(&self, source: CrateSource, subcommand: &str) -> Result<Command> {
         let mut cargo = cargo();
         cargo.arg(subcommand).arg("--manifest-path");
         cargo.arg(self.folder.join("Cargo.toml"));
@@ -141,7 +141,7 @@ impl Builder<'_> {
         }
         cargo.env("RUSTC_WORKSPACE_WRAPPER", "");
         cargo.env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.join("\x1f"));
-        cargo
+        lock_in(&self.folder, &mut cargo).map(|()| cargo)
     }
 
     /// Writes the sources and gets their dependencies, from cargo's cache if it has them.
@@ -159,7 +159,7 @@ impl Builder<'_> {
             };
             // An earlier attempt may have chosen versions that this source lacks.
             let _ = fs::remove_file(self.folder.join("Cargo.lock"));
-            output_of(self.cargo(source, "fetch").args(["--target", triple])).map(|_| source)
+            output_of(self.cargo(source, "fetch")?.args(["--target", triple])).map(|_| source)
         };
         let offline = self.args.is_offline();
         attempt(true, true)
@@ -170,7 +170,7 @@ impl Builder<'_> {
     }
 
     fn build(&self, source: CrateSource, triple: &str) -> Result<Runtime> {
-        let mut cargo = self.cargo(source, "build");
+        let mut cargo = self.cargo(source, "build")?;
         cargo.args(["--quiet", "--profile=injected", "--target", triple]);
         cargo.arg("--message-format=json-render-diagnostics");
         cargo.args(self.args.select(&["jobs", "color"]));

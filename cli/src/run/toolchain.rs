@@ -13,7 +13,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::cargo_args::CargoArgs;
-use super::config::{PROBE_WRAPPER, build_in, install_wrapper};
+use super::config::{PROBE_WRAPPER, build_in, install_wrapper, lock_in};
 use super::files::write_if_changed;
 use super::project::{cargo, output_of};
 
@@ -55,6 +55,7 @@ impl Toolchain {
         cargo.args(args.select(&["target", "config", "Z"]));
         cargo.args(args.is_offline().then_some("--offline"));
         build_in(&folder.join("target"), &mut cargo)?;
+        lock_in(folder, &mut cargo)?;
         cargo.env("RUSTC_WRAPPER", "");
         cargo.env(
             "RUSTC_WORKSPACE_WRAPPER",

@@ -8,18 +8,27 @@ use std::path::PathBuf;
 use std::process::{self, Command};
 
 use anyhow::{Context, Result};
+use ringtrace_stacks::memory_file;
+use ringtrace_stacks::symbols::names;
+use serde::{Deserialize, Serialize};
 
-use super::linux::memory_file;
-use super::symbols::names;
-use crate::profile::{Allocations, Run};
+use crate::profile::Allocations;
 
 #[path = "../../runtime/counters/layout.rs"]
 #[allow(dead_code, reason = "the runtime uses the rest")]
 mod layout;
 use layout::*;
 
+/// What a run has counted. Without sites, that is nothing.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Counts {
+    pub sites: Vec<Site>,
+    pub has_allocations: bool,
+    pub warnings: Vec<String>,
+}
+
 /// A function or closure with a counter.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Site {
     /// Several if the compiler got its text more than once.
     pub paths: Vec<String>,
@@ -41,27 +50,29 @@ impl SharedCounts {
             file.set_len((MAX_PROGRAMS * AREA_BYTES) as u64)?;
             Ok(file)
         });
-        let file = file.context("cannot make shared memory for the counters; try --no-counts")?;
+        let file =
+            file.context("cannot make shared memory for the counters; try without counts")?;
         let path = format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd());
         program.env(VARIABLE.to_str()?, path);
         Ok(Self(file))
     }
 
     /// The sites of every program that ran, summed over their threads and processes.
-    pub fn read(&self, run: &mut Run) -> Result<Vec<Site>> {
+    pub fn read(&self, wants_allocations: bool) -> Result<Counts> {
         let (mut sites, mut flags) = (Vec::new(), 0);
         for area in (0..MAX_PROGRAMS).map(|index| index * AREA_BYTES) {
             let header = self.words(area, HEADER_WORDS)?;
             flags |= header[FLAGS];
-            let read = self.read_area(area, &header, run.counts_allocations);
+            let read = self.read_area(area, &header, wants_allocations);
             sites.extend(read.context("the program has damaged its counters")?);
         }
-        let mut warn = |text: &str| run.warnings.push(text.into());
+        let mut warnings = Vec::new();
+        let mut warn = |text: &str| warnings.push(text.into());
         if sites.is_empty() {
             warn(
                 "no calls were counted: the program has no counters, or could not reach their memory",
             );
-        } else if run.counts_allocations && flags & HAS_ALLOCATOR == 0 {
+        } else if wants_allocations && flags & HAS_ALLOCATOR == 0 {
             warn(
                 "no allocations were counted: if a dependency sets the global allocator, name it in --count-crate",
             );
@@ -71,9 +82,12 @@ impl SharedCounts {
                 "some counts are too low: not every thread or process got memory for its counters",
             );
         }
-        run.counts_calls = !sites.is_empty();
-        run.counts_allocations &= flags & HAS_ALLOCATOR != 0;
-        Ok(sites)
+        let has_allocations = wants_allocations && flags & HAS_ALLOCATOR != 0;
+        Ok(Counts {
+            sites,
+            has_allocations,
+            warnings,
+        })
     }
 
     fn read_area(&self, area: usize, header: &[u64], has_allocations: bool) -> Option<Vec<Site>> {

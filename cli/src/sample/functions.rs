@@ -1,48 +1,63 @@
 //! Joins the sampled addresses and the counted sites into one list of functions.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::counts::Site;
-use super::linux::CpuTime;
-use super::stacks::{Frame, Samples, Weight};
-use super::symbols::names::without_closures;
-use super::symbols::{self, Symbol};
-use super::unwind::{Address, STACK_BYTES};
-use crate::profile::{Function, Owner, Recording, Run, Sampler, Stack};
-use crate::run::{RUNTIME_CRATE, Workspace};
+use ringtrace::__private::{format_nanos, nanos};
+use ringtrace_stacks::symbols::names::without_closures;
+use ringtrace_stacks::symbols::{self, Symbol, Symbols};
+use ringtrace_stacks::{Frame, Method, Outcome, Weight};
+
+use super::counts::{Counts, Site};
+use super::owner::Owners;
+use crate::profile::{Function, Line, Owner, Recording, Run, Sampler, Stack, lines};
+use crate::run::{RUNTIME_CRATE, Workspace, without_parent_folders};
 
 /// The modules of the runtime that call none of the program's code. A sample in one is overhead.
 const OVERHEAD_MODULES: [&str; 2] = ["counters", "shared"];
 
+/// A function, and the line that it is at.
+type Location = (u32, Line);
+
 pub struct Functions<'a> {
-    workspace: &'a Workspace,
-    all: Vec<Function>,
+    /// Its times are sums until the end.
+    recording: Recording,
+    runs: u32,
+    owners: Owners<'a>,
     /// By name, file and line.
     indices: HashMap<(String, String, u32), u32>,
     /// By file: each site that was reached, and its function.
     sites: HashMap<PathBuf, Vec<(Site, u32)>>,
-    owners: HashMap<PathBuf, Owner>,
 }
 
 /// What is at an address.
 #[derive(Default)]
 struct Code {
     /// Innermost first, without the runtime's.
-    functions: Vec<u32>,
+    locations: Vec<Location>,
+    /// The function that is called here, if known.
+    callee: Option<u32>,
     is_overhead: bool,
 }
 
 impl<'a> Functions<'a> {
-    pub fn new(workspace: &'a Workspace, sites: Vec<Site>) -> Self {
+    /// `run` says what is run.
+    pub fn new(workspace: &'a Workspace, counts: Counts, mut run: Run) -> Self {
+        (run.counts_calls, run.counts_allocations) =
+            (!counts.sites.is_empty(), counts.has_allocations);
+        run.warnings.extend(counts.warnings);
         let mut this = Self {
-            workspace,
-            all: Vec::new(),
+            recording: Recording {
+                run,
+                ..Recording::default()
+            },
+            runs: 0,
+            owners: Owners::new(workspace),
             indices: HashMap::new(),
             sites: HashMap::new(),
-            owners: HashMap::new(),
         };
-        for site in sites {
+        for site in counts.sites {
             if site.calls == 0 && site.allocations.count == 0 {
                 continue;
             }
@@ -57,7 +72,7 @@ impl<'a> Functions<'a> {
                 0 => this.label("[no counted function]"),
                 _ => this.function(name, &site.file, site.line),
             };
-            let function = &mut this.all[index as usize];
+            let function = &mut this.recording.functions[index as usize];
             function.calls =
                 Some(function.calls.unwrap_or(0) + site.calls).filter(|&calls| calls > 0);
             if site.allocations.count > 0 {
@@ -73,200 +88,269 @@ impl<'a> Functions<'a> {
         this
     }
 
-    pub fn into_recording(mut self, samples: &Samples, cpu: CpuTime, mut run: Run) -> Recording {
-        let code = self.resolve(samples);
-        let mut stacks = HashMap::<Vec<u32>, Weight>::new();
+    /// Adds the samples of one run. A stripped binary's symbols may be in one of the `debug_files`.
+    pub fn add_run(&mut self, outcome: Outcome, debug_files: &[PathBuf]) {
+        let samples = &outcome.samples;
+        let symbols = Symbols::new(samples, debug_files);
+        let code: HashMap<_, _> = symbols
+            .code
+            .into_iter()
+            .map(|(address, code)| (address, self.code(code)))
+            .collect();
+        let mut stacks = HashMap::<Vec<Location>, Weight>::new();
         let (mut sampled, mut truncated) = (0, 0);
         for (frames, weight) in samples.iter() {
-            let (mut functions, mut is_overhead) = (Vec::new(), false);
+            let (mut stack, mut is_overhead, mut is_caller) =
+                (Vec::<Location>::new(), false, false);
             for frame in frames {
-                match frame {
+                let function = match frame {
                     Frame::Code(address) => {
-                        functions.extend(&code[&address].functions);
-                        is_overhead |= code[&address].is_overhead;
+                        let code = &code[&address];
+                        // The function that was called has left the stack by a tail call.
+                        let has_left = |callee: &u32| {
+                            is_caller && stack.last().is_some_and(|it| it.0 != *callee)
+                        };
+                        stack.extend(code.callee.filter(has_left).map(|it| (it, Line::default())));
+                        stack.extend(&code.locations);
+                        (is_overhead, is_caller) = (is_overhead || code.is_overhead, true);
+                        continue;
                     }
-                    Frame::Kernel => functions.push(self.function("[kernel]", Path::new(""), 0)),
-                    Frame::StartOrExit => functions.push(self.label("[process start and exit]")),
+                    Frame::Kernel => self.special("[kernel]", Owner::System),
+                    Frame::StartOrExit => self.label("[process start and exit]"),
                     Frame::Program(binary) => {
-                        let name = samples.binaries.all[binary as usize].name();
-                        functions.push(self.label(&format!("[{name}]")));
+                        self.label(&format!("[{}]", samples.program_name(binary)))
                     }
                     Frame::Truncated => {
-                        functions.push(self.label("[truncated]"));
                         truncated += weight.cpu_nanos;
+                        self.label("[truncated]")
                     }
-                }
+                };
+                stack.push((function, Line::default()));
             }
             sampled += weight.cpu_nanos;
-            if is_overhead || functions.is_empty() {
-                run.counter_nanos += weight.cpu_nanos;
+            if is_overhead || stack.is_empty() {
+                self.recording.run.counter_nanos += weight.cpu_nanos;
             } else {
-                functions.reverse();
-                stacks.entry(functions).or_default().add(weight);
+                stack.reverse();
+                stacks.entry(stack).or_default().add(weight);
             }
         }
-        if truncated > (sampled / 100).max(5 * run.period_nanos) {
-            run.warnings.push(format!(
-                "{}% of the samples lack their outer frames, so some totals are too low; a sample has {} KiB of a stack",
-                truncated * 100 / sampled,
-                STACK_BYTES >> 10
-            ));
-        }
 
-        let rest = (cpu.user + cpu.kernel).saturating_sub(sampled);
-        let kernel = match run.sampler {
-            Sampler::PerfEventsUserOnly => rest.min(cpu.kernel),
-            _ => 0,
-        };
+        let rest = outcome
+            .cpu_nanos
+            .saturating_sub(sampled + outcome.overhead_nanos);
+        let kernel = rest.min(outcome.hidden_kernel_nanos);
         for (name, nanos) in [("[kernel]", kernel), ("[not sampled]", rest - kernel)] {
             if nanos > 0 {
-                stacks.entry(vec![self.label(name)]).or_default().cpu_nanos += nanos;
+                stacks
+                    .entry(vec![(self.label(name), Line::default())])
+                    .or_default()
+                    .cpu_nanos += nanos;
             }
         }
-        self.finish(stacks, run)
-    }
+        let mut stacks = Vec::from_iter(stacks);
+        stacks.sort_by(|a, b| a.0.cmp(&b.0));
+        for (stack, weight) in stacks {
+            let (frames, mut lines): (Vec<_>, Vec<_>) = stack.into_iter().unzip();
+            if lines.iter().all(|it| *it == Line::default()) {
+                lines.clear();
+            }
+            let Weight {
+                samples,
+                cpu_nanos,
+                wait_nanos,
+            } = weight;
+            self.recording.stacks.push(Stack {
+                frames,
+                lines,
+                run: self.runs,
+                samples,
+                cpu_nanos,
+                wait_nanos,
+            });
+        }
 
-    /// Sorts the stacks, and leaves out the functions that only overhead was sampled in.
-    fn finish(self, stacks: HashMap<Vec<u32>, Weight>, run: Run) -> Recording {
-        let is_counted = |it: &Function| it.calls.is_some() || it.allocations.is_some();
-        let mut is_used: Vec<_> = self.all.iter().map(is_counted).collect();
-        for &function in stacks.keys().flatten() {
-            is_used[function as usize] = true;
-        }
-        let (mut functions, mut moved_to) = (Vec::new(), Vec::new());
-        for (function, is_used) in self.all.into_iter().zip(is_used) {
-            moved_to.push(functions.len() as u32);
-            functions.extend(is_used.then_some(function));
-        }
-        let stacks = stacks.into_iter().map(|(frames, weight)| Stack {
-            frames: frames
-                .into_iter()
-                .map(|old| moved_to[old as usize])
-                .collect(),
-            samples: weight.samples,
-            cpu_nanos: weight.cpu_nanos,
-            wait_nanos: weight.wait_nanos,
+        let is_much = truncated > (sampled / 100).max(20 * samples.period_nanos());
+        let truncated = is_much.then(|| {
+            format!(
+                "{}% of the samples lack their outer frames, so some totals are too low",
+                truncated * 100 / sampled
+            )
         });
-        let mut stacks: Vec<_> = stacks.collect();
-        stacks.sort_by(|a, b| a.frames.cmp(&b.frames));
-        Recording {
-            run,
-            functions,
-            stacks,
-        }
+        self.add_facts(&outcome, truncated.into_iter().chain(symbols.warnings));
     }
 
-    fn resolve(&mut self, samples: &Samples) -> HashMap<Address, Code> {
-        let mut addresses = vec![BTreeSet::new(); samples.binaries.all.len()];
-        for frame in samples.iter().flat_map(|(frames, _)| frames) {
-            if let Frame::Code(Address { binary, address }) = frame {
-                addresses[binary as usize].insert(address);
+    fn add_facts(&mut self, outcome: &Outcome, warnings: impl Iterator<Item = String>) {
+        let run = &mut self.recording.run;
+        run.sampler = match outcome.method {
+            Method::PerfEvents => Sampler::PerfEvents,
+            Method::PerfEventsUserOnly => Sampler::PerfEventsUserOnly,
+            Method::Timers => Sampler::Timer,
+            Method::None => Sampler::None,
+        };
+        if let Some((time, reason)) = outcome.handover {
+            let time = format_nanos(nanos(time));
+            run.handover = Some(format!(
+                "after {time} a timer on each thread's CPU time took over, since perf events {reason}"
+            ));
+        }
+        run.wall_nanos += nanos(outcome.wall);
+        run.period_nanos += outcome.samples.period_nanos();
+        run.sampler_nanos += outcome.overhead_nanos;
+        for warning in warnings.chain(outcome.warnings.iter().cloned()) {
+            // Another run may have said the same with other figures.
+            let words = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
+            if !run.warnings.iter().any(|it| words(it) == words(&warning)) {
+                run.warnings.push(warning);
             }
         }
-        let runtime = format!("{RUNTIME_CRATE}::");
-        let mut resolved = HashMap::new();
-        for (binary, addresses) in (0..).zip(addresses).filter(|(_, all)| !all.is_empty()) {
-            let file = &samples.binaries.all[binary as usize];
-            for (address, symbols) in symbols::resolve(file, &Vec::from_iter(addresses)) {
-                let mut code = Code::default();
-                for symbol in symbols {
-                    match symbol.path.trim_start_matches('<').strip_prefix(&runtime) {
-                        Some(path) => {
-                            code.is_overhead |=
-                                OVERHEAD_MODULES.iter().any(|it| path.starts_with(it))
-                        }
-                        None => code.functions.push(self.of_symbol(&symbol)),
-                    }
+        self.runs += 1;
+    }
+
+    /// Takes the mean of the runs, and leaves out the functions that only overhead was sampled in.
+    pub fn finish(self) -> Recording {
+        let mut recording = self.recording;
+        recording.drop_unused_functions();
+        let run = &mut recording.run;
+        run.repeats = self.runs - 1;
+        let times = recording
+            .stacks
+            .iter_mut()
+            .flat_map(|it| [&mut it.cpu_nanos, &mut it.wait_nanos]);
+        for time in times.chain([
+            &mut run.wall_nanos,
+            &mut run.period_nanos,
+            &mut run.sampler_nanos,
+            &mut run.counter_nanos,
+        ]) {
+            *time /= u64::from(self.runs);
+        }
+        let own = recording
+            .functions
+            .iter()
+            .filter(|it| it.owner == Owner::Workspace)
+            .map(|it| &it.file);
+        for file in own.chain(
+            recording
+                .files
+                .iter()
+                .filter(|it| Path::new(it).is_relative()),
+        ) {
+            let path = self.owners.workspace.root.join(file);
+            if !run.sources.contains_key(file)
+                && path.is_file()
+                && let Ok(bytes) = fs::read(path)
+            {
+                run.sources.insert(file.clone(), lines::checksum(&bytes));
+            }
+        }
+        recording
+    }
+
+    fn code(&mut self, found: symbols::Code) -> Code {
+        fn in_runtime(symbol: &Symbol) -> Option<&str> {
+            symbol
+                .path
+                .trim_start_matches('<')
+                .strip_prefix(RUNTIME_CRATE)?
+                .strip_prefix("::")
+        }
+        let callee = found.callee.filter(|it| in_runtime(it).is_none());
+        let mut code = Code {
+            callee: callee.map(|it| self.location(&it).0),
+            ..Code::default()
+        };
+        for symbol in &found.functions {
+            match in_runtime(symbol) {
+                Some(path) => {
+                    code.is_overhead |= OVERHEAD_MODULES.iter().any(|it| path.starts_with(it))
                 }
-                resolved.insert(Address { binary, address }, code);
+                None => code.locations.push(self.location(symbol)),
             }
         }
-        resolved
+        code
     }
 
-    fn of_symbol(&mut self, symbol: &Symbol) -> u32 {
+    fn location(&mut self, symbol: &Symbol) -> Location {
         let name = match symbol.is_async_body {
             true => without_closures(&symbol.path).0,
             false => &symbol.path,
         };
-        let counted = self.counted(symbol, name);
-        counted.unwrap_or_else(|| self.function(name, &symbol.file, symbol.line))
+        let [file, at] = [&symbol.declared, &symbol.at].map(|it| without_parent_folders(&it.file));
+        let counted = self.counted(symbol, &file, name);
+        let index = counted.unwrap_or_else(|| self.function(name, &file, symbol.declared.line));
+        if symbol.is_system {
+            self.recording.functions[index as usize].owner = Owner::System;
+        }
+        let other_file = (at != file && symbol.at.line > 0).then(|| {
+            let (at, files) = (self.shown(&at), &mut self.recording.files);
+            files.iter().position(|it| *it == at).unwrap_or_else(|| {
+                files.push(at);
+                files.len() - 1
+            }) as u32
+        });
+        (
+            index,
+            Line {
+                file: other_file,
+                number: symbol.at.line,
+            },
+        )
     }
 
     /// The counted function that `symbol` is. The compiler spells some paths in two ways, and a macro or a
     /// closure can put several functions on one line, so neither the path nor the line is enough alone.
-    fn counted(&self, symbol: &Symbol, name: &str) -> Option<u32> {
+    fn counted(&self, symbol: &Symbol, file: &Path, name: &str) -> Option<u32> {
         fn last_part(path: &str) -> (Option<&str>, usize) {
             let (parent, depth) = without_closures(path);
             (parent.rsplit("::").next(), depth)
         }
-        let candidates = self
-            .sites
-            .get(&symbol.file)?
-            .iter()
-            .filter_map(|(site, index)| {
-                let own = &self.all[*index as usize].name;
-                let has_path = own == name || site.paths.contains(&symbol.path);
-                let has_line = (site.line..=site.body_line).contains(&symbol.line);
-                let rank = match (has_path, has_line) {
-                    (true, true) => 0,
-                    (false, true) if last_part(own) == last_part(name) => 1,
-                    (true, false) if !site.is_closure => 2,
-                    _ => return None,
-                };
-                Some((rank, *index))
-            });
+        let candidates = self.sites.get(file)?.iter().filter_map(|(site, index)| {
+            let own = &self.recording.functions[*index as usize].name;
+            let has_path = own == name || site.paths.contains(&symbol.path);
+            let has_line = (site.line..=site.body_line).contains(&symbol.declared.line);
+            let rank = match (has_path, has_line) {
+                (true, true) => 0,
+                (false, true) if last_part(own) == last_part(name) => 1,
+                (true, false) if !site.is_closure => 2,
+                _ => return None,
+            };
+            Some((rank, *index))
+        });
         candidates.min().map(|(_, index)| index)
     }
 
     fn label(&mut self, name: &str) -> u32 {
+        self.special(name, Owner::Label)
+    }
+
+    fn special(&mut self, name: &str, owner: Owner) -> u32 {
         let index = self.function(name, Path::new(""), 0);
-        self.all[index as usize].owner = Owner::Label;
+        self.recording.functions[index as usize].owner = owner;
         index
     }
 
+    /// A path from the workspace's root, if it is in there.
+    fn shown(&self, file: &Path) -> String {
+        let short = file.strip_prefix(&self.owners.workspace.root);
+        short.unwrap_or(file).to_string_lossy().into()
+    }
+
     fn function(&mut self, name: &str, file: &Path, line: u32) -> u32 {
-        let short = file.strip_prefix(&self.workspace.root).unwrap_or(file);
-        let key = (name.to_owned(), short.to_string_lossy().into_owned(), line);
+        let key = (name.to_owned(), self.shown(file), line);
+        let all = &mut self.recording.functions;
         *self
             .indices
             .entry(key)
             .or_insert_with_key(|(name, short, _)| {
-                let owner = self.owners.entry(file.into());
-                let owner = *owner.or_insert_with(|| owner_of(file, self.workspace));
-                self.all.push(Function {
+                all.push(Function {
                     name: name.clone(),
                     file: short.clone(),
                     line,
-                    // The compiler declares its glue for the allocator in the user's file.
-                    owner: if name.starts_with("__rustc::") {
-                        Owner::System
-                    } else {
-                        owner
-                    },
+                    owner: self.owners.of(name, file),
                     ..Function::default()
                 });
-                self.all.len() as u32 - 1
+                all.len() as u32 - 1
             })
-    }
-}
-
-fn owner_of(file: &Path, workspace: &Workspace) -> Owner {
-    let is_std = file.starts_with("/rustc")
-        || file.starts_with("/rust/deps")
-        || file
-            .ancestors()
-            .any(|folder| folder.ends_with("lib/rustlib"));
-    // Code that is not Rust is a dependency's if it is in a package.
-    let package = file
-        .ancestors()
-        .find(|folder| folder.join("Cargo.toml").is_file());
-    let is_rust = file.extension().is_some_and(|extension| extension == "rs");
-    if is_std || !file.is_absolute() || (package.is_none() && !is_rust) {
-        Owner::System
-    } else if workspace.contains(file, package) {
-        Owner::Workspace
-    } else {
-        Owner::Dependency
     }
 }

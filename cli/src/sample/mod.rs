@@ -1,49 +1,135 @@
-//! Runs a program and samples its stacks from outside, for `ringtrace profile`.
+//! Runs a program, or joins one that runs, and samples it for `ringtrace profile`.
 //!
-//! `linux` starts the program and copies registers and stacks out of it. `unwind` turns each copy into
-//! addresses in the `binaries` that are mapped, and `stacks` sums those up. When the program has ended,
-//! `symbols` names the addresses, `counts` reads the call counters, and `functions` joins the two.
+//! `child` starts the program and passes signals on, while `ringtrace_stacks` samples it. When it has ended, `counts`
+//! reads the call counters, and `functions` joins those with the samples. `owner` says whose code a function is.
 
-mod binaries;
+mod child;
 mod counts;
 mod functions;
-mod linux;
-mod stacks;
-mod symbols;
-mod unwind;
+mod owner;
 
+use std::io;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
+use ringtrace_stacks::{Method, Outcome, Sampler, Target};
 
-use crate::profile::{Recording, Run};
-use crate::run::Workspace;
-use counts::SharedCounts;
-use functions::Functions;
-pub use linux::end_like;
+use child::Signals;
+pub use child::end_like;
+pub use counts::{Counts, SharedCounts};
+pub use functions::Functions;
 
-/// Runs `program` to its end, and samples it every `period` of CPU time. `run` says what it counts.
-pub fn record(
-    program: &mut Command,
-    period: Duration,
-    workspace: &Workspace,
-    mut run: Run,
-) -> Result<(Recording, ExitStatus)> {
-    let shared = run.counts_calls.then(|| SharedCounts::create(program));
-    let shared = shared.transpose()?;
-    let words = std::iter::once(
-        Path::new(program.get_program())
-            .file_name()
-            .unwrap_or_default(),
+const ENDINGS: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
+/// A traced thread cannot take a signal while we are stopped. So we stop for one of these only once the program has,
+/// and its children have had this long to handle it.
+const STOPS: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+const STOP_DELAY: Duration = Duration::from_millis(50);
+
+/// Runs programs. Until it is dropped, this process's signals go to them.
+pub struct Launcher {
+    signals: Signals,
+    /// Whether the user has asked a program to end.
+    pub is_interrupted: bool,
+}
+
+impl Launcher {
+    pub fn new() -> Result<Self> {
+        let signals = Signals::hold().context("cannot take over the signals")?;
+        Ok(Self {
+            signals,
+            is_interrupted: false,
+        })
+    }
+
+    /// Runs `command` to its end, and samples it every `period` of CPU time. It is or starts the `program`.
+    pub fn run(
+        &mut self,
+        command: &mut Command,
+        program: &Path,
+        period: Duration,
+    ) -> Result<(Outcome, ExitStatus)> {
+        let cannot_run = format!("cannot run {}", command.get_program().display());
+        let mut child = self.signals.fork(command).context(cannot_run.clone())?;
+        let target = Target {
+            pid: child.pid,
+            is_child: true,
+        };
+        let mut sampler = Sampler::start(target, Some(program), period);
+        child.release();
+        let mut stop = None;
+        while sampler.update() {
+            for signal in self.signals.wait(sampler.descriptors(), sampler.timeout()) {
+                self.is_interrupted |= ENDINGS.contains(&signal);
+                match signal {
+                    _ if STOPS.contains(&signal) => stop = Some((signal, Instant::now())),
+                    libc::SIGCONT => stop = None,
+                    _ => self.signals.pass_on(signal, child.pid),
+                }
+            }
+            if let Some((signal, _)) =
+                stop.take_if(|it| it.1.elapsed() > STOP_DELAY && sampler.target_is_stopped())
+            {
+                child::stop_with(signal);
+            }
+        }
+        let outcome = sampler.finish();
+        child.exec_result().context(cannot_run)?;
+        let status = outcome.status.context("the program's end was missed")?;
+        Ok((outcome, status))
+    }
+}
+
+/// Samples a process until it ends, `length` has passed, or the user interrupts.
+pub fn attach(pid: i32, length: Option<Duration>, period: Duration) -> Result<Outcome> {
+    let mut signals = Signals::hold().context("cannot take over the signals")?;
+    let mut sampler = Sampler::start(
+        Target {
+            pid,
+            is_child: false,
+        },
+        None,
+        period,
     );
-    let words = words.chain(program.get_args());
-    run.command = words.map(|word| word.to_string_lossy().into()).collect();
+    if sampler.method() == Method::None {
+        bail!(
+            "{}; without root, both need a process of your own, and ptrace needs kernel.yama.ptrace_scope at 0",
+            sampler.finish().warnings.join("; ")
+        );
+    }
+    let started = Instant::now();
+    let left = || {
+        length
+            .unwrap_or(Duration::MAX)
+            .saturating_sub(started.elapsed())
+    };
+    while sampler.update() && !left().is_zero() {
+        let taken = signals.wait(sampler.descriptors(), sampler.timeout().min(left()));
+        // If we stopped, so would the process.
+        if taken
+            .iter()
+            .any(|it| ENDINGS.contains(it) || STOPS.contains(it))
+        {
+            break;
+        }
+    }
+    Ok(sampler.finish())
+}
 
-    let outcome = linux::run(program, period, &mut run)?;
-    let sites = shared.map(|shared| shared.read(&mut run)).transpose()?;
-    let functions = Functions::new(workspace, sites.unwrap_or_default());
-    let recording = functions.into_recording(&outcome.samples, outcome.cpu, run);
-    Ok((recording, outcome.status))
+/// The program that a process runs, and its arguments.
+pub fn command_of(pid: i32) -> Result<Vec<String>> {
+    let program = match std::fs::read_link(format!("/proc/{pid}/exe")) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            bail!("no program runs as process {pid}")
+        }
+        program => program.with_context(|| format!("cannot look at process {pid}"))?,
+    };
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    let line = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+    let line = String::from_utf8_lossy(&line);
+    let words = [name.trim_end_matches(" (deleted)")]
+        .into_iter()
+        .chain(line.split_terminator('\0').skip(1));
+    Ok(words.map(String::from).collect())
 }

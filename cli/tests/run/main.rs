@@ -334,6 +334,24 @@ fn a_project_keeps_its_own_settings() {
 }
 
 #[test]
+fn a_lockfile_that_the_project_keeps_elsewhere_is_left_alone() {
+    let mut project = Project::new("locked", "", &format!("{FIB}fn main() {{ fib(5); }}"));
+    // The runtime is to be built under this setting too.
+    project.target = project.root.join("target");
+    let config = "resolver.lockfile-path = 'locks/Cargo.lock'\nunstable.lockfile-path = true";
+    project.write(".cargo/config.toml", config);
+    // Before Rust 1.97 the setting is unstable.
+    let run = |mut command: std::process::Command| success(command.env("RUSTC_BOOTSTRAP", "1"));
+    run(project.cargo("generate-lockfile"));
+    let before = project.read("locks/Cargo.lock");
+    run(project.ringtrace("run --locked")).assert_calls(&[("fib", 15)]);
+    if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+        run(project.ringtrace("profile --locked"));
+    }
+    assert_eq!(project.read("locks/Cargo.lock"), before);
+}
+
+#[test]
 fn the_target_is_found_wherever_cargo_finds_it() {
     let project = Project::new("targeted", "", &format!("{FIB}fn main() {{ fib(5); }}"));
     let mut command = project.ringtrace("run --config build.target='host-tuple'");

@@ -1,6 +1,6 @@
 //! `--open`, and `ringtrace open` on a saved profile.
 
-#[path = "../live/http.rs"]
+#[path = "../command/live/http.rs"]
 mod http;
 
 use std::io::{BufRead, BufReader};

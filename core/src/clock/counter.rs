@@ -1,9 +1,17 @@
 //! The processor's cycle counter, and whether it can serve as a clock.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 /// Reads the counter. Not serializing: `rdtscp` and fences cost over twice as much, and the reading
 /// side puts each thread's times in order anyway.
 #[inline(always)]
 pub fn read() -> u64 {
+    // Miri has no counter, and without one it would never see the fast paths.
+    if cfg!(miri) {
+        static TICKS: AtomicU64 = AtomicU64::new(1);
+        return TICKS.fetch_add(1, Ordering::Relaxed);
+    }
+
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 processor has `rdtsc`, and it touches no memory.
     return unsafe { std::arch::x86_64::_rdtsc() };

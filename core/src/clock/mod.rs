@@ -31,7 +31,7 @@ static TIMELINE: PerProcess<Mutex<Timeline>> =
 
 fn origin() -> &'static Origin {
     ORIGIN.get_or_init(|| {
-        let uses_counter = !counter::is_unwanted() && counter::is_trusted();
+        let uses_counter = cfg!(miri) || !counter::is_unwanted() && counter::is_trusted();
         // Relaxed: threads that race here store the same. The box publishes it, and so does the gate.
         USES_COUNTER.store(uses_counter, Ordering::Relaxed);
         let (ticks, instant) = if uses_counter {

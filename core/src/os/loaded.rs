@@ -6,7 +6,9 @@ use super::AtLeastOnce;
 /// points into our code: a thread, a signal handler, a key's destructor, a fork or an exit hook.
 pub fn stay_loaded() {
     static PINNED: AtLeastOnce = AtLeastOnce::new();
-    PINNED.call(pin);
+    if !cfg!(miri) {
+        PINNED.call(pin);
+    }
 }
 
 #[cfg(unix)]

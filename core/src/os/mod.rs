@@ -14,10 +14,10 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use fork::{PerProcess, fork_generation, in_forked_child};
 pub use loaded::stay_loaded;
 pub use once::{AtLeastOnce, OnceBox};
-pub(crate) use pages::Pages;
+pub(crate) use pages::{Pages, discard_pages};
 pub(crate) use thread_end::{at_thread_end, cancel_thread_end, thread_state};
 pub use waiting::{may_wait, never_wait, never_waiting};
-pub use writes::{check_file_size, without_sigpipe};
+pub use writes::{check_file_size, preallocate, without_sigpipe};
 
 /// Each of these can hold one hook for a fork, one for a thread's end, and one for the exit.
 #[derive(Clone, Copy)]

@@ -9,7 +9,7 @@ use std::sync::atomic::AtomicU64;
 
 pub(crate) struct Pages(NonNull<[u8]>);
 
-// SAFETY: it owns its memory, and lends it only as atomics.
+// SAFETY: it owns its memory, and never reads or writes it.
 unsafe impl Send for Pages {}
 // SAFETY: as above.
 unsafe impl Sync for Pages {}
@@ -23,15 +23,12 @@ impl Pages {
         Some(Self(NonNull::slice_from_raw_parts(start, bytes.max(1))))
     }
 
+    pub fn start(&self) -> NonNull<u8> {
+        self.0.cast()
+    }
+
     pub fn leak(self) -> NonNull<u8> {
         std::mem::ManuallyDrop::new(self).0.cast()
-    }
-}
-
-impl AsRef<[AtomicU64]> for Pages {
-    fn as_ref(&self) -> &[AtomicU64] {
-        // SAFETY: the memory is aligned, zeroed at first, and lives as long as `self`.
-        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / 8) }
     }
 }
 
@@ -48,6 +45,65 @@ impl Drop for Pages {
     }
 }
 
+/// Lets the system take back the whole pages among `words`, which lie in [`Pages`]. Those then have any values,
+/// until they are stored to.
+pub(crate) fn discard_pages(words: &[AtomicU64]) {
+    #[cfg(unix)]
+    // SAFETY: it only reads a setting.
+    let page = usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(1 << 16);
+    #[cfg(not(unix))]
+    let page = 4096;
+    let start = words.as_ptr().addr();
+    let (first, end) = (
+        start.next_multiple_of(page),
+        (start + size_of_val(words)) / page * page,
+    );
+    if first < end && !cfg!(miri) {
+        // SAFETY: the pages lie within `words`, and stay mapped. Atomics may change behind a shared reference.
+        unsafe {
+            discard(
+                words.as_ptr().with_addr(first).cast_mut().cast(),
+                end - first,
+            )
+        };
+    }
+}
+
+#[cfg(unix)]
+unsafe fn discard(start: *mut std::ffi::c_void, bytes: usize) {
+    // On macOS, `MADV_DONTNEED` keeps the content.
+    #[cfg(not(target_vendor = "apple"))]
+    use libc::MADV_DONTNEED as ADVICE;
+    #[cfg(target_vendor = "apple")]
+    use libc::MADV_FREE as ADVICE;
+    // SAFETY: the caller gives up the content.
+    unsafe { libc::madvise(start, bytes, ADVICE) };
+}
+
+#[cfg(windows)]
+unsafe fn discard(start: *mut std::ffi::c_void, bytes: usize) {
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn VirtualAlloc(
+            start: *mut std::ffi::c_void,
+            bytes: usize,
+            kind: u32,
+            access: u32,
+        ) -> *mut std::ffi::c_void;
+        fn VirtualUnlock(start: *mut std::ffi::c_void, bytes: usize) -> i32;
+    }
+    const MEM_RESET: u32 = 0x8_0000;
+    const PAGE_READWRITE: u32 = 4;
+    // SAFETY: the caller gives up the content. Unlocking pages that are not locked takes them out of the working set.
+    unsafe {
+        VirtualAlloc(start, bytes, MEM_RESET, PAGE_READWRITE);
+        VirtualUnlock(start, bytes);
+    }
+}
+
+#[cfg(not(any(unix, windows)))]
+unsafe fn discard(_: *mut std::ffi::c_void, _: usize) {}
+
 #[cfg(unix)]
 fn allocate(bytes: usize) -> Option<*mut u8> {
     let access = libc::PROT_READ | libc::PROT_WRITE;
@@ -58,7 +114,7 @@ fn allocate(bytes: usize) -> Option<*mut u8> {
         let start = libc::mmap(std::ptr::null_mut(), bytes, access, kind, -1, 0);
         (start != libc::MAP_FAILED).then(|| {
             // A huge page would make a thread's first event clear 2 MiB.
-            #[cfg(target_os = "linux")]
+            #[cfg(all(target_os = "linux", not(miri)))]
             libc::madvise(start, bytes, libc::MADV_NOHUGEPAGE);
             start.cast()
         })

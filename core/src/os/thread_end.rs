@@ -131,23 +131,24 @@ mod key {
     use super::{ENDED, Hooks, remembered, run};
     use crate::os::{OnceBox, stay_loaded};
 
-    static KEY: OnceBox<Option<Key>> = OnceBox::new();
+    static KEY: OnceBox<Option<PthreadKey>> = OnceBox::new();
 
     /// Only a thread that loses the race to set `KEY` drops one.
-    struct Key(libc::pthread_key_t);
+    struct PthreadKey(libc::pthread_key_t);
 
-    impl Drop for Key {
+    impl Drop for PthreadKey {
         fn drop(&mut self) {
             // SAFETY: the key exists, and nothing has used it.
             unsafe { libc::pthread_key_delete(self.0) };
         }
     }
 
-    fn create() -> Option<Key> {
+    fn create() -> Option<PthreadKey> {
         stay_loaded();
         let mut key = 0;
         // SAFETY: `key` is valid for writes, and `destructor` is called only with what `set` stored.
-        (unsafe { libc::pthread_key_create(&mut key, Some(destructor)) } == 0).then(|| Key(key))
+        (unsafe { libc::pthread_key_create(&mut key, Some(destructor)) } == 0)
+            .then(|| PthreadKey(key))
     }
 
     pub fn get() -> *mut Hooks {

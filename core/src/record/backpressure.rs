@@ -85,9 +85,12 @@ impl Backpressure {
         state.passes_begun += 1;
     }
 
-    /// Tells the waiters that there may be room.
+    /// Tells the waiters that there may be room. It wakes them all for one ring, so a crowd waits for the pass's end.
     pub fn notify(&self) {
-        self.update(|_| ());
+        const CROWD: usize = 8;
+        if (1..CROWD).contains(&lock(&self.state).waiters) {
+            self.changed.notify_all();
+        }
     }
 
     pub fn end_pass(&self) {

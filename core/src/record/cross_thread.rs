@@ -152,8 +152,10 @@ impl AsyncSpan {
         self.end_with(&[], args);
     }
 
+    /// The same, with `parts` before those.
     #[inline]
-    pub(super) fn end_with(&mut self, parts: &[Arg<'_>], args: Option<&PartBuffer>) {
+    #[doc(hidden)]
+    pub fn end_with(&mut self, parts: &[Arg<'_>], args: Option<&PartBuffer>) {
         if let Some(pending) = self.0.take() {
             pending.end(head::ASYNC_END, parts, args, || StoredEnd::Ended {
                 ticks: clock::ticks(),

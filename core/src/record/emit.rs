@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | `inline_path` | A static name, numbers and text, with the profiler off | At the call site |
 //! | `fast_path` | A name to copy, a text that is new to a black box, the profiler | In one call |
-//! | `slow_path` | A first event, formatting, a new ring, a full one | In one more |
+//! | `slow_path` | A first event, formatting, a new ring or block, a full ring | In one more |
 //!
 //! The first two do nothing and return `None` where they do not apply. Only the last refuses and counts.
 

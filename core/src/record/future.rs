@@ -1,25 +1,20 @@
 //! Traced futures: the whole task as an async span, and each poll as a slice on its thread.
 
-use std::cell::Cell;
 use std::future::Future;
 use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use super::cross_thread::AsyncSpan;
-use super::entry::{Arg, Entry, Text};
-use super::slot::head;
+use super::entry::{Arg, Entry, Text, Value};
+use super::slot::{head, part};
 use super::span::Span;
-use super::task;
+use super::task::{self, CURRENT};
+use super::wakes::{self, Wakes};
 use crate::clock;
 use crate::gate::{self, Gate};
 use crate::site::Site;
 use crate::tree::Callee;
-
-thread_local! {
-    /// The number of the task that this thread is polling, or 0.
-    static CURRENT: Cell<u64> = const { Cell::new(0) };
-}
 
 /// Adds [`traced`](FutureExt::traced) to every future.
 pub trait FutureExt: Future + Sized {
@@ -96,18 +91,34 @@ struct Life {
     /// In ticks: when it began, and the length of its polls so far.
     began: u64,
     busy: u64,
+    /// While wakes are watched.
+    wakes: Option<Wakes>,
 }
 
 impl Life {
-    fn end(&mut self) {
+    #[inline]
+    fn wakes(&mut self) -> Option<&Wakes> {
+        match wakes::are_watched() {
+            true => _ = self.wakes.get_or_insert_default(),
+            false => self.wakes = None,
+        }
+        self.wakes.as_ref()
+    }
+
+    /// Only the first call counts.
+    fn end(&mut self, is_cancelled: bool) {
         let whole = clock::ticks().saturating_sub(self.began);
-        (self.span).end_with(&[task::awaiting(whole, self.busy)], None);
+        let parts = [
+            task::awaiting(whole, self.busy),
+            Arg(task::CANCELLED, Value::Words(part::UINT, [1, 0])),
+        ];
+        (self.span).end_with(&parts[..1 + usize::from(is_cancelled)], None);
     }
 }
 
 impl Drop for Life {
     fn drop(&mut self) {
-        self.end();
+        self.end(true);
     }
 }
 
@@ -162,7 +173,7 @@ impl Task {
             Callee::Static(name, _) | Callee::Named(name, _) => name,
         });
         let cat = Text::Static(self.cat);
-        let life = gate.traces().then(|| {
+        let mut life = gate.traces().then(|| {
             self.life.get_or_insert_with(|| {
                 if let poller @ 1.. = CURRENT.get() {
                     self.parent = poller;
@@ -174,13 +185,21 @@ impl Task {
                     number,
                     began: clock::ticks(),
                     busy: 0,
+                    wakes: None,
                 }
             })
         });
         let (number, began) = life.as_ref().map_or((0, 0), |it| (it.number, it.began));
-        let (slice, admitted) = task::with_parts(number, began, self.parent, |parts| {
+        let begin = |parts: &[Arg<'_>]| {
             let entry = Entry::new(head::BEGIN, name, cat).with_parts(parts);
             Span::begin_admitted(gate, &entry, self.callee, u64::from(!self.counted))
+        };
+        let wakes = life.as_mut().and_then(|life| life.wakes());
+        let (slice, admitted) = task::with_parts(number, began, self.parent, |parts| {
+            match wakes.map(Wakes::begin_poll).filter(|it| !it.is_empty()) {
+                Some(more) => begin(&[parts, &more].concat()),
+                None => begin(parts),
+            }
         });
         self.counted |= slice.is_profiled();
         let now = || admitted.map_or_else(clock::ticks, |admitted| admitted.ticks);
@@ -195,11 +214,16 @@ impl<F: Future> Future for Traced<F> {
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        let guard = this.task.begin_poll();
-        let polled = this.future.poll(context);
+        let mut guard = this.task.begin_poll();
+        let polled = match guard.traced.as_mut().and_then(|it| it.0.wakes.as_mut()) {
+            Some(wakes) => wakes.relay(context.waker(), |it| {
+                this.future.poll(&mut Context::from_waker(it))
+            }),
+            None => this.future.poll(context),
+        };
         drop(guard);
         if let (Poll::Ready(_), Some(life)) = (&polled, &mut this.task.life) {
-            life.end();
+            life.end(false);
         }
         polled
     }

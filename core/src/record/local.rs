@@ -399,7 +399,7 @@ pub(super) fn defer_end() {
     gate::next_epoch();
 }
 
-/// Names this thread's *track*, the row that a viewer shows for it, and allocates and touches its ring now, so that its first events meet
+/// Names this thread's *track*, the row that a viewer shows for it, and prepares its ring now, so that its first events, up to 1,000 spans, meet
 /// neither the allocator nor a page fault. Optional: a thread gets a track, with the thread's own name,
 /// at its first event. It works with the gate off.
 ///

@@ -50,13 +50,18 @@ pub mod task;
 pub mod tickets;
 pub mod track;
 pub mod track_ids;
+pub mod wakes;
 
 /// The `tid` that drops are shown on when their thread had no track.
 pub const UNTRACKED: u32 = i32::MAX as u32;
 
-/// The records in each thread's ring, unless a capacity is given. A record is 32 bytes.
-pub const DEFAULT_BUFFER_LIMIT: usize = 65_536;
+/// The most records that a thread may have waiting, unless a capacity is given. A record is 32 bytes, and takes memory
+/// only while it waits. With this capacity, all threads together keep within [`DEFAULT_MEMORY_LIMIT`].
+pub const DEFAULT_BUFFER_LIMIT: usize = 3_000_000;
+
+/// The most bytes that the waiting records of all threads may take, unless a capacity or a limit is given.
+pub const DEFAULT_MEMORY_LIMIT: usize = 128 << 20;
 
 /// How many threads can hold a ring at once. A further thread's events are refused and counted until
 /// another has ended and its events have been taken.
-pub const MAX_TRACKS: usize = 1024;
+pub const MAX_TRACKS: usize = 32_768;

@@ -73,7 +73,12 @@ impl<'a> Arg<'a> {
             Value::Words(tag, words) => cursor.put(Slot::part(tag, self.0, 0, words)),
             Value::Bytes(tag, bytes) => {
                 let [first, key, ..] = Slot::part(tag, self.0, bytes.len(), [0; 2]).0;
-                cursor.index = write_text(cursor.records, cursor.index, first, key, bytes);
+                if cursor.next_block.is_none() {
+                    cursor.index = write_text(cursor.records, cursor.index, first, key, bytes);
+                } else {
+                    put_start(cursor, first, key, bytes);
+                    put_rest(cursor, bytes.get(BYTES_IN_PART..).unwrap_or_default());
+                }
             }
             Value::Display(_) | Value::Debug(_) => {}
         }
@@ -88,8 +93,30 @@ fn slots_of(key_len: usize, text_len: usize) -> usize {
     }
 }
 
-/// Writes a part that starts with the words `first` and `key`, and returns the next index. The cursor comes in
-/// pieces, which are passed in registers.
+/// Puts the record of a part that starts with the words `first` and `key`.
+#[inline(always)]
+fn put_start(cursor: &mut Cursor<'_>, first: u64, key: u64, bytes: &[u8]) {
+    let [low, high, ..] = match bytes.first_chunk::<BYTES_IN_PART>() {
+        Some(start) => Slot::from_bytes(start).0,
+        None => Slot::from_bytes(bytes).0,
+    };
+    cursor.put(Slot([first, key, low, high]));
+}
+
+/// Puts the text that a part's own record has no room for.
+#[inline(always)]
+fn put_rest(cursor: &mut Cursor<'_>, bytes: &[u8]) {
+    let (whole, odd) = bytes.as_chunks::<SLOT_BYTES>();
+    for chunk in whole {
+        cursor.put(Slot::from_bytes(chunk));
+    }
+    if !odd.is_empty() {
+        cursor.put(Slot(last_words(bytes, odd.len())));
+    }
+}
+
+/// Writes a part that fits in `records`, and returns the next index. The cursor comes in pieces, which are passed
+/// in registers.
 #[inline(never)]
 fn write_text(
     records: &[[AtomicU64; 4]],
@@ -98,12 +125,8 @@ fn write_text(
     key: u64,
     bytes: &[u8],
 ) -> usize {
-    let mut cursor = Cursor { records, index };
-    let [low, high, ..] = match bytes.first_chunk::<BYTES_IN_PART>() {
-        Some(start) => Slot::from_bytes(start).0,
-        None => Slot::from_bytes(bytes).0,
-    };
-    cursor.put(Slot([first, key, low, high]));
+    let mut cursor = Cursor::new(records, index);
+    put_start(&mut cursor, first, key, bytes);
     match bytes.len().saturating_sub(BYTES_IN_PART) {
         0 => {}
         left @ ..=SLOT_BYTES => cursor.put(Slot(last_words(bytes, left))),
@@ -115,14 +138,8 @@ fn write_text(
 /// Apart from the short ones, which then need few registers.
 #[inline(never)]
 fn write_long_text(records: &[[AtomicU64; 4]], index: usize, bytes: &[u8]) -> usize {
-    let mut cursor = Cursor { records, index };
-    let (whole, odd) = bytes.as_chunks::<SLOT_BYTES>();
-    for chunk in whole {
-        cursor.put(Slot::from_bytes(chunk));
-    }
-    if !odd.is_empty() {
-        cursor.put(Slot(last_words(bytes, odd.len())));
-    }
+    let mut cursor = Cursor::new(records, index);
+    put_rest(&mut cursor, bytes);
     cursor.index
 }
 

@@ -27,10 +27,7 @@ fn a_buffer_writes_the_records_that_it_counts_and_each_text_whole() {
         }
 
         let records = Vec::from_iter((0..20).map(|_| [1; 4].map(AtomicU64::new)));
-        let mut cursor = Cursor {
-            records: &records,
-            index: 0,
-        };
+        let mut cursor = Cursor::new(&records, 0);
         buffer.write(&mut cursor);
         assert_eq!(cursor.index, buffer.slots());
         let words = records

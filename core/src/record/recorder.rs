@@ -14,6 +14,12 @@ use crate::clock;
 
 /// Rings that one track may have unread. At this many, a change of capacity waits for a reader.
 const MAX_RINGS: usize = 8;
+/// The records that a registered thread has ready: 64 KiB.
+const TOUCHED_RECORDS: usize = 2048;
+/// A waiter gives up after this many passes if they gave the pool nothing back: its limit leaves no room for the event.
+const PASSES_FOR_ROOM: u64 = 16;
+/// While they do, other threads are taking the room first, and it tries this many times.
+const TRIES_FOR_ROOM: usize = 256;
 
 pub(crate) struct Recorder {
     ring: Producer,
@@ -35,7 +41,7 @@ pub(crate) struct Recorder {
 }
 
 impl Recorder {
-    /// A new track, or `None` at the limit of tracks, or when memory has run out. `identity` gives its number and name.
+    /// A new track, or `None` at the limit of tracks, or if its ring cannot be made. `identity` gives its number and name.
     pub fn new(
         registry: &'static Registry,
         may_wait: bool,
@@ -59,7 +65,7 @@ impl Recorder {
         }
         let (id, name) = identity();
         let (config, config_version) = registry.ring_config();
-        let Some((ring, consumer)) = config.make(id) else {
+        let Some((ring, consumer)) = config.make(id, &registry.pool) else {
             registry.unreserve_track();
             return None;
         };
@@ -98,10 +104,12 @@ impl Recorder {
         }
     }
 
-    /// Takes the page faults of this ring now, and of each later one when it is made.
+    /// Takes the page faults of this ring's first records and of the pool's now, and those of each later ring when it is
+    /// made.
     pub fn touch(&mut self) {
         self.touches = true;
-        self.ring.touch();
+        self.registry.pool.touch();
+        self.ring.touch(TOUCHED_RECORDS);
     }
 
     /// Moves to a new ring if the ring configuration has changed. Returns false while that move has to wait.
@@ -122,15 +130,19 @@ impl Recorder {
             self.reserved_ends <= config.capacity && self.track.rings() < MAX_RINGS
         };
         if let Some(config) = self.next_config.take_if(possible)
-            && let Some((ring, consumer)) = config.make(self.track.id)
+            && let Some((mut ring, consumer)) = config.make(self.track.id, &self.registry.pool)
         {
+            if ring.make_room(self.reserved_ends) < self.reserved_ends {
+                self.next_config = Some(config);
+                return false;
+            }
             (self.ring, self.config, self.limit) = (ring, config, 0);
             self.ring.note_depth(self.reserved_ends);
             if let Some(name) = &self.name {
                 self.ring.note_name(name);
             }
             if self.touches {
-                self.ring.touch();
+                self.ring.touch(TOUCHED_RECORDS);
             }
             self.track.hand_over(consumer);
         }
@@ -149,8 +161,7 @@ impl Recorder {
         self.ring.count() + (self.reserved_ends + need) as u64 <= self.limit
     }
 
-    /// The inline path: [`Recorder::try_push_entry`], but it also gives up at the ring's end, and at a text that a
-    /// black box may lack.
+    /// The inline path: [`Recorder::try_push_entry`], but it also gives up at a text that a black box may lack.
     #[inline(always)]
     pub fn try_push(&mut self, entry: &Entry<'_>, ticks: impl FnOnce() -> u64) -> Option<u64> {
         let layout = entry.layout();
@@ -165,12 +176,23 @@ impl Recorder {
                 return None;
             }
         }
+        self.try_write(entry, slots, ticks)
+    }
+
+    /// Writes an event for which there is room, unless it would pass the end of a block.
+    #[inline(always)]
+    fn try_write(
+        &mut self,
+        entry: &Entry<'_>,
+        slots: usize,
+        ticks: impl FnOnce() -> u64,
+    ) -> Option<u64> {
         let ticks = self.ring.try_write(
             slots,
             #[inline(always)]
             |cursor| {
                 let ticks = ticks();
-                layout.write(cursor, slots, ticks, None);
+                entry.layout().write(cursor, slots, ticks, None);
                 ticks
             },
         )?;
@@ -192,10 +214,15 @@ impl Recorder {
             return None;
         }
         let drops = std::mem::take(&mut self.in_hole).then(|| self.track.dropped());
-        Some(self.write(entry, slots, drops))
+        self.reserved_ends += usize::from(entry.opens());
+        // Read this late, so that the span does not include the search for room.
+        let ticks = entry.stamp.unwrap_or_else(clock::ticks);
+        (self.ring).write(slots, |cursor| layout.write(cursor, slots, ticks, drops));
+        self.ring.publish();
+        Some(ticks)
     }
 
-    /// The fast path: pushes an event that needs no formatting and is known to fit. Returns its ticks.
+    /// The fast path: pushes an event that needs no formatting and is known to fit in the block. Returns its ticks.
     #[inline(always)]
     pub fn try_push_entry(&mut self, entry: &Entry<'_>) -> Option<u64> {
         let layout = entry.layout();
@@ -203,7 +230,13 @@ impl Recorder {
         if !(self.has_room(slots + usize::from(entry.opens())) && self.intern_all(&layout)) {
             return None;
         }
-        Some(self.write(entry, slots, None))
+        self.ring.leave_full_block();
+        self.try_write(
+            entry,
+            slots,
+            #[inline(always)]
+            || entry.stamp.unwrap_or_else(clock::ticks),
+        )
     }
 
     #[inline(always)]
@@ -211,35 +244,31 @@ impl Recorder {
         self.ring.is_in_memory() || layout.all_static_texts(|text| self.ring.intern(text))
     }
 
-    /// Writes an event for which there is room. `drops` is the track's count, after a hole.
-    #[inline(always)]
-    fn write(&mut self, entry: &Entry<'_>, slots: usize, drops: Option<u64>) -> u64 {
-        self.reserved_ends += usize::from(entry.opens());
-        // Read this late, so that the span does not include the search for room.
-        let ticks = entry.stamp.unwrap_or_else(clock::ticks);
-        self.ring.write(
-            slots,
-            #[inline(always)]
-            |cursor| entry.layout().write(cursor, slots, ticks, drops),
-        );
-        self.ring.publish();
-        ticks
-    }
-
     #[cold]
     fn find_room(&mut self, need: usize, may_wait: impl FnOnce() -> bool) -> bool {
-        let (ring, reserved_ends, limit) = (&self.ring, self.reserved_ends, &mut self.limit);
-        let mut has_room = || {
-            let free = ring.free();
-            *limit = ring.count() + free as u64;
-            free >= reserved_ends + need
+        let (registry, need) = (self.registry, need + self.reserved_ends);
+        let has_room = |this: &mut Self| {
+            let free = this.ring.make_room(need);
+            this.limit = this.ring.count() + free as u64;
+            free >= need
         };
-        let backpressure = &self.registry.backpressure;
-        has_room()
-            || (backpressure.is_on()
-                && need + reserved_ends <= self.config.capacity
-                && may_wait()
-                && backpressure.wait(u64::MAX, has_room))
+        if has_room(self) {
+            return true;
+        }
+        let Registry {
+            backpressure, pool, ..
+        } = registry;
+        if backpressure.is_on() && need <= self.ring.most_room() && may_wait() {
+            for _ in 0..TRIES_FOR_ROOM {
+                let returned = pool.returned_bytes();
+                if backpressure.wait(PASSES_FOR_ROOM, || has_room(self)) {
+                    return true;
+                } else if pool.returned_bytes() == returned {
+                    break;
+                }
+            }
+        }
+        false
     }
 
     /// Counts events that were not admitted.

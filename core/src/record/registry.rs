@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::backpressure::Backpressure;
-use super::ring::RingConfig;
+use super::ring::{Pool, RingConfig};
 use super::tickets::Tickets;
 use super::track::Track;
 use crate::sync::{AtomicU32, AtomicU64, AtomicUsize, Mutex, Ordering, lock};
@@ -26,6 +26,7 @@ pub struct Registry {
     refusals_reported: AtomicU64,
     pub backpressure: Backpressure,
     pub tickets: Tickets,
+    pub pool: Pool,
 }
 
 struct State {
@@ -55,6 +56,7 @@ impl Registry {
             refusals_reported: AtomicU64::new(0),
             backpressure: Backpressure::new(),
             tickets: Tickets::new(),
+            pool: Pool::new(),
         }
     }
 
@@ -78,7 +80,7 @@ impl Registry {
     }
 
     /// Counts one more track, unless that would pass the limit.
-    pub(crate) fn reserve_track(&self) -> bool {
+    pub fn reserve_track(&self) -> bool {
         let one_more = |taken| (taken < self.max_tracks).then_some(taken + 1);
         self.tracks_reserved
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more)
@@ -94,9 +96,15 @@ impl Registry {
         tracks as f64 / self.max_tracks as f64
     }
 
+    /// Whether more than half of the limit is in use.
+    pub fn is_crowded(&self) -> bool {
+        self.tracks_reserved.load(Ordering::Relaxed) > self.max_tracks / 2
+    }
+
     /// Adds a track that has been reserved.
     pub(crate) fn add(&self, track: &Arc<Track>) {
         let mut state = lock(&self.state);
+        track.place.store(state.tracks.len(), Ordering::Relaxed);
         state.tracks.push(Arc::clone(track));
         state.new_tracks.push(Arc::clone(track));
     }
@@ -123,7 +131,9 @@ impl Registry {
     /// Removes a closed track, so that another can be reserved. Its drops beyond `reported` become untracked ones.
     pub fn retire(&self, track: &Arc<Track>, reported: u64) {
         let mut state = lock(&self.state);
-        state.tracks.retain(|other| !Arc::ptr_eq(other, track));
+        let place = track.place.load(Ordering::Relaxed);
+        state.tracks.swap_remove(place);
+        (state.tracks.get(place)).inspect(|moved| moved.place.store(place, Ordering::Relaxed));
         state.retired_drops += reported;
         self.count_untracked_drops(track.dropped().saturating_sub(reported));
         self.unreserve_track();

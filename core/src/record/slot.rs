@@ -93,7 +93,7 @@ pub const BYTES_IN_PART: usize = 16;
 
 /// One record.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[repr(align(32))]
+#[repr(C, align(32))]
 pub struct Slot(pub [u64; 4]);
 
 /// Where a `&'static str` lies.
@@ -164,6 +164,16 @@ impl Slot {
         let mut bytes = [0; SLOT_BYTES];
         bytes.copy_from_slice(self.0.map(u64::to_le_bytes).as_flattened());
         bytes
+    }
+
+    /// Starts fetching the records that a reader will come to 2 KiB after this one.
+    #[inline(always)]
+    pub fn prefetch_later_ones(&self) {
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
+        // SAFETY: a prefetch changes nothing and never faults, whatever the address.
+        unsafe {
+            std::arch::asm!("prefetcht0 [{} + 2048]", in(reg) self, options(nostack, readonly, preserves_flags));
+        }
     }
 
     #[inline(always)]

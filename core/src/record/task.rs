@@ -17,6 +17,19 @@ pub const PARENT: &str = "ringtrace.parent";
 pub const AWAITING: &str = "ringtrace.awaiting_ns";
 /// In its place while the task is open and not being polled: the key of the time in its polls so far.
 pub const POLLED: &str = "ringtrace.polled_ns";
+/// The key of a mark on a future that was dropped before it completed.
+pub const CANCELLED: &str = "ringtrace.cancelled";
+/// On a poll after a long wait: the key of how long before it the task was woken.
+pub const READY: &str = "ringtrace.ready_ns";
+/// Beside it: the system's number for the thread that woke it.
+pub const WOKEN_ON: &str = "ringtrace.woken_on";
+/// Beside it: the traced future that this thread was polling.
+pub const WOKEN_BY: &str = "ringtrace.woken_by";
+
+thread_local! {
+    /// The number of the traced future that this thread is polling, or 0.
+    pub(super) static CURRENT: Cell<u64> = const { Cell::new(0) };
+}
 
 /// A thread takes this many numbers at once, so that threads do not contend for the counter.
 const BLOCK: u64 = 64;
@@ -43,7 +56,7 @@ pub fn with_parts<T>(
     number: u64,
     began: u64,
     parent: u64,
-    with: impl FnOnce(&[Arg<'_>]) -> T,
+    with: impl FnOnce(&[Arg<'static>]) -> T,
 ) -> T {
     let parts = [
         Arg("", Value::Words(part::TASK, [number, began])),

@@ -20,6 +20,8 @@ pub struct Track {
     updates: Mutex<TrackUpdates>,
     /// Rings that the reader has not yet freed.
     rings: AtomicUsize,
+    /// Its index among the registry's tracks, under the registry's lock.
+    pub(super) place: std::sync::atomic::AtomicUsize,
 }
 
 /// What the thread has for the reader.
@@ -41,6 +43,7 @@ impl Track {
             has_updates: AtomicBool::new(false),
             updates: Mutex::new(TrackUpdates::default()),
             rings: AtomicUsize::new(0),
+            place: 0.into(),
         }
     }
 
@@ -61,6 +64,7 @@ impl Track {
         self.hole_ticks.store(ticks, Ordering::Release);
     }
 
+    #[inline]
     pub fn hole_ticks(&self) -> u64 {
         self.hole_ticks.load(Ordering::Acquire)
     }
@@ -70,6 +74,7 @@ impl Track {
         self.closed.store(true, Ordering::Release);
     }
 
+    #[inline]
     pub fn is_closed(&self) -> bool {
         self.closed.load(Ordering::Acquire)
     }
@@ -91,6 +96,7 @@ impl Track {
         self.has_updates.store(true, Ordering::Relaxed);
     }
 
+    #[inline]
     pub fn take_updates(&self) -> Option<TrackUpdates> {
         self.has_updates.load(Ordering::Relaxed).then(|| {
             let mut updates = lock(&self.updates);

@@ -7,7 +7,6 @@ use super::model;
 use super::writer::{Stream, WhenFull};
 use crate::black_box::BlackBox;
 use crate::record::ring::{Consumer, Region};
-use crate::record::slot::Slot;
 use crate::sync::lock;
 
 /// The counters that a kill at this moment would leave: the good part of the trace, then the ring.
@@ -15,9 +14,8 @@ fn recover(stream: &Stream, black_box: &BlackBox) -> Books {
     let checkpoint = *lock(&black_box.latest);
     let mut books = Books::of_trace(&stream.file.bytes()[..checkpoint.len]);
     let ring = Consumer::resume(Region::of_this_thread(), checkpoint.read);
-    let mut held = vec![Slot::default(); ring.len()];
+    let held = super::ring::unread(&ring);
     assert!(held.len() <= ring.capacity(), "overwritten while held");
-    ring.peek(0, &mut held);
     held.iter().for_each(|slot| books.add_counter(slot.value()));
     books
 }

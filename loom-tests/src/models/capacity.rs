@@ -6,7 +6,7 @@ use crate::record::local::{self, registry};
 use crate::record::ring::{Region, RingConfig, words::Memory};
 
 fn set_capacity(capacity: usize) {
-    registry().set_ring_config(RingConfig { capacity });
+    registry().set_ring_config(RingConfig::in_memory(capacity));
 }
 
 fn capacity() -> usize {

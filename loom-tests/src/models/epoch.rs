@@ -19,7 +19,7 @@ fn a_thread_that_records_during_a_change_of_configuration_does_not_keep_its_old_
         gate::set_enabled(true);
         record();
         let changer = spawn(|| {
-            local::registry().set_ring_config(RingConfig { capacity: 2 });
+            local::registry().set_ring_config(RingConfig::in_memory(2));
             gate::next_epoch();
         });
         record();

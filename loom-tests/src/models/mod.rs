@@ -6,6 +6,7 @@ mod capacity;
 mod drain;
 mod epoch;
 mod once;
+mod pool;
 mod reclaim;
 mod ring;
 mod stream;
@@ -39,7 +40,7 @@ fn model(capacity: usize, body: impl Fn() + Copy + Send + Sync + 'static) {
         gate::set_enabled(true);
         // Both statics are made now: a first use would order the threads that race for it.
         drop(live::collector());
-        registry().set_ring_config(RingConfig { capacity });
+        registry().set_ring_config(RingConfig::in_memory(capacity));
         assert!(local::register(1));
         body();
         local::end_thread();

@@ -8,10 +8,11 @@ fn pair(number: u64) -> [Slot; 2] {
     [Slot([number; 4]), Slot([!number; 4])]
 }
 
-fn unread(consumer: &Consumer) -> Vec<Slot> {
-    let mut slots = vec![Slot::default(); consumer.len()];
-    consumer.peek(0, &mut slots);
-    slots
+pub fn unread(consumer: &Consumer) -> Vec<Slot> {
+    match consumer.unread() {
+        0 => Vec::new(),
+        count => consumer.peek(count, count, &mut Vec::new()).to_vec(),
+    }
 }
 
 #[test]
@@ -21,7 +22,7 @@ fn events_arrive_whole_and_in_order_across_the_wrap() {
         let pusher = spawn(move || {
             let mut pushed = Vec::new();
             for event in (1..=3).map(pair) {
-                if producer.free() >= event.len() {
+                if producer.make_room(event.len()) >= event.len() {
                     event.into_iter().for_each(|slot| producer.put(slot));
                     producer.publish();
                     pushed.extend(event);
@@ -33,7 +34,8 @@ fn events_arrive_whole_and_in_order_across_the_wrap() {
         for _ in 0..2 {
             let slots = unread(&consumer);
             assert!(slots.len().is_multiple_of(2), "half an event");
-            consumer.release(slots.len());
+            consumer.advance(slots.len());
+            consumer.release();
             taken.extend(slots);
         }
         let pushed = join(pusher);

@@ -11,7 +11,7 @@ use crate::gate::Gate;
 use crate::os;
 
 loom::lazy_static! {
-    static ref REGISTRY: Registry = Registry::new(RingConfig { capacity: 2 }, MAX_TRACKS);
+    static ref REGISTRY: Registry = Registry::new(RingConfig::in_memory(2), MAX_TRACKS);
 }
 
 loom::thread_local! {

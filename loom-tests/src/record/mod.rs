@@ -63,4 +63,5 @@ pub(crate) mod os_thread {
 pub(crate) use ringtrace_writer::UNTRACKED;
 
 const DEFAULT_BUFFER_LIMIT: usize = 4;
+const DEFAULT_MEMORY_LIMIT: usize = usize::MAX;
 pub(crate) const MAX_TRACKS: usize = 2;

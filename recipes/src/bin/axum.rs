@@ -9,22 +9,26 @@ use axum::extract::{MatchedPath, Path, Request};
 use axum::middleware::{self, Next};
 use axum::response::Response;
 use axum::routing::get;
-use ringtrace::{LayerStyle, Stream};
+use ringtrace::{FutureExt, Stream};
 use tracing::{Instrument, info_span};
 use tracing_subscriber::prelude::*;
 
+ringtrace::watch_waits!();
+
 fn record() -> io::Result<Stream> {
-    let layer = ringtrace::layer().style(LayerStyle::Tasks);
-    tracing_subscriber::registry().with(layer).init();
+    ringtrace::listen()?;
+    tracing_subscriber::registry()
+        .with(ringtrace::layer())
+        .init();
     Stream::flight_recorder(Duration::from_secs(10), 64 << 20)
-        .thread_states(true)
+        .stacks(true)
         .dump_when_slower_than("request", Duration::from_millis(100), "dumps/slow.json")
         .start()
 }
 
-async fn trace_request(route: MatchedPath, request: Request, next: Next) -> Response {
+pub async fn trace_request(route: MatchedPath, request: Request, next: Next) -> Response {
     let span = info_span!("request", route = route.as_str(), uri = %request.uri());
-    next.run(request).instrument(span).await
+    next.run(request).traced("handler").instrument(span).await
 }
 
 #[tracing::instrument]

@@ -17,9 +17,12 @@ fn ringtrace_layer(_: &mut App) -> Option<BoxedLayer> {
     Some(Box::new(ringtrace::layer().name_with(name)))
 }
 
+ringtrace::watch_waits!();
+
 fn record() -> io::Result<Stream> {
+    ringtrace::listen()?;
     Stream::flight_recorder(Duration::from_secs(5), 64 << 20)
-        .thread_states(true)
+        .stacks(true)
         .dump_when_slower_than("update", Duration::from_millis(50), "dumps/slow.json")
         .start()
 }

@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGHUP, SIGILL, SIGINT, SIGSEGV, SIGTERM, siginfo_t};
 
-use super::action::{self, Action};
 use super::finalize::{self, Poll};
 use super::mark;
+use crate::os::action::{self, Action};
 use crate::os::{self, OnceBox, PerProcess, lock};
 
 /// Taken only where they are at their default.
@@ -99,7 +99,7 @@ extern "C" fn handler(signal: c_int, info: *mut siginfo_t, context: *mut c_void)
 
 /// Not inlined, like the next two: an action is large, and Rust's alternate stack is small.
 #[inline(never)]
-fn is_installed(signal: c_int) -> bool {
+pub(crate) fn is_installed(signal: c_int) -> bool {
     Action::of(signal).is_ok_and(|action| action.runs(handler))
 }
 
@@ -121,7 +121,7 @@ fn die(signal: c_int) {
 
 fn on_fault(signal: c_int, earlier: Option<&Action>, info: *mut siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel, or a handler that passes on what the kernel gave it, gives null or a `siginfo_t`.
-    let fault = unsafe { info.as_ref() }.filter(|info| is_from_processor(info));
+    let fault = unsafe { info.as_ref() }.filter(|info| action::is_from_processor(info));
     if fault.is_none() && !is_installed(signal) {
         return;
     }
@@ -151,12 +151,6 @@ fn on_fault(signal: c_int, earlier: Option<&Action>, info: *mut siginfo_t, conte
         reinstall(signal);
         die(signal);
     }
-}
-
-/// False for a signal that a process sent. On macOS the code does not tell, so each counts as a fault.
-fn is_from_processor(info: &siginfo_t) -> bool {
-    // The codes of `kill` and its kin are at most 0 on Linux, and above 0x10000 on FreeBSD.
-    cfg!(target_vendor = "apple") || (1..0x1_0000).contains(&info.si_code)
 }
 
 /// Whether the access that failed was next to the stack pointer.

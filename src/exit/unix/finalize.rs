@@ -3,14 +3,13 @@
 use std::ffi::c_int;
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
-use super::action;
 use super::helper::Helper;
-use crate::exit::hooks::{self, Ending, PATIENCE, PROGRESS, SLOTS};
+use crate::exit::hooks::{self, Ending, PROGRESS, SLOTS};
 use crate::os::OnceBox;
+use crate::os::action;
 
-/// A copy's [`poll`]. Copies of any version call each other this way, so it cannot change.
+/// A copy's [`poll`].
 pub(super) type Poll = extern "C" fn(c_int) -> bool;
 
 static WANTED: AtomicBool = AtomicBool::new(false);
@@ -59,13 +58,13 @@ pub(super) extern "C" fn poll(signal: c_int) -> bool {
 /// Runs every copy's hooks side by side, and waits for them until patience runs out. Returns the
 /// signal to die of, which is the first that came.
 pub(super) fn run_hooks(signal: c_int) -> c_int {
-    let start = Instant::now();
+    let mut is_patient = hooks::signal_patience();
     loop {
         let mut finished = poll(signal);
         for guest in GUESTS.iter().filter_map(OnceBox::get) {
             finished &= guest(signal);
         }
-        if finished || start.elapsed() >= PATIENCE {
+        if finished || !is_patient() {
             break;
         }
         action::sleep_a_millisecond();

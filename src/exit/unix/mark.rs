@@ -1,17 +1,16 @@
 //! How one copy of the library knows the fatal-signal handler of another: by the signals that it blocks.
 //!
 //! A fixed set would not do, since a program often reads an action, puts its own handler in, and installs
-//! it with our mask. So part of the set spells a hash of the handler's address. Copies of any version
-//! know each other this way, so it cannot change.
+//! it with our mask. So part of the set spells a hash of the handler's address.
 
 use std::ffi::c_int;
 
-use libc::{SIGHUP, SIGINT, SIGTERM, SIGTTIN, SIGURG, SIGVTALRM};
+use libc::{SIGHUP, SIGINT, SIGTERM};
 
-use super::action::{Action, Handler};
+use crate::os::action::{Action, Handler};
 
-/// The first three keep the handler from interrupting itself. Blocking the others does no harm.
-const FIXED: [c_int; 6] = [SIGINT, SIGTERM, SIGHUP, SIGURG, SIGTTIN, SIGVTALRM];
+/// These keep the handler from interrupting itself.
+const FIXED: [c_int; 3] = [SIGINT, SIGTERM, SIGHUP];
 
 /// A signal for each bit of the hash. These real-time signals are clear of those that libc and valgrind keep.
 #[cfg(any(target_os = "linux", target_os = "android"))]

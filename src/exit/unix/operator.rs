@@ -5,9 +5,9 @@ use std::io::{self, ErrorKind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::action::{self, Action};
 use super::fatal::{FAULTS, REQUESTS};
 use super::helper::Helper;
+use crate::os::action::{self, Action};
 use crate::os::{PerProcess, lock};
 
 /// Above the highest signal number.
@@ -46,7 +46,7 @@ pub(crate) fn on_signal(signal: i32, hook: fn(i32)) -> io::Result<()> {
         return refuse(ErrorKind::AlreadyExists, "the application handles it");
     }
     lock(HOOKS.get())[signal as usize] = Some(hook);
-    HELPER.start(answer)?;
+    HELPER.start(answer_signals)?;
     Action::handle(handler, []).install(signal)
 }
 
@@ -57,7 +57,10 @@ extern "C" fn handler(signal: c_int, _: *mut libc::siginfo_t, _: *mut c_void) {
     }
 }
 
-fn answer() {
+/// Runs the hooks of the signals that have arrived. It returns only when those that the helper has taken are done too.
+pub(crate) fn answer_signals() {
+    static TURN: PerProcess<Mutex<()>> = PerProcess::new(Mutex::default);
+    let _turn = lock(TURN.get());
     for (signal, pending) in PENDING.iter().enumerate() {
         if pending.swap(false, Ordering::SeqCst) {
             let hook = lock(HOOKS.get())[signal];

@@ -89,6 +89,10 @@ struct Lines<'a> {
 }
 
 impl Keys for Lines<'_> {
+    fn pid(&self) -> u32 {
+        self.pid
+    }
+
     fn open(&mut self, name: &str, cat: &str, ph: &str, tid: u32, ts: u64) {
         self.out.put(SEPARATOR);
         spell::open_object(self.out, name, cat, ph, self.pid);

@@ -32,11 +32,13 @@ struct Middle {
     bytes: [u8; MIDDLE_BYTES],
 }
 
+/// Each is boxed, so that a few names take little memory.
+type Starts = [Option<Box<Start>>; STARTS];
+
 #[derive(Debug)]
 pub(super) struct PlainSpans {
     pid: u32,
-    /// From the first span on.
-    starts: Option<Box<[Start; STARTS]>>,
+    starts: Box<Starts>,
     middle: Middle,
 }
 
@@ -44,7 +46,7 @@ impl PlainSpans {
     pub fn new(pid: u32) -> Self {
         Self {
             pid,
-            starts: None,
+            starts: Box::new([const { None }; STARTS]),
             middle: Middle::default(),
         }
     }
@@ -63,8 +65,8 @@ impl PlainSpans {
         let key = key_of(name, cat);
         let hash = ((key[0] ^ key[2]) as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let slot = (hash >> (64 - STARTS.ilog2())) as usize;
-        let start = match &self.starts {
-            Some(starts) if same(&starts[slot].key, &key) => &starts[slot],
+        let start = match &self.starts[slot] {
+            Some(start) if same(&start.key, &key) => start,
             _ => cache_start(&mut self.starts, slot, self.pid, name, cat),
         };
         let middle = &mut self.middle;
@@ -117,26 +119,23 @@ fn key_of(name: &str, cat: &str) -> [usize; 4] {
 #[cold]
 #[inline(never)]
 fn cache_start<'a>(
-    starts: &'a mut Option<Box<[Start; STARTS]>>,
+    starts: &'a mut Starts,
     slot: usize,
     pid: u32,
     name: &str,
     cat: &str,
 ) -> &'a Start {
-    let starts = starts.get_or_insert_with(|| {
-        let empty = vec![
-            Start {
-                key: [0; 4],
-                len: 0,
-                bytes: [0; START_BYTES]
-            };
-            STARTS
-        ];
-        empty.try_into().expect("the length is the array's")
-    });
     // The one that gives way moves next door, so two names that collide trade places cheaply.
     starts.swap(slot, slot ^ 1);
-    let (start, key) = (&mut starts[slot], key_of(name, cat));
+    let empty = || {
+        Start {
+            key: [0; 4],
+            len: 0,
+            bytes: [0; START_BYTES],
+        }
+        .into()
+    };
+    let (start, key) = (starts[slot].get_or_insert_with(empty), key_of(name, cat));
     if start.key != key {
         let mut text = Buffer::default();
         text.put(SEPARATOR);

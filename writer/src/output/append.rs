@@ -10,8 +10,9 @@ use std::fs::Metadata;
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use super::{LockedFile, path_error};
+use super::{Access, LockedFile, path_error};
 use crate::{Format, Status};
 
 /// The smallest page size. A write within one page happens whole or not at all.
@@ -61,6 +62,9 @@ impl Appender {
     /// Appends to the locked file, whose content goes at the first write.
     pub fn new(mut locked: LockedFile, format: Format, status: &Arc<Status>) -> Self {
         locked.announce(status);
+        if let Ok(about) = locked.file.metadata() {
+            status.set_access(Access::of(&about));
+        }
         Self {
             locked,
             format,
@@ -101,6 +105,9 @@ impl Appender {
             Ok(about) => Some(about),
             Err(_) => self.reopen().map_err(|error| self.failure(&error))?,
         };
+        if let Some(about) = &about {
+            self.status.set_access(Access::of(about));
+        }
         match about.filter(|about| self.is_linked(about)) {
             None => Err(self.start_over(Change::Removed)),
             Some(about)
@@ -120,7 +127,7 @@ impl Appender {
         if !self.locked.file.is_at(self.absolute_path())? {
             return Ok(None);
         }
-        self.locked.reopen()?;
+        self.locked.reopen(self.status.access())?;
         self.tell(Change::Closed, "it is open again, and the trace goes on");
         self.locked.file.metadata().map(Some)
     }
@@ -175,7 +182,7 @@ impl Appender {
     /// Before a trace's first write: has the file that is at the path now.
     fn prepare(&mut self) -> io::Result<()> {
         if !(self.locked.file.metadata()).is_ok_and(|about| self.is_linked(&about)) {
-            self.locked.reopen()?;
+            self.locked.reopen(self.status.access())?;
         }
         // ext4 syncs a file at its close if it was ever cut to nothing, so an empty one is left alone.
         self.must_truncate = self.locked.file.metadata()?.len() > 0;
@@ -226,6 +233,8 @@ impl Appender {
             .locked
             .file
             .set_len(self.len + self.trailer.len() as u64);
+        // The system's own stamp can be milliseconds early, and another process tells by it whose trace this is.
+        let _ = (self.locked.file.get()).and_then(|file| file.set_modified(SystemTime::now()));
         trimmed.map_err(|error| path_error("finish", &self.locked.path, &error))
     }
 }

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 
-use super::{GuardedFile, Series, path_error};
+use super::{Access, GuardedFile, Series, path_error};
 use crate::{Status, lock};
 
 /// How much is compressed between two signs of progress.
@@ -97,7 +97,7 @@ impl Shared {
 
     fn gzip(&self, from: &Path, to: &Path) -> io::Result<()> {
         let mut from = GuardedFile::new(File::open(from)?)?;
-        let to = GuardedFile::new(File::create(to)?)?;
+        let to = GuardedFile::new(Access::of(&from.metadata()?).create_new(to)?)?;
         let mut encoder = GzEncoder::new(to, Compression::fast());
         while io::copy(
             &mut BufReader::with_capacity(READ_BYTES, (&mut from).take(STEP_BYTES)),

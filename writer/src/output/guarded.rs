@@ -89,7 +89,9 @@ impl GuardedFile {
     /// Writes all of `bytes` at `offset`.
     pub fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         may_reach(offset + bytes.len() as u64)?;
-        system::write_at(self.get()?, bytes, offset)
+        let file = self.get()?;
+        os::preallocate(file, offset, bytes.len());
+        system::write_at(file, bytes, offset)
     }
 
     pub(super) fn read_at(&self, bytes: &mut [u8], offset: u64) -> io::Result<usize> {

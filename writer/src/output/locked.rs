@@ -6,7 +6,7 @@ use std::path::{Component, Path, PathBuf, Prefix};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use super::{GuardedFile, path_error};
+use super::{Access, GuardedFile, path_error};
 use crate::Status;
 
 /// The side file that holds the black box of the trace at `trace`.
@@ -72,9 +72,13 @@ impl LockedFile {
     }
 
     /// Takes what is at the path now, creating it and its folders as needed.
-    pub(super) fn reopen(&mut self) -> io::Result<()> {
+    pub(super) fn reopen(&mut self, access: Access) -> io::Result<()> {
         create_folders(&self.absolute)?;
-        self.file = open_locked(&self.absolute, OpenOptions::new().create(true))?;
+        self.file = open_locked(
+            &self.absolute,
+            access.limit(OpenOptions::new().create(true)),
+        )?;
+        access.restrict(self.file.get()?);
         if let Some(status) = self.announced_to.take() {
             self.announce(&status);
         }
@@ -200,12 +204,12 @@ fn open_alone(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     options.open(path)
 }
 
-pub(super) fn create_beside(target: &Path) -> io::Result<(GuardedFile, PathBuf)> {
+pub(super) fn create_beside(target: &Path, access: Access) -> io::Result<(GuardedFile, PathBuf)> {
     let mut attempt = 0;
     loop {
         let temporary =
             target.with_file_name(format!(".ringtrace-{}-{attempt}.tmp", std::process::id()));
-        match File::create_new(&temporary) {
+        match access.create_new(&temporary) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => attempt += 1,
             created => return Ok((GuardedFile::new(created?)?, temporary)),
         }

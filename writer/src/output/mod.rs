@@ -1,5 +1,6 @@
 //! Where bytes go. The runtime of `ringtrace run` leaves out what needs gzip.
 
+mod access;
 mod append;
 #[cfg(not(ringtrace_injected))]
 mod compress;
@@ -17,6 +18,7 @@ use std::fmt::Display;
 use std::io;
 use std::path::Path;
 
+pub use access::Access;
 pub use append::Appender;
 pub use guarded::GuardedFile;
 pub use locked::{LockedFile, black_box_path};
@@ -54,6 +56,11 @@ impl Destination {
             #[cfg(not(ringtrace_injected))]
             Self::Rotation(rotation) => rotation.len(),
         }
+    }
+
+    /// Whether it writes segments.
+    pub(crate) fn rotates(&self) -> bool {
+        !matches!(self, Self::File(_) | Self::Pipe(_))
     }
 
     pub(crate) fn needs_header(&self) -> bool {

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use super::GuardedFile;
 use super::locked::create_beside;
+use super::{Access, GuardedFile};
 
 /// A header, and markers for about a hundred threads.
 static ROOM: [u8; 16 << 10] = [0; 16 << 10];
@@ -14,7 +14,7 @@ pub(crate) struct Reserve(GuardedFile);
 
 impl Reserve {
     pub fn beside(path: &Path) -> Option<Self> {
-        let (file, name) = create_beside(path).ok()?;
+        let (file, name) = create_beside(path, Access::default()).ok()?;
         fs::remove_file(&name).ok()?;
         // Where Windows keeps the name for as long as the file is open, it would lie around.
         if !matches!(name.try_exists(), Ok(false)) {

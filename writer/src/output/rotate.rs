@@ -49,7 +49,7 @@ impl Rotation {
         {
             return Err(error);
         }
-        let (newest, locked) = series.create_after(highest)?;
+        let (newest, locked) = series.create_after(highest, series.access())?;
         numbers.push_back(newest);
         let numbers = Arc::new(Mutex::new(numbers));
         Ok(Self {
@@ -108,7 +108,9 @@ impl Rotation {
         }
         // Room first, but the only segment never goes before its successor is there.
         self.prune((self.keep - 1).max(1));
-        let (number, locked) = self.series.create_after(self.newest)?;
+        let (number, locked) = self
+            .series
+            .create_after(self.newest, self.status.access())?;
         self.newest = number;
         lock(&self.numbers).push_back(number);
         Ok(locked)

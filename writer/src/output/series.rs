@@ -7,7 +7,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::locked::create_folders;
-use super::{LockedFile, path_error};
+use super::{Access, LockedFile, path_error};
 
 /// What a member's name may have after its extension: nothing, compressed, or being compressed.
 pub(super) const ENDINGS: [&str; 3] = ["", ".gz", ".gz.part"];
@@ -70,21 +70,43 @@ impl Series {
         Ok(numbers)
     }
 
+    /// The newest member, if there is one.
+    pub fn newest(&self) -> Option<PathBuf> {
+        let number = *self.numbers().ok()?.last()?;
+        let paths = ENDINGS.map(|ending| self.member(number, ending));
+        paths.into_iter().find(|path| path.exists())
+    }
+
+    /// What the next member may allow: no more than the newest, nor than a file at the series' own path.
+    pub(crate) fn access(&self) -> Access {
+        let mut name = self.stem.clone();
+        name.push(&self.extension);
+        let paths = self.newest().into_iter().chain([self.folder.join(name)]);
+        paths.map(|path| Access::of_path(&path)).collect()
+    }
+
     /// Creates the first free member above `number`.
-    pub(super) fn create_after(&self, mut number: u64) -> io::Result<(u64, LockedFile)> {
+    pub(super) fn create_after(
+        &self,
+        mut number: u64,
+        access: Access,
+    ) -> io::Result<(u64, LockedFile)> {
         loop {
             number += 1;
             let path = self.member(number, "");
-            match create_folders(&path)
-                .and_then(|()| LockedFile::open(&path, OpenOptions::new().create_new(true)))
-            {
+            match create_folders(&path).and_then(|()| {
+                LockedFile::open(&path, access.limit(OpenOptions::new().create_new(true)))
+            }) {
                 Err(error)
                     if matches!(
                         error.kind(),
                         ErrorKind::AlreadyExists | ErrorKind::IsADirectory
                     ) => {}
                 Err(error) => return Err(path_error("create", &path, &error)),
-                Ok(locked) => return Ok((number, locked)),
+                Ok(locked) => {
+                    access.restrict(locked.file.get()?);
+                    return Ok((number, locked));
+                }
             }
         }
     }
@@ -110,7 +132,7 @@ impl Series {
                 // No links on this file system: take the name first.
                 Err(_) => {
                     break self
-                        .create_after(number)
+                        .create_after(number, Access::default())
                         .map(|(_, locked)| locked.path.clone())
                         .and_then(|path| fs::rename(&draft, path));
                 }

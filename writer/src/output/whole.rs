@@ -8,7 +8,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 
 use super::locked::{create_beside, create_folders};
-use super::{GuardedFile, LockedFile, black_box_path, path_error};
+use super::{Access, GuardedFile, LockedFile, black_box_path, path_error};
 
 /// A file that takes its path at [`WholeFile::commit`]. Dropped before that, it leaves nothing behind.
 /// A pipe or a device is written directly.
@@ -29,23 +29,25 @@ enum Out {
 
 impl WholeFile {
     /// Starts a file, compressed if the path ends in `.gz`. Folders are created. A file that a stream
-    /// is writing to, or that has an unrecovered black box, is refused.
-    pub fn create(path: &Path) -> io::Result<Self> {
+    /// is writing to, or that has an unrecovered black box, is refused. It allows no more than `access`, nor than
+    /// the file that it replaces.
+    pub fn create(path: &Path, access: Access) -> io::Result<Self> {
         let taken = path.exists() || black_box_path(path).exists();
         let old = taken.then(|| LockedFile::for_new_trace(path)).transpose()?;
         let gzip = path
             .extension()
             .is_some_and(|extension| extension.eq_ignore_ascii_case("gz"));
-        Self::start(path, old, gzip).map_err(|error| path_error("write", path, &error))
+        Self::start(path, old, gzip, access).map_err(|error| path_error("write", path, &error))
     }
 
     /// Starts a plain file that will take the locked one's place.
     pub fn replace(old: LockedFile) -> io::Result<Self> {
         let path = old.path.clone();
-        Self::start(&path, Some(old), false).map_err(|error| path_error("write", &path, &error))
+        Self::start(&path, Some(old), false, Access::default())
+            .map_err(|error| path_error("write", &path, &error))
     }
 
-    fn start(path: &Path, old: Option<LockedFile>, gzip: bool) -> io::Result<Self> {
+    fn start(path: &Path, old: Option<LockedFile>, gzip: bool, access: Access) -> io::Result<Self> {
         create_folders(path)?;
         let (file, rename) = match &old {
             Some(device) if !device.is_regular() => {
@@ -54,9 +56,13 @@ impl WholeFile {
             _ => {
                 // Through a symbolic link, it is the target that is replaced.
                 let target = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-                let (file, temporary) = create_beside(&target)?;
+                let access = access.and(Access::of_path(&target));
+                let (file, temporary) = create_beside(&target, access)?;
                 if let Some(Ok(about)) = old.as_ref().map(|old| old.file.metadata()) {
-                    let _ = file.get()?.set_permissions(about.permissions());
+                    let _ = file
+                        .get()?
+                        .set_permissions(access.limited(about.permissions()));
+                    access.restrict(file.get()?);
                 }
                 (file, Some((temporary, target)))
             }

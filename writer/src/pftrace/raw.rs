@@ -19,6 +19,8 @@ pub enum Portion {
     Begin,
     /// Of an `X`, only the end.
     End,
+    /// All of it, where Perfetto sees it at this other time.
+    At(u64),
     /// All of it, where Perfetto does not see it.
     Hidden,
 }
@@ -56,7 +58,7 @@ impl Encoder {
 
         let mut rest = rest(event, phase);
         let mut item = Item {
-            name: event.get("name").as_str().map(Text::Runtime),
+            name: name(event, phase).map(Text::Runtime),
             cat: Text::Runtime(event.get("cat").as_str().unwrap_or("")),
             ..Item::bare(0, ts)
         };
@@ -79,7 +81,10 @@ impl Encoder {
         item.raw_args = members(event.get("args"));
         item.private = (implies_keys || !rest.is_empty()).then_some((private::REST, &rest));
         let mut whole = Buffer::default();
-        if never_ends {
+        if let Portion::At(ts) = portion {
+            item.ts = ts;
+        }
+        if never_ends || matches!(portion, Portion::At(_)) {
             spell::object(&mut whole, event);
             item.private = Some((private::JSON, &whole));
         }
@@ -87,6 +92,30 @@ impl Encoder {
         if phase == b'X' && portion == Portion::Whole {
             self.item(out, &owner, Item::bare(event::END, end));
         }
+    }
+
+    /// The fast way for the begin of an `X` that has no other keys than these, or for its end.
+    pub fn plain_edge(
+        &mut self,
+        out: &mut Buffer,
+        [pid, tid, lane]: [u32; 3],
+        ts: u64,
+        begin: Option<([&str; 2], &Value)>,
+    ) {
+        let item = begin.map_or(Item::bare(event::END, ts), |([name, cat], args)| Item {
+            name: Some(Text::Runtime(name)),
+            cat: Text::Runtime(cat),
+            raw_args: members(args),
+            ..Item::bare(event::BEGIN, ts)
+        });
+        self.item(
+            out,
+            &Owner {
+                lane,
+                ..Owner::new(pid, tid)
+            },
+            item,
+        );
     }
 
     fn metadata(&mut self, out: &mut Buffer, event: &Object, owner: &Owner) {
@@ -162,6 +191,11 @@ fn text(value: &Value) -> Cow<'_, str> {
     }
 }
 
+/// The name that Perfetto gets. In JSON an `E` with an empty one closes any span, and in protobuf it closes none.
+fn name(event: &Object, phase: u8) -> Option<&str> {
+    (event.get("name").as_str()).filter(|name| phase != b'E' || !name.is_empty())
+}
+
 /// The letter of `ph`; `?` if that is not one letter, and 0 if it is absent.
 fn phase(event: &Object) -> u8 {
     match event.get("ph") {
@@ -215,7 +249,8 @@ fn rest(event: &Object, phase: u8) -> Buffer {
     for (key, value) in &event.0 {
         let has_a_field = match &**key {
             "ph" | "ts" | "pid" | "tid" => true,
-            "name" | "cat" => value.as_str().is_some(),
+            "name" => name(event, phase).is_some(),
+            "cat" => value.as_str().is_some(),
             "dur" => phase == b'X',
             "args" => !members(value).is_empty(),
             _ => false,

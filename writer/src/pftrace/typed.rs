@@ -112,7 +112,7 @@ impl Encoder {
                     );
                 }
             }
-            Kind::Dropped(_) | Kind::LostStates(_) | Kind::ThreadName(_) => {
+            Kind::Dropped(_) | Kind::LostStates(_) | Kind::Gap | Kind::ThreadName(_) => {
                 (Objects::of(&event, pid).iter())
                     .for_each(|raw| self.raw(out, raw, Portion::Whole));
             }

@@ -11,13 +11,19 @@ use super::holes::Holes;
 use crate::batch::WRITE_BYTES;
 use crate::output::Reserve;
 use crate::{
-    Batch, Destination, Event, FilePosition, Filters, Format, Process, Reason, Sink, Source, Status,
+    Batch, Destination, Event, FilePosition, Filters, Format, MinDuration, Notice, Process, Reason,
+    Sink, Source, Status, chrome,
 };
 
 /// The trailer is written again with every write. A long one makes writes this many times its size...
 const TRAILERS_PER_WRITE: usize = 4;
 /// ...or else this far apart, for each of its bytes.
 const REST_PER_TRAILER_BYTE: Duration = Duration::from_nanos(50);
+
+/// While spans are open and nothing else changes, the trailer's time is renewed when it is this many nanoseconds
+/// old, and also this fraction of the time since the last change. So an idle program writes less and less often.
+const RENEW_AFTER: u64 = 100_000_000;
+const RENEW_FRACTION: u64 = 16;
 
 /// Writes a trace, and counts what it writes, filters and loses.
 pub struct FileSink {
@@ -26,9 +32,14 @@ pub struct FileSink {
     format: Format,
     process: Process,
     status: Arc<Status>,
-    /// The trailer that the file ends with.
-    trailer: Vec<u8>,
+    /// The open spans that the file ends with, encoded. `None` before the first write.
+    open_spans: Option<Vec<u8>>,
     trailer_built: Instant,
+    /// On the events' clock: when the file last changed in more than its trailer's time, and that time.
+    changed: u64,
+    renewed: u64,
+    /// When the previous file ended. A segment states it even if it is the first, and has 0.
+    gap: Option<u64>,
     /// What failed writes took, until a marker for it is in a batch.
     holes: Holes,
     /// Events were lost, and no flush has said so yet.
@@ -64,12 +75,12 @@ impl Sink for FileSink {
                 self.status.fail(&error);
             }
             self.count_loss(source);
-            source.next_file();
-            self.next_batch();
+            self.next_file(source);
+            self.next_batch(source.now());
             // A black box cannot be recovered without its trace.
             if source.needs_checkpoints() {
                 self.destination.wake();
-                let _ = self.write(source, false);
+                let _ = self.write(source, Reason::Start);
             }
         }
         if reason == Reason::Flush {
@@ -78,14 +89,14 @@ impl Sink for FileSink {
     }
 
     fn commit(&mut self, source: &mut dyn Source, reason: Reason) -> io::Result<()> {
-        let rest = REST_PER_TRAILER_BYTE.saturating_mul(self.trailer.len() as u32);
+        let rest = REST_PER_TRAILER_BYTE.saturating_mul(self.trailer_len() as u32);
         if reason == Reason::Poll
             && !source.needs_checkpoints()
             && self.trailer_built.elapsed() < rest
         {
             return Ok(());
         }
-        let written = self.write(source, reason == Reason::Stop);
+        let written = self.write(source, reason);
         match reason {
             Reason::Start => {
                 self.reserve = self.destination.reserve_room();
@@ -98,7 +109,7 @@ impl Sink for FileSink {
                     // The markers alone may fit where the events did not.
                     self.destination.wait_for_compression();
                     self.reserve = None;
-                    let _ = self.write(source, true);
+                    let _ = self.write(source, reason);
                 }
                 self.unreported_loss |= self.failing;
                 let outcome = self.report_loss().and(written);
@@ -122,15 +133,18 @@ impl FileSink {
         status: &Arc<Status>,
     ) -> Self {
         let mut batch = Batch::new(format, process.pid);
-        batch.min_duration = crate::nanos(min_duration);
+        batch.min_duration = MinDuration::new(crate::nanos(min_duration));
         let mut sink = Self {
             batch,
+            gap: destination.rotates().then_some(0),
             destination,
             format,
             process,
             status: Arc::clone(status),
-            trailer: Vec::new(),
+            open_spans: None,
             trailer_built: Instant::now(),
+            changed: 0,
+            renewed: 0,
             holes: Holes::default(),
             unreported_loss: false,
             failing: false,
@@ -138,7 +152,7 @@ impl FileSink {
             lists_in_file: 0,
             lists_in_batch: 0,
         };
-        sink.next_batch();
+        sink.next_batch(0);
         sink
     }
 
@@ -148,9 +162,13 @@ impl FileSink {
         self.batch.deflater = (self.format == Format::Pftrace).then(Default::default);
     }
 
+    fn trailer_len(&self) -> usize {
+        self.open_spans.as_ref().map_or(0, Vec::len)
+    }
+
     fn filters(&self) -> Filters {
         Filters {
-            min_duration: self.batch.min_duration,
+            min_duration: self.batch.min_duration.nanos(),
             categories: self.status.categories(),
         }
     }
@@ -170,23 +188,42 @@ impl FileSink {
     }
 
     /// Writes the batch and a new trailer, unless the file would stay as it is.
-    fn write(&mut self, source: &mut dyn Source, last: bool) -> io::Result<()> {
+    fn write(&mut self, source: &mut dyn Source, reason: Reason) -> io::Result<()> {
         self.state_new_categories();
         let Self { batch, status, .. } = self;
         status.filtered.add(std::mem::take(&mut batch.filtered));
         status.progress.add(1);
         batch.compress();
-        let body = batch.bytes.len();
-        if last || self.destination.rewrites_trailer() {
+        let (body, now, last) = (batch.bytes.len(), source.now(), reason == Reason::Stop);
+        let has_trailer = last || self.destination.rewrites_trailer();
+        if body >= self.destination.room() {
+            source.notify(Notice::SegmentEnds);
+        }
+        if has_trailer {
             source.open_spans(false, &mut |event| batch.trailer_event(event));
-            batch.bytes.put(self.format.footer());
         }
         self.trailer_built = Instant::now();
-        let unchanged = body == batch.header && batch.bytes[body..] == self.trailer;
-        if unchanged && !self.destination.awaits_first_write() {
+        let open_end = batch.bytes.len();
+        let open_spans = &batch.bytes[body..];
+        let is_same = body == batch.header && self.open_spans.as_deref() == Some(open_spans);
+        let renew_after = RENEW_AFTER.max(now.saturating_sub(self.changed) / RENEW_FRACTION);
+        // Within a pass, the ends of spans that seem open may still be in the rings.
+        let states_time = open_end > body && !matches!(reason, Reason::Start | Reason::Full);
+        let is_stale = states_time
+            && !self.destination.needs_header()
+            && (last || now.saturating_sub(self.renewed) >= renew_after);
+        let closes_pipe = last && !self.destination.rewrites_trailer();
+        if is_same && !is_stale && !closes_pipe && !self.destination.awaits_first_write() {
             batch.bytes.truncate(body);
             self.checkpoint(source);
             return Ok(());
+        }
+        if states_time {
+            let pid = self.process.pid;
+            chrome::moment(chrome::NOW, pid, now, |event| batch.trailer_event(event));
+        }
+        if has_trailer {
+            batch.bytes.put(self.format.footer());
         }
 
         let continues = !self.destination.needs_header();
@@ -196,7 +233,9 @@ impl FileSink {
                 status.written.add(batch.events);
                 self.lists_in_file = self.lists_in_batch;
                 self.failing &= batch.events == 0;
-                batch.bytes[body..].clone_into(&mut self.trailer);
+                batch.bytes[body..open_end].clone_into(self.open_spans.get_or_insert_default());
+                self.renewed = if states_time { now } else { 0 };
+                self.changed = if is_same { self.changed } else { now };
             }
             Err(error) => {
                 status.fail(error);
@@ -206,9 +245,9 @@ impl FileSink {
         self.checkpoint(source);
         self.destination.rotate_if_full();
         if (continues || outcome.is_ok()) && self.destination.needs_header() {
-            source.next_file();
+            self.next_file(source);
         }
-        self.next_batch();
+        self.next_batch(now);
         outcome
     }
 
@@ -220,30 +259,35 @@ impl FileSink {
             self.holes.add(*run);
         }
         self.batch.encoder.forget();
-        source.forget_names();
+        source.notify(Notice::NamesLost);
     }
 
     fn checkpoint(&self, source: &mut dyn Source) {
-        source.checkpoint(FilePosition {
+        source.notify(Notice::Checkpoint(FilePosition {
             len: self.destination.len(),
             unexplained: self.holes.total(),
-        });
+        }));
     }
 
-    fn next_batch(&mut self) {
+    fn next_file(&mut self, source: &mut dyn Source) {
+        source.notify(Notice::NextFile);
+        self.gap = Some(source.now());
+    }
+
+    fn next_batch(&mut self, now: u64) {
         self.batch.clear();
         self.lists_in_batch = self.lists_in_file;
         if self.destination.needs_header() {
             let filters = self.filters();
             self.lists_in_batch = filters.categories.len();
-            self.batch.begin_file(&self.process, &filters);
+            self.batch.begin_file(&self.process, &filters, self.gap);
         }
-        for marker in self.holes.take_markers() {
+        self.holes.take_markers(now, &mut |marker| {
             self.batch.needs_event = true;
-            self.batch.event(&marker);
-        }
+            self.batch.event(marker);
+        });
         let len = self.batch.bytes.len();
-        let wanted = len + WRITE_BYTES.max(TRAILERS_PER_WRITE * self.trailer.len());
+        let wanted = len + WRITE_BYTES.max(TRAILERS_PER_WRITE * self.trailer_len());
         self.batch.room = wanted.min(self.destination.room()).max(len + 1);
     }
 }

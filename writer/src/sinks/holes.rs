@@ -1,7 +1,7 @@
 //! Events that a sink lost, by thread, until it can mark them in its trace.
 
 use crate::batch::Run;
-use crate::{Event, Kind, UNTRACKED};
+use crate::{Arg, Event, Kind, UNTRACKED, Value, chrome};
 
 /// Threads whose losses are told apart.
 const MAX_THREADS: usize = 1024;
@@ -33,13 +33,18 @@ impl Holes {
         of_events.map(|hole| hole.count).sum()
     }
 
-    pub fn take_markers(&mut self) -> impl Iterator<Item = Event<'static>> + use<> {
-        std::mem::take(&mut self.0).into_iter().map(|hole| {
+    /// Shows `visit` a marker for each hole, which lasts until `now` at most.
+    pub fn take_markers(&mut self, now: u64, visit: &mut dyn FnMut(&Event<'_>)) {
+        for hole in self.0.drain(..) {
             let kind = match hole.is_of_states {
                 true => Kind::LostStates(hole.count),
                 false => Kind::Dropped(hole.count),
             };
-            Event::new(kind, hole.tid, hole.ts)
-        })
+            let (key, value) = (chrome::LENGTH, Value::count(now.saturating_sub(hole.ts)));
+            visit(&Event {
+                args: &[Arg { key, value }],
+                ..Event::new(kind, hole.tid, hole.ts)
+            });
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::{Event, Kind, Role, Thread};
+use crate::{Event, Kind, NamedThread, Role};
 
 /// Each thread's name and role, and whether the file has it.
 #[derive(Default)]
@@ -19,7 +19,7 @@ impl Names {
             }
             (_, Some((name, role, given @ false))) => {
                 *given = true;
-                Thread {
+                NamedThread {
                     tid,
                     name: Some(name),
                     role: *role,

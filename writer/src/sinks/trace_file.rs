@@ -3,12 +3,15 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::{Batch, Event, Filters, Format, PlainSpan, Process, Sink, WholeFile};
+use crate::{
+    Access, Batch, Event, Filters, Format, MinDuration, PlainSpan, Process, Sink, WholeFile, chrome,
+};
 
 /// A whole trace of one process, in the format that its path asks for.
 pub struct TraceFile {
     file: WholeFile,
     format: Format,
+    pid: u32,
     batch: Batch,
     /// The events in the file, or the first error.
     written: io::Result<u64>,
@@ -17,9 +20,18 @@ pub struct TraceFile {
 impl TraceFile {
     /// Starts a trace at `path`, as [`WholeFile::create`] does. It states the `filters` that its events
     /// have passed, and applies none.
-    pub fn create(path: &Path, process: &Process, filters: &Filters) -> io::Result<Self> {
-        let mut trace = Self::continuing(WholeFile::create(path)?, Format::of(path), process.pid);
-        trace.batch.begin_file(process, filters);
+    pub fn create(
+        path: &Path,
+        process: &Process,
+        filters: &Filters,
+        access: Access,
+    ) -> io::Result<Self> {
+        let mut trace = Self::continuing(
+            WholeFile::create(path, access)?,
+            Format::of(path),
+            process.pid,
+        );
+        trace.batch.begin_file(process, filters, None);
         Ok(trace)
     }
 
@@ -28,14 +40,32 @@ impl TraceFile {
         Self {
             file,
             format,
+            pid,
             batch: Batch::new(format, pid),
             written: Ok(0),
         }
     }
 
     /// Adds an event that is not counted: metadata, or after all other events an open span.
-    pub fn trailer_event(&mut self, event: &Event<'_>) {
+    pub(crate) fn trailer_event(&mut self, event: &Event<'_>) {
         self.batch.trailer_event(event);
+    }
+
+    /// After all other events: adds the spans that `show` visits, which are still open at the time `now`
+    /// if that is given.
+    pub fn open_spans(&mut self, now: Option<u64>, show: impl FnOnce(&mut dyn FnMut(&Event<'_>))) {
+        let before = self.batch.bytes.len();
+        show(&mut |event| self.trailer_event(event));
+        if let Some(now) = now.filter(|_| self.batch.bytes.len() > before) {
+            chrome::moment(chrome::NOW, self.pid, now, |event| {
+                self.trailer_event(event)
+            });
+        }
+    }
+
+    /// Has it leave out short spans from here on.
+    pub fn set_min_duration(&mut self, min_duration: MinDuration) {
+        self.batch.min_duration = min_duration;
     }
 
     fn spill(&mut self) {

@@ -21,9 +21,10 @@ use tracers::{ENTRANTS, Entrant};
 type Figures = HashMap<String, Vec<f64>>;
 
 /// A heading, the figure under it, and its decimals.
-const COLUMNS: [(&str, &str, usize); 13] = [
+const COLUMNS: [(&str, &str, usize); 15] = [
     ("ns a span", "empty", 1),
     ("sustained", "sustained", 1),
+    ("loaded", "loaded", 1),
     ("2 args", "args", 1),
     ("50 names", "mixed", 1),
     ("2 threads", "threads", 1),
@@ -33,6 +34,7 @@ const COLUMNS: [(&str, &str, usize); 13] = [
     ("M spans/s", "rate", 1),
     ("peak MiB", "memory", 1),
     ("at 1M/s", "paced", 1),
+    ("200 thr.", "crowd", 1),
     ("B a span", "bytes-disk", 1),
     ("in file %", "kept", 1),
 ];
@@ -171,8 +173,12 @@ fn compare(rounds: usize, names: &[&str]) {
             ratio(("tracing-chrome", "cpu"), ("ringtrace", "cpu")),
         ),
         (
-            "measureme's CPU / ours, .pftrace",
-            ratio(("measureme", "cpu"), ("ringtrace-pftrace", "cpu")),
+            "our CPU / measureme's, JSON",
+            ratio(("ringtrace", "cpu"), ("measureme", "cpu")),
+        ),
+        (
+            "  .pftrace",
+            ratio(("ringtrace-pftrace", "cpu"), ("measureme", "cpu")),
         ),
     ];
     println!();

@@ -10,8 +10,8 @@ use ringtrace_benches::{memory_mib, os_clock, paced, quantile, ticks};
 
 use crate::tracers::{MIXED_SPANS, Tracer};
 
-pub const MEASURES: [&str; 8] = [
-    "empty", "args", "mixed", "threads", "off", "tail", "disk", "paced",
+pub const MEASURES: [&str; 10] = [
+    "empty", "args", "mixed", "threads", "off", "tail", "disk", "paced", "crowd", "loaded",
 ];
 
 /// Spans in one call of [`Tracer::batch`].
@@ -21,6 +21,8 @@ const BURST_BATCHES: u64 = 10;
 const BURSTS: u64 = 40;
 const PAUSE: Duration = Duration::from_millis(5);
 const DISK_SPANS: u64 = 2_000_000;
+const CROWD: u64 = 200;
+const LOADED_SPANS: u64 = 1_000_000;
 
 /// Has `malloc` fill what it hands out meanwhile. A buffer that a tracer reserves then takes its page faults
 /// outside the timed part, as our ring does.
@@ -88,6 +90,28 @@ pub fn at_a_steady_rate(tracer: impl Tracer) -> f64 {
     memory_mib("VmHWM")
 }
 
+/// Has many threads record a burst each, one after another, and stay. Returns the memory then.
+fn in_a_crowd(tracer: impl Tracer) -> f64 {
+    let (turn, end) = (Barrier::new(2), Barrier::new(CROWD as usize + 1));
+    let memory = thread::scope(|scope| {
+        for _ in 0..CROWD {
+            scope.spawn(|| {
+                tracer.begin_thread();
+                (0..BURST_BATCHES).for_each(|_| tracer.batch(&mut || empty_spans(&tracer)));
+                turn.wait();
+                end.wait();
+                tracer.end_thread();
+            });
+            turn.wait();
+            tracer.end_frame();
+            thread::sleep(PAUSE);
+        }
+        (memory_mib("VmRSS"), end.wait()).0
+    });
+    tracer.finish();
+    memory
+}
+
 pub fn run<T: Tracer>(measure: &str, path: &Path) {
     let alone = Barrier::new(1);
     let report_spans = |spans: u64| println!("spans {}", spans + spans / BATCH * T::SPANS_A_BATCH);
@@ -111,6 +135,17 @@ pub fn run<T: Tracer>(measure: &str, path: &Path) {
     if measure == "paced" {
         println!("paced {}", at_a_steady_rate(tracer));
         return report_spans(2000 * BATCH);
+    }
+    if measure == "crowd" {
+        println!("crowd {}", in_a_crowd(tracer));
+        return report_spans(CROWD * BURST_BATCHES * BATCH);
+    }
+    if measure == "loaded" {
+        for _ in 0..4 {
+            thread::spawn(|| (0..u64::MAX).for_each(|n| _ = black_box(n)));
+        }
+        println!("loaded {}", to_disk(tracer, LOADED_SPANS));
+        return report_spans(LOADED_SPANS);
     }
     if measure == "disk" {
         let (start, cpu) = (Instant::now(), os_clock(libc::CLOCK_PROCESS_CPUTIME_ID));

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use ringtrace::{Stream, WhenFull, span};
 use ringtrace_benches::{memory_mib, quantile};
 
-use crate::measure::{at_a_steady_rate, to_disk};
+use crate::measure::to_disk;
 use crate::tracers::{PLAIN, Ringtrace, Tracer};
 
-pub const LABELS: [(&str, &str); 9] = [
+pub const LABELS: [(&str, &str); 8] = [
     ("M spans a second that a bare write() can take", "write"),
     ("  JSON to disk, in turns with it", "json"),
     ("  as a share of it", "share"),
@@ -19,14 +19,13 @@ pub const LABELS: [(&str, &str); 9] = [
     ("us to start a stream", "start"),
     ("us for a thread's first span", "first"),
     ("peak MiB for 20M spans", "memory"),
-    ("peak MiB at 1M/s with capacity(4096)", "small"),
 ];
 
 /// The long ones run once.
 pub fn measures(round: usize) -> impl Iterator<Item = &'static str> {
-    ["cheap", "start", "write", "memory", "small"]
+    ["cheap", "start", "write", "memory"]
         .into_iter()
-        .take(if round == 1 { 5 } else { 3 })
+        .take(if round == 1 { 4 } else { 3 })
 }
 
 fn median_nanos(count: u32, work: impl Fn()) -> f64 {
@@ -98,14 +97,11 @@ pub fn run(measure: &str, path: &Path) {
                 best[1] / best[0]
             );
         }
-        "memory" => {
-            to_disk(Ringtrace::<PLAIN>::start(path), 20_000_000);
-            println!("memory {}", memory_mib("VmHWM"));
-        }
         _ => {
-            let builder = Stream::builder(path).capacity(4096);
-            builder.when_full(WhenFull::Wait).start().unwrap();
-            println!("small {}", at_a_steady_rate(Ringtrace::<PLAIN>));
+            let builder = Stream::builder(path).when_full(WhenFull::Wait);
+            builder.start().unwrap();
+            to_disk(Ringtrace::<PLAIN>, 20_000_000);
+            println!("memory {}", memory_mib("VmHWM"));
         }
     }
 }

@@ -44,6 +44,7 @@ pub const ENTRANTS: &[Entrant] = &[
     entrant::<Ringtrace<PLAIN>>("ringtrace", "trace.json", count::json),
     entrant::<Ringtrace<PLAIN>>("ringtrace-pftrace", "trace.pftrace", count::perfetto),
     entrant::<Ringtrace<COMPRESSED>>("ringtrace-compressed", "trace.pftrace", count::perfetto),
+    entrant::<Ringtrace<SMALL>>("ringtrace-small", "trace.json", count::json),
     entrant::<Ringtrace<BLACK_BOX>>("ringtrace-black-box", "trace.json", count::json),
     entrant::<Tracing<OURS>>("ringtrace-layer", "trace.json", count::json),
     entrant::<Tracing<CHROME>>("tracing-chrome", "trace.json", count::json),
@@ -139,6 +140,7 @@ impl Tracer for Floor {
 pub const PLAIN: u8 = 0;
 const COMPRESSED: u8 = 1;
 const BLACK_BOX: u8 = 2;
+const SMALL: u8 = 3;
 
 pub struct Ringtrace<const KIND: u8>;
 
@@ -150,8 +152,13 @@ macro_rules! ringtrace_span {
 
 impl<const KIND: u8> Tracer for Ringtrace<KIND> {
     fn start(path: &Path) -> Self {
-        Stream::builder(path)
-            .when_full(WhenFull::Wait)
+        let builder = Stream::builder(path);
+        let builder = match KIND {
+            SMALL => builder.capacity(16_384).when_full(WhenFull::Wait),
+            BLACK_BOX => builder.when_full(WhenFull::Wait),
+            _ => builder,
+        };
+        builder
             .compress(KIND == COMPRESSED)
             .black_box(KIND == BLACK_BOX)
             .start()

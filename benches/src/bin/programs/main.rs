@@ -132,7 +132,8 @@ fn available(ringtrace: PathBuf, work: &Path) -> Vec<Profiler> {
     };
     let all = [
         (Kind::Ringtrace, "ringtrace", ringtrace.clone(), "profile"),
-        (Kind::NoCounts, "no counts", ringtrace.clone(), "profile"),
+        (Kind::Timers, "timers", ringtrace.clone(), "profile"),
+        (Kind::Counts, "counts", ringtrace.clone(), "profile"),
         (Kind::Allocations, "allocations", ringtrace, "profile"),
         (Kind::Perf, "perf", "perf".into(), "version"),
         (Kind::Samply, "samply", peer("samply"), "record"),

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use ringtrace_benches::command::stdout_of;
+#[cfg(target_os = "linux")]
+use ringtrace_benches::confine;
 use serde_json::Value;
 
 use crate::cpu_time::{CpuTime, Preload};
@@ -18,7 +20,9 @@ const RATE: &str = "997";
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Ringtrace,
-    NoCounts,
+    /// The same, with perf events denied.
+    Timers,
+    Counts,
     Allocations,
     Perf,
     Samply,
@@ -81,7 +85,7 @@ impl Bench<'_> {
     /// Has the profiler make its own build, if it needs one, so that no measured run does.
     pub fn warm_up(&self, profiler: &Profiler) -> io::Result<()> {
         match profiler.kind {
-            Kind::Ringtrace | Kind::NoCounts | Kind::Allocations => {
+            Kind::Ringtrace | Kind::Timers | Kind::Counts | Kind::Allocations => {
                 self.run(profiler, &mut SelfTimes::default()).map(drop)
             }
             Kind::Piano => {
@@ -95,7 +99,7 @@ impl Bench<'_> {
     /// Runs the program under a profiler, and adds what that found to `times`.
     pub fn run(&self, profiler: &Profiler, times: &mut SelfTimes) -> io::Result<CpuTime> {
         let (time, samples) = match profiler.kind {
-            Kind::Ringtrace | Kind::NoCounts | Kind::Allocations => {
+            Kind::Ringtrace | Kind::Timers | Kind::Counts | Kind::Allocations => {
                 return self.run_ringtrace(profiler, times);
             }
             Kind::Piano => return self.run_piano(&profiler.command, times),
@@ -115,7 +119,9 @@ impl Bench<'_> {
         profile.arg("profile");
         // A target folder for each build, so that none replaces another between rounds.
         match profiler.kind {
-            Kind::NoCounts => _ = profile.args(["--no-counts", "--target-dir=target/no-counts"]),
+            #[cfg(target_os = "linux")]
+            Kind::Timers => _ = confine::deny(&mut profile, &[libc::SYS_perf_event_open]),
+            Kind::Counts => _ = profile.args(["--counts", "--target-dir=target/counts"]),
             Kind::Allocations => {
                 _ = profile.args(["--allocations", "--target-dir=target/allocations"])
             }

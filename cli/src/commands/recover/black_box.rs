@@ -9,20 +9,21 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use ringtrace::__private::black_box::{
-    FORMAT_VERSION, HEADER_WORDS, MAGIC, hash, region_words, word,
+    Checkpoint, FORMAT_VERSION, HEADER_WORDS, MAGIC, decode, hash, region_words, word,
 };
 use ringtrace::__private::{Collector, Context, Frame, TrackState};
 use ringtrace_core::clock::Segment;
 use ringtrace_core::record::registry::Registry;
 use ringtrace_core::record::ring::Region;
 use ringtrace_core::record::slot::Address;
+use ringtrace_trace::Field;
+use ringtrace_writer::chrome::FILTER;
 use ringtrace_writer::{
     Event, Format, Kind, LockedFile, Object, Sink, TraceFile, UNTRACKED, Value, WholeFile,
     black_box_path, path_error,
 };
 
-use super::checkpoint::{self, Checkpoint};
-use crate::read;
+use super::trailer::Trailer;
 
 /// What [`recover`] added to a trace.
 #[derive(Clone, Copy, Debug)]
@@ -82,11 +83,9 @@ impl Context for DeadProcess {
             return Object::unpack(bytes);
         };
         let (text, mut fields) = ([b"{", members, b"}"].concat(), Object::default());
-        read::Event::parse(&text)?;
-        read::Json(&text).members(|key, value| {
-            let json = String::from_utf8_lossy(value.0).into_owned();
-            fields.push(key.text().into_owned(), Value::Verbatim(json));
-        });
+        serde_json::from_slice::<serde::de::IgnoredAny>(&text).ok()?;
+        let verbatim = |value: Field<'_>| Value::Verbatim(value.to_json());
+        Field::Json(&text).members(|key, it| fields.push(key.text().into_owned(), verbatim(it)));
         Some(fields)
     }
 
@@ -115,7 +114,7 @@ pub fn recover(path: &Path) -> io::Result<Option<Recovered>> {
     let mut collector = resume(checkpoint, regions).map_err(about_side)?;
 
     let mut out = WholeFile::replace(file)?;
-    copy_up_to_checkpoint(path, mark.len, origin, &mut out)?;
+    let min_duration = copy_up_to_checkpoint(path, mark.len, origin, &mut out)?;
     let mut trace = TraceFile::continuing(out, Format::Json, pid);
     if mark.unexplained > 0 {
         trace.event(&Event::new(
@@ -124,11 +123,24 @@ pub fn recover(path: &Path) -> io::Result<Option<Recovered>> {
             collector.decoder.now,
         ));
     }
-    collector.pull(&mut trace);
-    let mut open_spans = 0;
-    collector.open_spans(false, &mut |event| {
-        open_spans += usize::from(!matches!(event.kind, Kind::ThreadName(_)));
-        trace.trailer_event(event);
+    let mut sink = Trailer::read(path, mark.len, trace, min_duration)?;
+    collector.pull(&mut sink);
+    let (mut trace, between_polls, stacks) = (sink.trace, sink.open, sink.stacks);
+    let mut open_spans = between_polls.len();
+    // The program lived at least until its checkpoint, which an idle one renews too.
+    let now = Some(collector.decoder.now).filter(|now| collector.states().all(|it| it.last < *now));
+    trace.open_spans(now, |add| {
+        collector.open_spans(false, &mut |event| {
+            open_spans += usize::from(!matches!(event.kind, Kind::ThreadName(_)));
+            add(event);
+        });
+        for object in between_polls.into_values().map(|it| it.1).chain(stacks) {
+            let raw = &[object];
+            add(&Event {
+                raw,
+                ..Event::new(Kind::Raw, pid, 0)
+            });
+        }
     });
     if collector.decoder.context.damaged.get() {
         return Err(about_side(damaged(
@@ -141,12 +153,13 @@ pub fn recover(path: &Path) -> io::Result<Option<Recovered>> {
     Ok(Some(Recovered { events, open_spans }))
 }
 
+/// Returns the minimum duration that the trace's header states, or 0.
 fn copy_up_to_checkpoint(
     path: &Path,
     len: u64,
     origin: u64,
     out: &mut WholeFile,
-) -> io::Result<()> {
+) -> io::Result<u64> {
     let unreadable = |error| path_error("read", path, &error);
     let mut trace = File::open(path).map_err(unreadable)?.take(len);
     let mut start = Vec::new();
@@ -155,19 +168,29 @@ fn copy_up_to_checkpoint(
         .read_to_end(&mut start)
         .map_err(unreadable)?;
     let is_the_one = String::from_utf8_lossy(&start).contains(&format!(r#""unix_ns":"{origin}""#));
+    let min_duration = stated_min_duration(&start).unwrap_or(0);
     if is_the_one
         && io::copy(
             &mut io::BufReader::with_capacity(1 << 18, start.chain(trace)),
             out,
         )? == len
     {
-        return Ok(());
+        return Ok(min_duration);
     }
     let cause = io::Error::new(
         ErrorKind::InvalidData,
         "it has been replaced or cut since its black box was written",
     );
     Err(path_error("recover", path, &cause))
+}
+
+/// The line may be cut short by a long list of categories, so it is not parsed.
+fn stated_min_duration(header: &[u8]) -> Option<u64> {
+    let header = String::from_utf8_lossy(header);
+    let line =
+        (header.lines()).find(|line| line.starts_with(&format!(r#"{{"name":"{FILTER}","#)))?;
+    let (_, rest) = line.split_once(r#""args":{"min_duration_ns":"#)?;
+    rest.split([',', '}']).next()?.parse().ok()
 }
 
 fn read_side_file(side: &mut File) -> io::Result<(Checkpoint, Vec<Region>)> {
@@ -210,9 +233,7 @@ fn read_side_file(side: &mut File) -> io::Result<(Checkpoint, Vec<Region>)> {
     };
     let entry = &header[word::CHECKPOINTS + 3 * current as usize..];
     let bytes = read(entry[0], entry[1])?;
-    let checkpoint = (hash(&bytes) == entry[2])
-        .then(|| checkpoint::decode(&bytes))
-        .flatten();
+    let checkpoint = (hash(&bytes) == entry[2]).then(|| decode(&bytes)).flatten();
     let checkpoint = checkpoint.ok_or_else(|| damaged("its checkpoint does not match its hash"))?;
 
     let region = |&offset: &u64| {
@@ -289,6 +310,8 @@ fn resume(checkpoint: Checkpoint, mut regions: Vec<Region>) -> io::Result<Collec
         damaged: Cell::new(false),
     };
     let mut collector = Collector::new(registry, process);
+    // A release would forget the open spans of all but the last threads that have no ring here.
+    collector.hold(true);
     collector.begin_pass();
     checkpoint
         .states

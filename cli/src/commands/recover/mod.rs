@@ -1,10 +1,10 @@
 //! `ringtrace recover`: completes a trace from its black box.
 //!
 //! `black_box` restores the dead process's rings and collects them once more, starting from the
-//! collector's state that `checkpoint` decodes.
+//! collector's state at its last checkpoint.
 
 mod black_box;
-mod checkpoint;
+mod trailer;
 
 use std::path::PathBuf;
 

@@ -1,6 +1,8 @@
 //! `ringtrace top`. One thread reads the `source` into the `stats`. Each second those become a `view`, which is
 //! printed, or drawn on the `screen`.
 
+mod open;
+mod places;
 mod screen;
 mod source;
 mod stats;
@@ -8,7 +10,6 @@ mod view;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
-use std::sync::mpsc::channel;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -87,15 +88,18 @@ pub fn run(args: &Args) -> Result<()> {
     let Some(target) = &args.target else {
         return connection::list();
     };
-    let (stats, (opened, is_opened)) = (Arc::<Mutex<Stats>>::default(), channel());
+    let (stats, (opened, is_opened)) = (
+        Arc::<Mutex<Stats>>::default(),
+        crossbeam_channel::bounded(1),
+    );
     let (shared, target) = (Arc::clone(&stats), target.clone());
-    let reader = crate::read::thread().spawn(move || {
+    let reader = ringtrace_trace::thread().spawn(move || {
         let (source, title) = Source::open(&target, &shared)?;
         let _ = opened.send(title);
         source.read_all(&shared)
     })?;
     let Ok(title) = is_opened.recv() else {
-        return crate::unwind(reader.join());
+        return ringtrace_trace::unwind(reader.join());
     };
     let mut feed = Feed {
         title,
@@ -119,7 +123,7 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     if feed.reader.is_finished() {
-        crate::unwind(feed.reader.join())?;
+        ringtrace_trace::unwind(feed.reader.join())?;
         say(&format!("{} has ended", feed.title));
     }
     Ok(())

@@ -40,6 +40,7 @@ pub fn show(feed: &mut Feed, order: Order) -> Result<()> {
     }
     let view = View {
         title: feed.title.clone(),
+        knows_earlier_spans: true,
         ..View::default()
     };
     let mut screen = Screen {
@@ -136,23 +137,27 @@ impl Screen {
 
     fn draw(&self, frame: &mut Frame<'_>) {
         let tables = self.view.tables(&self.order);
-        let lower_rows = tables[1..]
-            .iter()
-            .map(|table| table.lines().count().min(LOWER_ROWS))
-            .max();
-        let lower = Constraint::Max(lower_rows.unwrap_or(0) as u16);
+        let height = |tables: &[String]| {
+            let rows = tables
+                .iter()
+                .map(|table| table.lines().count().min(LOWER_ROWS));
+            Constraint::Max(rows.max().unwrap_or(0) as u16)
+        };
+        let title = Text::from(self.view.heading()).bold();
         let rows = [
-            Constraint::Length(1),
+            Constraint::Length(title.height() as u16),
             Constraint::Min(2),
-            lower,
+            height(&tables[1..3]),
+            height(&tables[3..]),
             Constraint::Length(1),
         ];
-        let [heading, spans, lower, status] = Layout::vertical(rows).spacing(1).areas(frame.area());
+        let [heading, spans, lower, threads, status] =
+            Layout::vertical(rows).spacing(1).areas(frame.area());
         let [open, counters] = Layout::horizontal([Constraint::Fill(3), Constraint::Fill(2)])
             .spacing(2)
             .areas(lower);
-        frame.render_widget(Line::from(self.view.heading()).bold(), heading);
-        for (table, area) in tables.into_iter().zip([spans, open, counters]) {
+        frame.render_widget(title, heading);
+        for (table, area) in tables.into_iter().zip([spans, open, counters, threads]) {
             let mut text = Text::from(table);
             if let Some(headings) = text.lines.first_mut() {
                 *headings = std::mem::take(headings).reversed();

@@ -8,19 +8,21 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use ringtrace::__private::socket::{Action, Request};
 use ringtrace_core::os::lock;
+use ringtrace_writer::Series;
 
 use super::POLL;
+use super::open::OpenSpans;
 use super::stats::Stats;
 use crate::live::connection::{self, Connection};
-use crate::read::follow::{Follower, json_lines};
 use crate::terminal::say;
+use ringtrace_trace::input::follow::{Follower, json_lines};
 
 /// A closed segment that is older than this is taken for a finished trace, whoever has its process id now.
 const RECENT: Duration = Duration::from_secs(60);
 
 pub enum Source {
     Socket(u32, Connection),
-    File(Follower),
+    File(Box<Follower>),
 }
 
 fn connect(pid: u32) -> Result<Connection> {
@@ -43,7 +45,7 @@ fn catch_up(follower: &mut Follower, stats: &Mutex<Stats>) -> Result<()> {
             false => stats.add(event),
         })?;
         if is_at_end {
-            stats.set_open_spans(trailer);
+            stats.open = OpenSpans::of_trailer(trailer);
             return Ok(());
         }
         drop(stats);
@@ -66,7 +68,12 @@ impl Source {
             let title = format!("{} ({pid})", connection.name);
             return Ok((Self::Socket(pid, connection), title));
         }
-        let (mut follower, name) = (Follower::open(target)?, target.display());
+        let newest_segment = Series::new(target).ok().and_then(|series| series.newest());
+        let file = newest_segment.filter(|_| !target.exists());
+        let (mut follower, name) = (
+            Follower::open(file.as_deref().unwrap_or(target))?,
+            target.display(),
+        );
         while let Some(next) = follower.next_segment() {
             follower = next;
         }
@@ -77,7 +84,7 @@ impl Source {
         catch_up(&mut follower, stats)?;
         ensure!(follower.is_live() || may_go_on(&follower, stats), finished);
         lock(stats).forget_calls();
-        Ok((Self::File(follower), format!("the stream to {name}")))
+        Ok((Self::File(follower.into()), format!("the stream to {name}")))
     }
 
     /// Until the program ends.
@@ -100,7 +107,7 @@ impl Source {
                 if !was_live {
                     let may_go_on = may_go_on(&follower, stats);
                     match follower.next_segment() {
-                        Some(next) => follower = next,
+                        Some(next) => *follower = next,
                         None if may_go_on => {}
                         None => break,
                     }

@@ -3,22 +3,60 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, SystemTime};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use hdrhistogram::Histogram;
 use ringtrace::__private::nanos;
 use ringtrace::__private::socket::OPEN_SPANS;
+use ringtrace_writer::Link;
 
-use super::view::{Row, View};
-use crate::read::{Event, Field};
-use crate::spans::{Filters, async_track};
+use super::open::{OpenSpan, OpenSpans, short};
+use super::places::Places;
+use super::view::{RateRow, View};
+use ringtrace_trace::calls::Tasks;
+use ringtrace_trace::spans::{Filters, Names, Unended, async_track};
+use ringtrace_trace::{Phase, TraceEvent};
 
 /// The figures are of this many refreshes.
 const PERIODS: usize = 5;
-/// The most names of spans, of counters and of threads, and the most bytes of each.
+/// The most names of spans, of counters and of threads.
 const MAX_NAMES: usize = 1000;
-const MAX_NAME_BYTES: usize = 200;
+/// A stream writes a begin next to its end, so only raw events can reach this limit.
+const MAX_UNENDED: usize = 10_000;
 const OTHER_NAMES: &str = "(other names)";
-const SHOWN_OPEN_SPANS: usize = 20;
+
+/// What a span is, as far as its own arguments say.
+#[derive(Clone, Copy)]
+enum Sort {
+    Slice,
+    /// A slice with the number of a task, or of a span that may be one.
+    Entry,
+    Task,
+    UnsureLife,
+    ReusedLife,
+    Async,
+}
+
+const SORTS: [Sort; 6] = [
+    Sort::Slice,
+    Sort::Entry,
+    Sort::Task,
+    Sort::UnsureLife,
+    Sort::ReusedLife,
+    Sort::Async,
+];
+
+impl Sort {
+    fn of(link: Link, is_async: bool) -> Self {
+        match (link.number(), is_async) {
+            (None, false) => Self::Slice,
+            (None, true) => Self::Async,
+            (_, false) => Self::Entry,
+            _ if link.reused => Self::ReusedLife,
+            _ if link.maybe_reused => Self::UnsureLife,
+            _ => Self::Task,
+        }
+    }
+}
 
 /// The spans of one name that ended in one period.
 struct Calls {
@@ -42,14 +80,10 @@ impl Default for Calls {
 
 #[derive(Default)]
 struct Period {
-    /// For spans on threads, and for async spans.
-    calls: [HashMap<Box<str>, Calls>; 2],
+    calls: [HashMap<Box<str>, Calls>; SORTS.len()],
     dropped: u64,
     length: Duration,
 }
-
-/// As [`OPEN_SPANS`] describes it.
-pub type OpenSpan = (String, i64, String, i64);
 
 #[derive(Default)]
 pub struct Stats {
@@ -57,57 +91,36 @@ pub struct Stats {
     earlier: VecDeque<Period>,
     counters: BTreeMap<String, String>,
     threads: HashMap<i64, String>,
-    /// How many spans are open, and the oldest.
-    open: (u64, Vec<OpenSpan>),
+    pub open: OpenSpans,
+    /// In the present period.
+    places: Places,
+    /// The names of which a task has ended.
+    task_names: HashSet<Box<str>>,
     /// The program's time as it last told it, and else the Unix time of its `ts` 0.
     now: Option<i64>,
     anchor: i64,
-    /// The [`track`] and the `ts` of the latest begins that have not ended.
-    begun: VecDeque<(u64, i64)>,
+    /// By track: the `ts` and the link of each begin that has not ended; and how many those are.
+    unended: HashMap<u64, Unended<(i64, Link)>>,
+    unended_count: usize,
+    names: Names,
     /// The program's id, and what its stream leaves out.
     pub pid: Option<u32>,
     filters: Filters,
     dropped: u64,
 }
 
-fn short(name: Field<'_>) -> std::borrow::Cow<'_, str> {
-    match name.text() {
-        name if name.len() > MAX_NAME_BYTES => name[..name.floor_char_boundary(MAX_NAME_BYTES)]
-            .to_owned()
-            .into(),
-        name => name,
-    }
-}
-
-/// What a begin and its end have in common.
-fn track(event: &Event<'_>) -> u64 {
-    match event.phase {
-        b'B' | b'E' => event.tid.number().unwrap_or(0).cast_unsigned(),
-        _ => async_track(event).unwrap_or(u64::MAX),
-    }
-}
-
 impl Stats {
     #[inline]
-    pub fn add(&mut self, event: &Event<'_>) {
-        let ts = event.ts.unwrap_or(0);
+    pub fn add(&mut self, event: &TraceEvent<'_>) {
         match event.phase {
+            _ if event.is_stack() => self.places.add(event),
             _ if event.is_state() => {}
-            b'X' => self.add_call(event, false, event.dur.unwrap_or(0)),
-            b'b' | b'B' => {
-                if self.begun.len() == MAX_NAMES {
-                    self.begun.pop_front();
-                }
-                self.begun.push_back((track(event), ts));
+            Phase::Complete => self.add_call(event, event.link(), event.dur.unwrap_or(0)),
+            Phase::Begin | Phase::End => self.pair(event, event.tid.id()),
+            Phase::AsyncBegin | Phase::AsyncEnd => {
+                self.pair(event, async_track(event).unwrap_or(0))
             }
-            b'e' | b'E' => {
-                let own = track(event);
-                let at = self.begun.iter().rposition(|(track, _)| *track == own);
-                if let Some((_, began)) = at.and_then(|at| self.begun.remove(at)) {
-                    self.add_call(event, event.phase == b'e', ts.saturating_sub(began));
-                }
-            }
-            b'C' => event.args.members(|series, value| {
+            Phase::Counter => event.args.members(|series, value| {
                 let name = match series.unquoted() {
                     b"value" => short(event.name).into_owned(),
                     _ => format!("{} {}", short(event.name), short(series)),
@@ -116,22 +129,42 @@ impl Stats {
                     self.counters.insert(name, short(value).into_owned());
                 }
             }),
-            b'i' => {
+            Phase::Instant => {
                 let count = event.dropped().unwrap_or(0);
                 self.present.dropped = self.present.dropped.saturating_add(count);
                 self.dropped = self.dropped.saturating_add(count);
             }
-            b'M' => self.add_metadata(event),
+            Phase::Metadata => self.add_metadata(event),
             _ => {}
         }
     }
 
+    fn pair(&mut self, event: &TraceEvent<'_>, track: u64) {
+        if self.unended_count >= MAX_UNENDED {
+            (self.unended, self.unended_count) = Default::default();
+        }
+        let (ts, name) = (event.ts.unwrap_or(0), self.names.number(event));
+        let mut unended = self.unended.remove(&track).unwrap_or_default();
+        if event.phase.is_begin() {
+            unended.begin(name, (ts, event.link()));
+            self.unended_count += 1;
+        } else if let Some((began, link)) = unended.end(name) {
+            self.unended_count -= 1;
+            self.add_call(event, link, ts.saturating_sub(began));
+        }
+        (self.unended).extend((!unended.is_empty()).then_some((track, unended)));
+    }
+
     #[inline]
-    fn add_call(&mut self, event: &Event<'_>, is_async: bool, dur: i64) {
-        let (all, name) = (
-            &mut self.present.calls[usize::from(is_async)],
+    fn add_call(&mut self, event: &TraceEvent<'_>, link: Link, dur: i64) {
+        let (sort, name) = (
+            Sort::of(link, event.phase == Phase::AsyncEnd),
             short(event.name),
         );
+        if let Sort::Task = sort {
+            self.note_task(&name, link);
+        }
+        let all = &mut self.present.calls[sort as usize];
         let is_full = all.len() >= MAX_NAMES;
         let calls = match all.get_mut(&*name) {
             Some(calls) => calls,
@@ -146,16 +179,42 @@ impl Stats {
         calls.nanos = calls.nanos.saturating_add(dur.min(nanos(super::REFRESH)));
     }
 
-    fn add_metadata(&mut self, event: &Event<'_>) {
+    fn note_task(&mut self, name: &str, link: Link) {
+        if self.task_names.contains(name) || self.task_names.len() >= MAX_NAMES {
+            return;
+        }
+        self.task_names.insert(name.into());
+        // Until the layer knew that these are tasks, it recorded their first polls as plain slices.
+        if link.first_entry.is_some() {
+            for period in self.earlier.iter_mut().chain([&mut self.present]) {
+                period.calls[Sort::Slice as usize].remove(name);
+            }
+        }
+    }
+
+    /// What follows the name in the row that such spans count in. `None` if they are no calls.
+    fn label(&self, name: &str, sort: Sort) -> Option<&'static str> {
+        match (sort, self.task_names.contains(name)) {
+            (Sort::Async, _) => Some("[async]"),
+            (Sort::Entry, true) | (Sort::ReusedLife, false) => None,
+            (Sort::UnsureLife, false) => Some(Tasks::WHOLE_LIFE),
+            (Sort::Slice | Sort::Entry, false) if self.open.has_life_of(name) => Some("[entries]"),
+            _ => Some(""),
+        }
+    }
+
+    fn add_metadata(&mut self, event: &TraceEvent<'_>) {
         if let Some(anchor) = event.anchor() {
-            (self.anchor, self.pid) = (
-                anchor,
-                event.pid.number().and_then(|pid| pid.try_into().ok()),
-            );
+            (self.anchor, self.pid) = (anchor, event.pid.count().map(|pid| pid as u32));
             self.filters = Filters::default();
         }
         self.filters.note(event);
-        if let Some(tid) = event.tid.number().filter(|_| event.is_named("thread_name")) {
+        self.now = event.end_time().or(self.now);
+        if let Some(tid) = event
+            .tid
+            .scaled(0)
+            .filter(|_| event.is_named("thread_name"))
+        {
             // The oldest is the likeliest to have ended.
             if self.threads.len() >= 4 * MAX_NAMES
                 && let Some(oldest) = self.threads.keys().copied().min()
@@ -165,57 +224,40 @@ impl Stats {
             self.threads
                 .insert(tid, short(event.args.get("name")).into_owned());
         } else if event.is_named(OPEN_SPANS) {
-            let count = event
-                .args
-                .get("count")
-                .scaled(0)
-                .unwrap_or(0)
-                .unsigned_abs();
-            let oldest = serde_json::from_str(&event.args.get("oldest").text());
-            (self.open, self.now) = ((count, oldest.unwrap_or_default()), event.ts);
+            (self.open, self.now) = (OpenSpans::of_message(event), event.ts);
         }
     }
 
     /// Takes an event of a file's trailer.
-    pub fn open_span(&mut self, event: &Event<'_>) -> Option<OpenSpan> {
-        if event.phase == b'M' {
+    pub fn open_span(&mut self, event: &TraceEvent<'_>) -> Option<OpenSpan> {
+        if event.phase == Phase::Metadata {
             self.add_metadata(event);
+        } else if event.is_stack() {
+            self.places.add(event);
         }
-        let is_span = matches!(event.phase, b'B' | b'b') && !event.is_state();
-        Some((
-            short(event.name).into_owned(),
-            event.tid.number()?,
-            String::new(),
-            event.ts?,
-        ))
-        .filter(|_| is_span)
-    }
-
-    pub fn set_open_spans(&mut self, mut spans: Vec<OpenSpan>) {
-        let count = spans.len() as u64;
-        spans.sort_by_key(|(.., ts)| *ts);
-        spans.truncate(SHOWN_OPEN_SPANS);
-        self.open = (count, spans);
+        OpenSpan::of_event(event)
     }
 
     pub fn forget_calls(&mut self) {
-        self.present = Period::default();
+        (self.present, self.places) = Default::default();
     }
 
     /// Ends the present period, which has had this `length`.
     pub fn view(&mut self, title: &str, length: Duration) -> View {
         self.present.length = length;
+        let mut places = Vec::from_iter(std::mem::take(&mut self.places).0);
+        places.sort_by_key(|(_, it)| (it.is_idle, it.since.is_none()));
         self.earlier.push_front(std::mem::take(&mut self.present));
         self.earlier.truncate(PERIODS);
         let length: Duration = self.earlier.iter().map(|period| period.length).sum();
-        let mut sums = BTreeMap::<(&str, usize), Calls>::new();
-        for (kind, calls) in self
-            .earlier
-            .iter()
-            .flat_map(|period| period.calls.iter().enumerate())
-        {
+        let mut sums = BTreeMap::<(&str, &str), Calls>::new();
+        let all = self.earlier.iter();
+        for (sort, calls) in all.flat_map(|period| SORTS.into_iter().zip(&period.calls)) {
             for (name, calls) in calls {
-                let sum = sums.entry((name, kind)).or_default();
+                let Some(label) = self.label(name, sort) else {
+                    continue;
+                };
+                let sum = sums.entry((name, label)).or_default();
                 let _ = sum.durations.add(&calls.durations);
                 (sum.max, sum.nanos) = (
                     sum.max.max(calls.max),
@@ -223,10 +265,10 @@ impl Stats {
                 );
             }
         }
-        let row = |((name, kind), calls): ((&str, usize), Calls)| {
+        let row = |((name, label), calls): ((&str, &str), Calls)| {
             let at = |share| calls.durations.value_at_quantile(share).min(calls.max);
-            Row {
-                name: format!("{name}{}", ["", " [async]"][kind]),
+            RateRow {
+                name: format!("{name}{}{label}", if label.is_empty() { "" } else { " " }),
                 rate: calls.durations.len() as f64 / length.as_secs_f64(),
                 share: calls.nanos as f64 / nanos(length) as f64,
                 times: [at(0.5), at(0.99), calls.max],
@@ -236,23 +278,40 @@ impl Stats {
         let now = self
             .now
             .unwrap_or_else(|| unix_now().saturating_sub(self.anchor));
-        let open = self.open.1.iter().map(|(name, tid, thread, ts)| {
-            let thread = Some(thread).filter(|name| !name.is_empty());
-            let thread = thread.or(self.threads.get(tid)).cloned();
-            let thread = thread.unwrap_or_else(|| format!("thread {tid}"));
+        let open = self.open.oldest.iter().map(|span| {
+            let thread = Some(&span.thread).filter(|name| !name.is_empty());
+            let thread = thread.or(self.threads.get(&span.tid)).cloned();
+            let thread = thread.unwrap_or_else(|| format!("thread {}", span.tid));
+            let age = now.saturating_sub(span.ts).max(0).cast_unsigned();
             (
-                name.clone(),
+                span.label(self.task_names.contains(&*span.name)),
                 thread,
-                now.saturating_sub(*ts).max(0).cast_unsigned(),
+                age,
+            )
+        });
+        let places = places.into_iter().map(|(tid, place)| {
+            let row = self.threads.get(&tid).map_or("", |it| it);
+            let age = place
+                .since
+                .map(|since| now.saturating_sub(since).max(0).cast_unsigned());
+            (
+                format!(
+                    "{}: {}",
+                    row.strip_suffix(": stacks").unwrap_or(row),
+                    place.doing
+                ),
+                age,
             )
         });
         View {
+            places: places.collect(),
             title: title.to_owned(),
             length,
             rows: sums.into_iter().map(row).collect(),
             counters: self.counters.clone().into_iter().collect(),
             is_filtered: !self.filters.is_empty(),
-            open_count: self.open.0,
+            open_count: self.open.count,
+            knows_earlier_spans: self.open.recorded_before,
             open: open.collect(),
             dropped: [
                 self.earlier.iter().map(|period| period.dropped).sum(),

@@ -6,6 +6,9 @@ use ringtrace::__private::{columns, format_nanos};
 
 use crate::terminal::harmless;
 
+const EARLIER_UNKNOWN: &str =
+    "what began before top connected is unknown: the program was not recording";
+
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Sort {
     #[default]
@@ -23,7 +26,7 @@ pub struct Order {
     pub filter: String,
 }
 
-pub struct Row {
+pub struct RateRow {
     pub name: String,
     /// Calls a second.
     pub rate: f64,
@@ -38,13 +41,17 @@ pub struct View {
     pub title: String,
     /// The time that the rows are of.
     pub length: Duration,
-    pub rows: Vec<Row>,
+    pub rows: Vec<RateRow>,
     pub counters: Vec<(String, String)>,
     /// The program leaves out short spans, or some categories.
     pub is_filtered: bool,
     pub open_count: u64,
+    /// The program was recording before `top` came.
+    pub knows_earlier_spans: bool,
     /// The oldest: each with its thread and its age.
     pub open: Vec<(String, String, u64)>,
+    /// Each thread with where it is, and how long it has been seen blocked there.
+    pub places: Vec<(String, Option<u64>)>,
     /// In that time, and in all.
     pub dropped: [u64; 2],
 }
@@ -67,18 +74,27 @@ impl View {
         } else {
             ""
         };
-        harmless(&format!(
-            "{}: {rate} spans/s in the last {seconds:.0} s, {} open, {drops}{filtered}",
-            self.title, self.open_count
-        ))
+        let open = match (self.open_count, self.knows_earlier_spans) {
+            (count, true) => format!("{count} open"),
+            (0, false) => "open spans unknown".to_owned(),
+            (count, false) => format!("{count} or more open"),
+        };
+        let heading = harmless(&format!(
+            "{}: {rate} spans/s in the last {seconds:.0} s, {open}, {drops}{filtered}",
+            self.title
+        ));
+        match self.knows_earlier_spans {
+            true => heading,
+            false => heading + "\n" + EARLIER_UNKNOWN,
+        }
     }
 
-    /// The tables of spans, of open spans and of counters. One without rows is empty.
-    pub fn tables(&self, order: &Order) -> [String; 3] {
+    /// The tables of spans, of open spans, of counters and of threads. One without rows is empty.
+    pub fn tables(&self, order: &Order) -> [String; 4] {
         let filter = order.filter.to_lowercase();
         let is_wanted = |name: &str| name.to_lowercase().contains(&filter);
         let mut rows = Vec::from_iter(self.rows.iter().filter(|row| is_wanted(&row.name)));
-        let key = |row: &Row| match order.sort {
+        let key = |row: &RateRow| match order.sort {
             Sort::Time => row.share,
             Sort::Calls => row.rate,
             Sort::P50 => row.times[0] as f64,
@@ -102,6 +118,9 @@ impl View {
             .map(|(name, thread, age)| vec![format_nanos(*age), format!("{name}, on {thread}")]);
         let counters = self.counters.iter().filter(|(name, _)| is_wanted(name));
         let counters = counters.map(|(name, value)| vec![harmless(value), name.clone()]);
+        let places = self.places.iter().filter(|(text, _)| is_wanted(text));
+        let places =
+            places.map(|(text, age)| vec![age.map_or("-".into(), format_nanos), text.clone()]);
         let table = |headings: &[&str], rows: Vec<_>| match rows.is_empty() {
             true => String::new(),
             false => columns(headings, &mut rows.into_iter(), None),
@@ -113,6 +132,7 @@ impl View {
             ),
             table(&["open for", "span"], open.collect()),
             table(&["value", "counter"], counters.collect()),
+            table(&["seen for", "thread"], places.collect()),
         ]
     }
 

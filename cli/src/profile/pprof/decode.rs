@@ -1,13 +1,13 @@
 //! A recording from the bytes of a pprof message. Every index and sum is checked here, so that the reports
 //! need not check them.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 use prost::Message;
 
 use super::schema::{self, *};
-use crate::profile::data::{Allocations, Function, Owner, Recording, Run, Stack};
+use crate::profile::data::{Allocations, Function, Line, MAX_RUNS, Owner, Recording, Run, Stack};
 
 /// The most bytes in a message, and in its functions' names and files.
 pub const MAX_BYTES: usize = 128 << 20;
@@ -33,7 +33,7 @@ fn fields(mut bytes: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
 /// the same key as the former, but no packet starts with a number in field 1.
 pub fn starts_like_pprof(head: &[u8]) -> bool {
     let first = fields(head).find(|(key, _)| key & 7 == 2);
-    matches!(first, Some((0x0a | 0x5a, [0x08, _, 0x10, _])))
+    matches!(first, Some((0x0a | 0x5a, it)) if fields(it).map(|it| it.0).eq([0x08, 0x10]))
 }
 
 pub fn decode(bytes: &[u8]) -> Result<Recording> {
@@ -52,12 +52,17 @@ pub fn decode(bytes: &[u8]) -> Result<Recording> {
     );
     let profile = Profile::decode(bytes).context("it is damaged")?;
     let Some(version) = profile.find_comment(VERSION_COMMENT) else {
-        bail!(
-            "it is a pprof profile that ringtrace did not save, or one that is cut short; try `go tool pprof`"
+        let types = profile
+            .sample_types()
+            .context("it is damaged or cut short")?;
+        ensure!(
+            types != SAMPLE_TYPES,
+            "it is cut short: its format version is missing"
         );
+        return super::foreign::recording(&profile);
     };
     match version.parse() {
-        Ok(VERSION) => profile.recording().context("it is damaged"),
+        Ok(version @ 1..=VERSION) => profile.recording(version > 1).context("it is damaged"),
         Ok(newer) if newer > VERSION => bail!(
             "it has format {newer}, and this ringtrace reads up to {VERSION}; install a newer one"
         ),
@@ -66,11 +71,33 @@ pub fn decode(bytes: &[u8]) -> Result<Recording> {
 }
 
 impl Profile {
-    fn string(&self, index: u64) -> Result<&str> {
+    pub fn string(&self, index: u64) -> Result<&str> {
         let found = usize::try_from(index)
             .ok()
             .and_then(|it| self.string_table.get(it));
         Ok(found.with_context(|| format!("there is no string {index}"))?)
+    }
+
+    /// Adds their lengths to `total`, which has a limit: many functions can point to one long string, and each
+    /// gets a copy.
+    pub fn name_and_file(
+        &self,
+        function: &schema::Function,
+        total: &mut usize,
+    ) -> Result<(&str, &str)> {
+        let (name, file) = (self.string(function.name)?, self.string(function.filename)?);
+        *total += name.len() + file.len();
+        let mib = MAX_BYTES >> 20;
+        ensure!(*total <= MAX_BYTES, "its names take more than {mib} MiB");
+        Ok((name, file))
+    }
+
+    /// The name and the unit of each of a sample's values.
+    pub fn sample_types(&self) -> Result<Vec<(&str, &str)>> {
+        let types = self.sample_type.iter();
+        types
+            .map(|it| Ok((self.string(it.r#type)?, self.string(it.unit)?)))
+            .collect()
     }
 
     /// The rest of the comment that starts with `prefix`.
@@ -79,25 +106,29 @@ impl Profile {
         comments.find_map(|comment| comment.strip_prefix(prefix))
     }
 
-    fn recording(&self) -> Result<Recording> {
+    fn recording(&self, has_lines: bool) -> Result<Recording> {
         let run = self
             .find_comment(RUN_COMMENT)
             .context("the run's facts are missing")?;
         let run: Run = serde_json::from_str(run).context("the run's facts are not valid")?;
-        let types = self.sample_type.iter();
-        let types = types.map(|it| Ok((self.string(it.r#type)?, self.string(it.unit)?)));
         ensure!(
-            types.collect::<Result<Vec<_>>>()? == SAMPLE_TYPES,
+            self.sample_types()? == SAMPLE_TYPES,
             "its sample types are not ringtrace's"
         );
 
-        let mut functions = self.functions()?;
-        let indices: HashMap<_, u32> = self.location.iter().map(|it| it.id).zip(0..).collect();
-        ensure!(
-            indices.len() == functions.len(),
-            "two locations have one id"
-        );
-        let mut stacks = Vec::new();
+        ensure!(run.repeats < MAX_RUNS, "it has more than {MAX_RUNS} runs");
+
+        let mut recording = Recording {
+            run,
+            ..Recording::default()
+        };
+        let locations = self.locations(&mut recording)?;
+        let Recording {
+            run,
+            functions,
+            stacks,
+            ..
+        } = &mut recording;
         let mut sums = [0_i64; SAMPLE_TYPES.len()];
         for sample in &self.sample {
             let [samples, cpu_nanos, wait_nanos, calls, count, bytes] = sample.value[..] else {
@@ -109,21 +140,36 @@ impl Profile {
                     .context("a value is negative or too large")?;
             }
             let frames = sample.location_id.iter().rev().map(|id| {
-                indices
+                locations
                     .get(id)
                     .copied()
                     .with_context(|| format!("there is no location {id}"))
             });
-            let frames = frames.collect::<Result<Vec<_>>>()?;
+            let (frames, mut lines): (Vec<_>, Vec<_>) = frames.collect::<Result<_>>()?;
+            if !has_lines || lines.iter().all(|it| *it == Line::default()) {
+                lines = Vec::new();
+            }
             let &innermost = frames.last().context("a sample has no frames")?;
             let function = &mut functions[innermost as usize];
-            let label = sample
-                .label
-                .iter()
-                .find(|it| self.string(it.key).is_ok_and(|key| key == COUNTED));
-            match label.map(|label| self.string(label.str)).transpose()? {
+            let label = |name| {
+                sample
+                    .label
+                    .iter()
+                    .find(|it| self.string(it.key).is_ok_and(|key| key == name))
+            };
+            let number = label(RUN).map_or(1, |it| it.num);
+            ensure!(
+                (1..=run.runs()).contains(&number),
+                "there is no run {number}"
+            );
+            match label(COUNTED)
+                .map(|label| self.string(label.str))
+                .transpose()?
+            {
                 None => stacks.push(Stack {
                     frames,
+                    lines,
+                    run: number as u32 - 1,
                     samples,
                     cpu_nanos,
                     wait_nanos,
@@ -137,15 +183,11 @@ impl Profile {
                 Some(_) => bail!("the counts of `{}` are not valid", function.name),
             }
         }
-        Ok(Recording {
-            run,
-            functions,
-            stacks,
-        })
+        Ok(recording)
     }
 
-    /// A function for each location, with no counts yet.
-    fn functions(&self) -> Result<Vec<Function>> {
+    /// The function and the line of each location. It adds the functions, with no counts yet, and the files.
+    fn locations(&self, recording: &mut Recording) -> Result<HashMap<u64, (u32, Line)>> {
         let by_id: HashMap<_, &schema::Function> =
             self.function.iter().map(|it| (it.id, it)).collect();
         let mut owners = HashMap::new();
@@ -154,37 +196,53 @@ impl Profile {
             let owner = MAPPINGS.iter().find(|it| it.1 == name);
             owners.insert(mapping.id, owner.map_or(Owner::Workspace, |it| it.0));
         }
-        let mut text_bytes = 0;
-        let function = |location: &Location| {
-            let [Line { function_id, .. }] = location.line[..] else {
-                bail!("a location has {} lines", location.line.len());
-            };
-            let function = by_id
-                .get(&function_id)
-                .with_context(|| format!("there is no function {function_id}"))?;
-            let (name, file) = (self.string(function.name)?, self.string(function.filename)?);
-            // Many functions can point to one long string, and each gets a copy.
-            text_bytes += name.len() + file.len();
-            ensure!(
-                text_bytes <= MAX_BYTES,
-                "its names take more than {} MiB",
-                MAX_BYTES >> 20
-            );
-            let mapping = location.mapping_id;
-            Ok(Function {
-                name: name.to_owned(),
-                file: file.to_owned(),
-                line: function
-                    .start_line
-                    .try_into()
-                    .ok()
-                    .context("a line number is too large")?,
-                owner: *owners
-                    .get(&mapping)
-                    .with_context(|| format!("there is no mapping {mapping}"))?,
-                ..Function::default()
-            })
+        let (mut text_bytes, mut indices, mut files) = (0, HashMap::new(), HashMap::new());
+        let number = |line: u64| {
+            u32::try_from(line)
+                .ok()
+                .context("a line number is too large")
         };
-        self.location.iter().map(function).collect()
+        let function = |line: &schema::Line| {
+            let id = line.function_id;
+            by_id
+                .get(&id)
+                .with_context(|| format!("there is no function {id}"))
+        };
+        let mut locations = HashMap::new();
+        for location in &self.location {
+            let (inner, outer) = match &location.line[..] {
+                [only] => (only, only),
+                [inner, outer] => (inner, outer),
+                lines => bail!("a location has {} lines", lines.len()),
+            };
+            if let Entry::Vacant(entry) = indices.entry(outer.function_id) {
+                let (function, mapping) = (function(outer)?, location.mapping_id);
+                let (name, file) = self.name_and_file(function, &mut text_bytes)?;
+                entry.insert(recording.functions.len() as u32);
+                recording.functions.push(Function {
+                    name: name.to_owned(),
+                    file: file.to_owned(),
+                    line: number(function.start_line)?,
+                    owner: *owners
+                        .get(&mapping)
+                        .with_context(|| format!("there is no mapping {mapping}"))?,
+                    ..Function::default()
+                });
+            }
+            let mut line = Line {
+                file: None,
+                number: number(inner.line)?,
+            };
+            if location.line.len() > 1 {
+                let (_, file) = self.name_and_file(function(inner)?, &mut text_bytes)?;
+                line.file = Some(*files.entry(file).or_insert_with(|| {
+                    recording.files.push(file.to_owned());
+                    recording.files.len() as u32 - 1
+                }));
+            }
+            let earlier = locations.insert(location.id, (indices[&outer.function_id], line));
+            ensure!(earlier.is_none(), "two locations have one id");
+        }
+        Ok(locations)
     }
 }

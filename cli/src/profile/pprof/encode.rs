@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::schema::*;
-use crate::profile::data::{Allocations, Recording};
+use crate::profile::data::{self, Allocations, Recording};
 
 #[derive(Default)]
 struct Strings {
@@ -55,35 +55,45 @@ pub fn encode(recording: &Recording) -> Profile {
             has_functions: true,
         });
     }
+    let mut locations = Locations {
+        recording,
+        profile,
+        strings,
+        ids: HashMap::new(),
+    };
+    // Each function's first location is in the order of the functions.
+    for (index, function) in (0..).zip(&recording.functions) {
+        locations.add_function(&function.name, &function.file, function.line);
+        locations.id(index, data::Line::default());
+    }
     for stack in &recording.stacks {
-        let ids = stack.frames.iter().map(|&frame| u64::from(frame) + 1);
-        profile.sample.push(Sample {
-            location_id: ids.rev().collect(),
+        let line = |at: usize| stack.lines.get(at).copied().unwrap_or_default();
+        let frames = stack.frames.iter().enumerate().rev();
+        let location_id = frames
+            .map(|(at, &function)| locations.id(function, line(at)))
+            .collect();
+        let label = (run.repeats > 0).then(|| Label {
+            key: locations.strings.index(RUN),
+            num: u64::from(stack.run) + 1,
+            ..Label::default()
+        });
+        locations.profile.sample.push(Sample {
+            location_id,
             value: vec![stack.samples, stack.cpu_nanos, stack.wait_nanos, 0, 0, 0],
-            label: Vec::new(),
+            label: label.into_iter().collect(),
         });
     }
+    let Locations {
+        mut profile,
+        mut strings,
+        ..
+    } = locations;
     for (id, function) in (1..).zip(&recording.functions) {
-        let line = function.line.into();
-        profile.function.push(Function {
-            id,
-            name: strings.index(&function.name),
-            filename: strings.index(&function.file),
-            start_line: line,
-        });
-        let mapping = MAPPINGS.iter().position(|it| it.0 == function.owner);
-        profile.location.push(Location {
-            id,
-            mapping_id: mapping.map_or(1, |index| index as u64 + 2),
-            line: vec![Line {
-                function_id: id,
-                line,
-            }],
-        });
         let mut add = |kind, value| {
             let label = Label {
                 key: strings.index(COUNTED),
                 str: strings.index(kind),
+                num: 0,
             };
             profile.sample.push(Sample {
                 location_id: vec![id],
@@ -100,4 +110,57 @@ pub fn encode(recording: &Recording) -> Profile {
     }
     profile.string_table = strings.table;
     profile
+}
+
+/// Adds each location to the profile at its first use.
+struct Locations<'a> {
+    recording: &'a Recording,
+    profile: Profile,
+    strings: Strings,
+    ids: HashMap<(u32, data::Line), u64>,
+}
+
+impl Locations<'_> {
+    fn add_function(&mut self, name: &str, file: &str, line: u32) -> u64 {
+        let id = self.profile.function.len() as u64 + 1;
+        self.profile.function.push(Function {
+            id,
+            name: self.strings.index(name),
+            filename: self.strings.index(file),
+            start_line: line.into(),
+        });
+        id
+    }
+
+    fn id(&mut self, index: u32, at: data::Line) -> u64 {
+        if let Some(&id) = self.ids.get(&(index, at)) {
+            return id;
+        }
+        let (id, recording) = (self.ids.len() as u64 + 1, self.recording);
+        let function = &recording.functions[index as usize];
+        let mut line = vec![Line {
+            function_id: u64::from(index) + 1,
+            line: at.number.into(),
+        }];
+        if let Some(file) = at.file {
+            let function_id = self.add_function(&function.name, &recording.files[file as usize], 0);
+            let number = std::mem::take(&mut line[0].line);
+            line.insert(
+                0,
+                Line {
+                    function_id,
+                    line: number,
+                },
+            );
+        }
+        let mapping = MAPPINGS.iter().position(|it| it.0 == function.owner);
+        let mapping_id = mapping.map_or(1, |index| index as u64 + 2);
+        self.profile.location.push(Location {
+            id,
+            mapping_id,
+            line,
+        });
+        self.ids.insert((index, at), id);
+        id
+    }
 }

@@ -9,7 +9,7 @@ use flate2::Compression;
 use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
 use prost::Message;
-use ringtrace_writer::WholeFile;
+use ringtrace_writer::{Access, WholeFile};
 
 use super::decode::{MAX_BYTES, decode, starts_like_pprof};
 use super::encode::encode;
@@ -18,7 +18,7 @@ use crate::profile::data::Recording;
 /// Saves the recording, whole or not at all. Folders are created.
 pub fn save(recording: &Recording, path: &Path) -> Result<()> {
     let bytes = encode(recording).encode_to_vec();
-    let mut file = WholeFile::create(path)?;
+    let mut file = WholeFile::create(path, Access::default())?;
     // `WholeFile` compresses a file with such a name itself.
     if path
         .extension()
@@ -54,18 +54,9 @@ pub fn is_profile(path: &Path) -> bool {
 
 /// Reads a file, or standard input for `-`, gzipped or not.
 pub fn load(path: &Path) -> Result<Recording> {
-    let name = name(path);
+    let name = ringtrace_trace::Input::name_of(path);
     let source = open(path).with_context(|| format!("cannot open {name}"))?;
     read(source).with_context(|| format!("cannot read {name}"))
-}
-
-/// What messages call the input.
-pub fn name(path: &Path) -> String {
-    if path == "-" {
-        "standard input".to_owned()
-    } else {
-        path.display().to_string()
-    }
 }
 
 pub(super) fn read(source: impl BufRead) -> Result<Recording> {

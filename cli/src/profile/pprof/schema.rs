@@ -7,7 +7,7 @@ use prost::Message;
 
 use crate::profile::data::Owner;
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const VERSION_COMMENT: &str = "ringtrace profile, format ";
 pub const RUN_COMMENT: &str = "#run ";
 
@@ -26,6 +26,9 @@ pub const CPU: (&str, &str) = ("cpu", "nanoseconds");
 pub const COUNTED: &str = "counted";
 pub const CALLS: &str = "calls";
 pub const ALLOCATIONS: &str = "allocations";
+
+/// The label of a stack in a profile of several runs. Its number is the run's, from 1.
+pub const RUN: &str = "run";
 
 /// The mappings after the first, which is the workspace's and has the program's name.
 pub const MAPPINGS: [(Owner, &str); 3] = [
@@ -85,6 +88,8 @@ pub struct Label {
     pub key: u64,
     #[prost(uint64, tag = "2")]
     pub str: u64,
+    #[prost(uint64, tag = "3")]
+    pub num: u64,
 }
 
 #[derive(Clone, Message)]

@@ -21,6 +21,10 @@ fn a_recording_comes_back_exactly() {
         frames: vec![7],
         ..Stack::default()
     });
+    (odd.run.repeats, odd.stacks[1].run, odd.files) = (2, 2, vec!["src/macros.rs".into()]);
+    odd.stacks[1].lines = [(None, 4), (Some(0), 7), (None, 0)]
+        .map(|(file, number)| crate::profile::Line { file, number })
+        .into();
     let folder = tempfile::tempdir().unwrap();
     for recording in [example(), odd, Recording::default()] {
         for name in ["new/folder/a.pprof", "a.pb.gz"] {
@@ -37,10 +41,10 @@ fn a_recording_comes_back_exactly() {
 fn each_flaw_gets_its_cause() {
     type Change = fn(&mut Profile);
     let cases: [(Change, &str); 10] = [
-        (|it| it.comment.clear(), "ringtrace did not save"),
+        (|it| it.comment.clear(), "it is cut short"),
         (
             |it| it.string_table[it.comment[0] as usize].push('0'),
-            "it has format 10",
+            "it has format 20",
         ),
         (|it| it.comment.truncate(1), "facts are missing"),
         (|it| it.sample_type.swap(0, 1), "sample types"),
@@ -102,11 +106,71 @@ fn no_change_to_the_bytes_causes_a_panic() {
         };
         loaded += 1;
         let mut view = View::default();
-        view.json(&recording);
+        view.json(&recording).unwrap();
         view.text(&recording, false).unwrap();
         view.callers = Some("parse".to_owned());
         let _ = view.text(&recording, false);
         flame::call_tree(&Folded::new(&recording, Frames::All)).flame_graph();
     }
     assert!(loaded > 100, "{loaded}");
+}
+
+/// As pprof-rs writes it: no mapping, and its own frames on top. `hot` is inlined in `main`.
+#[test]
+fn another_profilers_own_frames_get_no_time() {
+    use super::schema::{Function, Line, Location, Sample, ValueType};
+
+    let names = [
+        "main",
+        "hot",
+        "<pprof::backtrace::Trace>::trace",
+        "libunwind::trace",
+    ];
+    let strings = ["", "samples", "count", "cpu", "nanoseconds"]
+        .into_iter()
+        .chain(names);
+    let location = |(id, functions): (u64, &[u64])| Location {
+        id,
+        line: Vec::from_iter(functions.iter().map(|&function_id| Line {
+            function_id,
+            line: 1,
+        })),
+        ..Location::default()
+    };
+    let sample = |(stack, count): (&[u64], u64)| Sample {
+        location_id: stack.into(),
+        value: vec![count, 10 * count],
+        ..Sample::default()
+    };
+    let profile = Profile {
+        sample_type: [1, 3]
+            .map(|at| ValueType {
+                r#type: at,
+                unit: at + 1,
+            })
+            .into(),
+        string_table: strings.map(String::from).collect(),
+        function: Vec::from_iter((1..=4).map(|id| Function {
+            id,
+            name: id + 4,
+            ..Function::default()
+        })),
+        location: [(1, &[2, 1][..]), (2, &[3]), (3, &[4]), (4, &[])]
+            .map(location)
+            .into(),
+        sample: [(&[3, 2, 1][..], 5), (&[1], 2), (&[4, 1], 1)]
+            .map(sample)
+            .into(),
+        ..Profile::default()
+    };
+    let recording = decode(&profile.encode_to_vec()).unwrap();
+    let folded = Folded::new(&recording, Frames::default());
+    let rows = folded
+        .ranked()
+        .into_iter()
+        .map(|it| (it.name, it.self_nanos, it.total_nanos));
+    assert_eq!(
+        Vec::from_iter(rows),
+        [("hot", 70, 80), ("[unknown]", 10, 10), ("main", 0, 80)]
+    );
 }

@@ -64,13 +64,37 @@ impl Invocation {
 
     /// Replaces every use of an option. The new one goes last, so the index of the input stays valid.
     pub fn set(&mut self, name: &str, value: impl Into<String>) {
+        self.remove(name);
+        self.add(name, value);
+    }
+
+    /// Removes every use of an option that takes a value, and comes after the input.
+    pub fn remove(&mut self, name: &str) {
         let mut is_value = false;
         self.words.retain(|word| {
             let is_joined = word.strip_prefix(name).is_some_and(|r| r.starts_with('='));
             let was_value = std::mem::replace(&mut is_value, word == name);
             !(was_value || is_value || is_joined)
         });
-        self.add(name, value);
+    }
+
+    /// Replaces each `-C` option with what `change` makes of it, or removes it for `None`.
+    pub fn change_codegen(&mut self, change: impl Fn(&str) -> Option<String>) {
+        let mut rest = self.words.split_off(self.input + 1).into_iter();
+        while let Some(word) = rest.next() {
+            let option = match &*word {
+                "-C" | "--codegen" => rest.next(),
+                _ => {
+                    (word.strip_prefix("-C").or(word.strip_prefix("--codegen="))).map(String::from)
+                }
+            };
+            match option {
+                Some(option) => change(&option)
+                    .into_iter()
+                    .for_each(|it| self.add("-C", it)),
+                None => self.words.push(word),
+            }
+        }
     }
 
     pub fn codegen(&self, name: &str) -> Option<&str> {

@@ -14,6 +14,32 @@ pub fn add_debug_info(unit: &mut Invocation) {
     ] {
         unit.add("-C", option);
     }
+    // A function's file says whose code it is. Cargo's `trim-paths` comes as these two.
+    unit.remove("--remap-path-prefix");
+    unit.remove("--remap-path-scope");
+    unit.change_codegen(without_stripping);
+}
+
+/// A `-C` option, less any request to the linker to strip the program.
+fn without_stripping(option: &str) -> Option<String> {
+    let strips = |word: &&str| matches!(*word, "-s" | "--strip-all" | "--strip-debug");
+    let kept = |argument: &str| match argument.strip_prefix("-Wl,") {
+        Some(list) => {
+            let kept = Vec::from_iter(list.split(',').filter(|it| !strips(it) && *it != "-S"));
+            (!kept.is_empty()).then(|| format!("-Wl,{}", kept.join(",")))
+        }
+        None => (!strips(&argument)).then(|| argument.to_owned()),
+    };
+    match option.split_once('=') {
+        Some((key @ ("link-arg" | "link_arg"), argument)) => {
+            Some(format!("{key}={}", kept(argument)?))
+        }
+        Some((key @ ("link-args" | "link_args"), all)) => {
+            let kept = Vec::from_iter(all.split_whitespace().filter_map(kept));
+            (!kept.is_empty()).then(|| format!("{key}={}", kept.join(" ")))
+        }
+        _ => Some(option.to_owned()),
+    }
 }
 
 pub fn prepare_for_counters(unit: &mut Invocation, sampling: &Sampling) {

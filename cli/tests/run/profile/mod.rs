@@ -3,6 +3,7 @@
 #[path = "../../../../tests/common/confine.rs"]
 mod confine;
 mod counts;
+mod optimising;
 mod times;
 
 use std::fs;
@@ -16,10 +17,10 @@ use crate::project::{Outcome, Project, outcome, success};
 struct Report(Value);
 
 impl Project {
-    /// `ringtrace profile`, which saves to `out.pprof`.
+    /// `ringtrace profile --counts`, which saves to `out.pprof`.
     fn profile(&self, arguments: &str) -> Command {
         let _ = fs::remove_file(self.root.join("out.pprof"));
-        self.ringtrace(&format!("profile -q --save out.pprof {arguments}"))
+        self.ringtrace(&format!("profile -q --counts --save out.pprof {arguments}"))
     }
 
     fn report(&self, options: &str) -> Report {
@@ -107,14 +108,14 @@ fn each_run_is_saved_and_says_when_it_was_too_short() {
         let (_, path) = run.stderr.split_once("saved the profile to ").unwrap();
         path.lines().next().unwrap().to_owned()
     };
-    let first = saved("profile --flame");
+    let first = saved("profile --counts --flame");
     assert!(
         first.contains("target/ringtrace/profiles/brief."),
         "{first}"
     );
     assert!(project.read("flame.svg").contains("brief"));
     // A profile that cannot go where it should is not lost.
-    let second = saved("profile --save Cargo.toml/out.pprof");
+    let second = saved("profile --counts --save Cargo.toml/out.pprof");
     assert_ne!(first, second);
     for path in [first, second] {
         assert!(
@@ -129,4 +130,46 @@ fn each_run_is_saved_and_says_when_it_was_too_short() {
         "",
     );
     refused.assert_says("the target is wasm32-unknown-unknown; try `ringtrace run`");
+}
+
+/// A counter moves the columns after it, so the program can tell whether it was rewritten.
+#[test]
+fn the_build_is_untouched_unless_counts_are_asked_for() {
+    let project = Project::new("untouched", "", r#"fn main() { print!("{}", column!()) }"#);
+    let run =
+        |options| success(&mut project.ringtrace(&format!("profile --save out.pprof {options}")));
+    for options in ["--counts", "--allocations", "--no-counts --counts"] {
+        let counted = run(options);
+        assert_ne!(counted.stdout, "26", "{options}");
+        counted.assert_says("a build with counters");
+        project.report("").assert_calls(&[("untouched::main", 1)]);
+    }
+    for options in ["--counts --no-counts", ""] {
+        assert_eq!(run(options).stdout, "26", "{options}");
+        assert_eq!(project.report("").0["counts_calls"], false);
+    }
+    let gate = &mut project.ringtrace("diff out.pprof out.pprof --fail-above calls=1%");
+    outcome(gate, "").assert_says("`ringtrace profile --counts`");
+}
+
+#[test]
+fn the_programs_arguments_are_kept_only_if_asked() {
+    let main = "fn main() { let start = std::time::Instant::now(); while start.elapsed().as_millis() < 50 {} }";
+    let project = Project::new("secretive", "", main);
+    for (option, is_kept) in [("", false), ("--keep-args", true)] {
+        for command in ["profile --save p.pprof", "run"] {
+            success(
+                &mut project.ringtrace(&format!("{command} {option} --flame f.svg -- hunter2")),
+            );
+            assert_eq!(
+                project.read("f.svg").contains("hunter2"),
+                is_kept,
+                "{command}"
+            );
+        }
+        let saved = std::fs::File::open(project.root.join("p.pprof")).unwrap();
+        let mut bytes = Vec::new();
+        std::io::copy(&mut flate2::read::GzDecoder::new(saved), &mut bytes).unwrap();
+        assert_eq!(String::from_utf8_lossy(&bytes).contains("hunter2"), is_kept);
+    }
 }

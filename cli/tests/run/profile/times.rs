@@ -155,3 +155,30 @@ fn samples_and_counts_meet_in_one_row() {
         }
     }
 }
+
+#[test]
+fn flags_that_strip_the_program_or_hide_its_paths_leave_its_functions_named() {
+    let main =
+        "#[inline(never)] fn busy() { for n in 0..200_000_000_u64 { std::hint::black_box(n); } }
+        fn main() { busy() }";
+    let project = Project::new("hidden", "", main);
+    let remap = format!("--remap-path-prefix={}=.", project.root.display());
+    for flags in [
+        &*remap,
+        "-Clink-arg=-s",
+        "-C\x1flink-args=-Wl,-z,now,--strip-all -Wl,-S",
+    ] {
+        success(
+            project
+                .profile("--no-counts")
+                .env("CARGO_ENCODED_RUSTFLAGS", flags),
+        );
+        let report = project.report("");
+        let busy = report.row("hidden::busy");
+        assert!(
+            busy["file"] == "src/main.rs" && busy["self_ns"] != 0,
+            "{flags}: {:#}",
+            report.0
+        );
+    }
+}

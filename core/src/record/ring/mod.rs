@@ -1,6 +1,9 @@
 //! The seam between the protocol and a ring's memory. A producer puts, then publishes; a consumer peeks,
-//! then releases.
+//! advances, then releases.
 
+mod arena;
+mod chain;
+mod pool;
 mod region;
 #[cfg(test)]
 mod tests;
@@ -9,10 +12,11 @@ pub(crate) mod words;
 
 use std::sync::Arc;
 
+pub use pool::Pool;
 pub use region::Region;
 
 use super::slot::Address;
-use crate::os::Pages;
+use chain::Chain;
 
 /// Hands out regions: the black box.
 pub trait RegionSupply: Send + Sync {
@@ -48,13 +52,10 @@ impl RingConfig {
         }
     }
 
-    /// A new ring for the track `tid`. `None` if memory has run out, or the capacity is too large.
+    /// A new ring for the track `tid`. `None` if the capacity is too large.
     /// A black box that cannot grow reports that itself, and the thread gets an ordinary ring.
-    pub(crate) fn make(&self, tid: u32) -> Option<(Producer, Consumer)> {
-        let in_memory = || {
-            let pages = Pages::new(Region::words_for(self.capacity).checked_mul(8)?)?;
-            Region::new(Arc::new(pages), self.capacity)
-        };
+    pub(crate) fn make(&self, tid: u32, pool: &'static Pool) -> Option<(Producer, Consumer)> {
+        let in_memory = || Region::chained(Chain::new(pool, self.capacity));
         let in_file = self.supply.as_ref().and_then(|supply| supply.region());
         in_file
             .map(|region| region.assign(tid))
@@ -118,8 +119,8 @@ impl Consumer {
         Some(|address| known.contains(address))
     }
 
-    /// For a ring in a black box: its serial number, and the records ever released from it.
+    /// For a ring in a black box: its serial number, and the records ever read from it.
     pub fn position(&self) -> Option<(u64, u64)> {
-        Some((self.memory().serial(), self.released())).filter(|(serial, _)| *serial != 0)
+        Some((self.memory().serial(), self.read_count())).filter(|(serial, _)| *serial != 0)
     }
 }

@@ -1,4 +1,5 @@
-//! A ring's memory. In a black box it also holds all that a reader needs once the process is gone.
+//! A ring's memory. In a black box it also holds all that a reader needs once the process is gone. Elsewhere it has
+//! only the first 48 words, and a chain with the records.
 //!
 //! A region is 64-bit words in the machine's byte order:
 //!
@@ -19,10 +20,13 @@
 //! Another process can write to a black box's file. So the process that records keeps the first 48 words
 //! in its own memory, and only copies them to the file. It reads nothing back but the records.
 
+use std::cell::Cell;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::chain::Chain;
+use super::pool::Records;
 use super::texts::Texts;
 use super::words::Memory;
 use crate::record::slot::{Address, NEVER_FITS, SLOT_BYTES, Slot};
@@ -42,12 +46,26 @@ const RECORDS: usize = 48;
 pub struct Region {
     /// That of `private`, or else the same as `copy`.
     header: NonNull<[AtomicU64; RECORDS]>,
-    /// The next three are what `_owner` lends, kept so that the hot path makes no virtual call.
+    /// The next three are what `_owner` lends, kept so that the hot path makes no virtual call. With a chain,
+    /// `records` is a block of that.
     copy: NonNull<[AtomicU64; RECORDS]>,
-    records: NonNull<[[AtomicU64; 4]]>,
+    records: Cell<NonNull<Records>>,
     log: NonNull<[AtomicU64]>,
     _owner: Arc<dyn AsRef<[AtomicU64]> + Send + Sync>,
     private: Option<Arc<Private>>,
+    chained: Option<Arc<Chained>>,
+}
+
+/// All of a region that is in no file.
+struct Chained {
+    header: [AtomicU64; RECORDS],
+    chain: Chain,
+}
+
+impl AsRef<[AtomicU64]> for Chained {
+    fn as_ref(&self) -> &[AtomicU64] {
+        &self.header
+    }
 }
 
 /// What a region in a file keeps out of that file's reach.
@@ -56,7 +74,8 @@ struct Private {
     known: Texts,
 }
 
-// SAFETY: the pointers stand for shared references to atomics, which `_owner` and `private` keep alive.
+// SAFETY: the pointers stand for shared references to atomics, which `_owner` and `private` keep alive,
+// or which live for ever.
 unsafe impl Send for Region {}
 
 impl Region {
@@ -77,11 +96,24 @@ impl Region {
         Some(Self {
             header,
             copy: header,
-            records,
+            records: Cell::new(records),
             log,
             _owner: owner,
             private: None,
+            chained: None,
         })
+    }
+
+    /// A region whose records are in `chain`. `None` if its capacity is more than a ring may have.
+    pub(super) fn chained(chain: Chain) -> Option<Self> {
+        if chain.capacity >= NEVER_FITS {
+            return None;
+        }
+        let header = [const { AtomicU64::new(0) }; RECORDS];
+        let chained = Arc::new(Chained { header, chain });
+        let mut region = Self::new(Arc::clone(&chained) as _, 0)?;
+        region.chained = Some(chained);
+        Some(region)
     }
 
     /// Makes it an empty region of a black box's file, for the track `tid`.
@@ -155,7 +187,7 @@ impl Region {
     }
 
     pub fn capacity(&self) -> usize {
-        self.records.len()
+        Memory::capacity(self)
     }
 
     pub fn first_depth(&self) -> u64 {
@@ -244,10 +276,20 @@ impl Memory for Region {
         &self.header()[TAIL]
     }
 
+    #[inline]
+    fn chain(&self) -> Option<&Chain> {
+        self.chained.as_ref().map(|chained| &chained.chain)
+    }
+
     #[inline(always)]
-    fn records(&self) -> &[[AtomicU64; 4]] {
-        // SAFETY: as in `header`.
-        unsafe { self.records.as_ref() }
+    fn records(&self) -> &Records {
+        // SAFETY: as in `header`, or it is what `enter` was given.
+        unsafe { self.records.get().as_ref() }
+    }
+
+    #[inline]
+    fn enter(&self, block: &'static Records) {
+        self.records.set(block.into());
     }
 
     #[inline]

@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::sinks::names::Names;
 use crate::{
-    Batch, Event, EventLog, Filters, Format, Kind, Process, Series, Sink, Status, TraceFile, chrome,
+    Access, Batch, Event, EventLog, Filters, Format, Kind, Process, Series, Sink, Status,
+    TraceFile, chrome,
 };
 
 /// When an event leaves the window. An arrow goes by its start, so that it leaves before either of its slices.
@@ -67,25 +68,24 @@ pub struct Dump {
     pub(super) chunks: Vec<Arc<Chunk>>,
     /// Events that ended before this are left out.
     pub(super) cutoff: u64,
+    /// The last time in the chunks that have left the window.
+    pub(super) evicted: u64,
     /// When it was taken, which is how long the open spans are known to have lasted.
     pub(super) now: u64,
     /// The spans that were open.
     pub(super) open: EventLog,
     pub(super) process: Process,
     pub(super) filters: Filters,
+    pub(super) access: Access,
 }
 
 impl Dump {
     /// Shows `visit` each event, and whether it belongs in the trailer.
     fn replay(&self, mut visit: impl FnMut(&Event<'_>, bool)) {
-        let raw = &[chrome::dump(self.process.pid, self.now)];
-        visit(
-            &Event {
-                raw,
-                ..Event::new(Kind::Raw, self.process.pid, 0)
-            },
-            true,
-        );
+        chrome::moment(chrome::DUMP, self.process.pid, self.now, |event| {
+            visit(event, true)
+        });
+        visit(&Event::gap(self.cutoff.max(self.evicted)), false);
         let mut names = Names::default();
         let is_wanted = |event: &Event<'_>| {
             matches!(event.kind, Kind::ThreadName(_)) || end(event) >= self.cutoff
@@ -103,7 +103,7 @@ impl Dump {
 
     /// Writes it as a whole trace. Returns how many events that holds.
     pub fn write(self, path: &Path) -> io::Result<usize> {
-        let mut trace = TraceFile::create(path, &self.process, &self.filters)?;
+        let mut trace = TraceFile::create(path, &self.process, &self.filters, self.access)?;
         self.replay(|event, in_trailer| match in_trailer {
             true => trace.trailer_event(event),
             false => trace.event(event),
@@ -118,7 +118,7 @@ impl Dump {
     /// Writes it as JSON for someone else, so that the stream's counters stay as they are.
     pub fn send(self, out: &mut impl Write) -> io::Result<()> {
         let (mut batch, mut sent) = (Batch::new(Format::Json, self.process.pid), Ok(()));
-        batch.begin_file(&self.process, &self.filters);
+        batch.begin_file(&self.process, &self.filters, None);
         self.replay(|event, _| {
             if sent.is_ok() {
                 batch.event(event);
@@ -133,7 +133,8 @@ impl Dump {
     }
 
     /// Writes it as the next member of `series`, so that no earlier dump is overwritten.
-    pub fn write_next(self, series: &Series) -> io::Result<usize> {
+    pub fn write_next(mut self, series: &Series) -> io::Result<usize> {
+        self.access = self.access.and(series.access());
         series.write_next(|path| self.write(path))
     }
 }

@@ -15,9 +15,12 @@ use std::time::Duration;
 use dump::Chunk;
 pub use dump::Dump;
 pub use watch::SlowSpan;
-use watch::Watch;
+use watch::{Due, Watch};
 
-use crate::{Event, EventLog, Filters, Process, Reason, Sink, Source, Status, Thread, nanos};
+use crate::{
+    Event, EventLog, Filters, MinDuration, NamedThread, Process, Reason, Series, Sink, Source,
+    Status, nanos,
+};
 
 /// The window is let go of in pieces of at most this share of its size, and at most this many bytes.
 const CHUNKS: usize = 16;
@@ -27,9 +30,11 @@ const MAX_CHUNK_BYTES: usize = 256 << 10;
 pub struct FlightRecorder {
     window: u64,
     max_bytes: usize,
-    min_duration: u64,
+    min_duration: MinDuration,
     process: Process,
     status: Arc<Status>,
+    /// Those of all the stream's sinks. A dump is as private as their files.
+    statuses: Vec<Arc<Status>>,
     /// The events since the last commit.
     newest: EventLog,
     /// Whether any of them is more than a thread's name.
@@ -37,7 +42,11 @@ pub struct FlightRecorder {
     /// Oldest first. A dump shares them, so that writing it does not hold up the writer thread.
     chunks: VecDeque<Arc<Chunk>>,
     bytes: usize,
+    /// The last time in the chunks that have left.
+    evicted: u64,
     watch: Watch,
+    /// Automatic dumps that are yet to be written. One without its window gets that of the time when it is.
+    waiting: Vec<(Due, Option<Dump>)>,
     /// The automatic dump that is being written.
     dumping: Option<Receiver<io::Result<usize>>>,
     failure: Option<io::Error>,
@@ -45,16 +54,18 @@ pub struct FlightRecorder {
 
 impl Sink for FlightRecorder {
     fn event(&mut self, event: &Event<'_>) {
-        if !event.passes(self.min_duration) {
-            return self.filter(event.weight());
+        let is_kept = self.min_duration.apply(event, &mut |event| {
+            self.watch.closed(event);
+            // One that could never fit must not push out the rest.
+            if EventLog::size_of(event) > self.max_bytes / 4 * 3 {
+                return self.status.filtered.add(event.weight());
+            }
+            self.newest.push(event);
+            self.has_events = true;
+        });
+        if !is_kept {
+            self.filter(event.weight());
         }
-        self.watch.closed(event);
-        // One that could never fit must not push out the rest.
-        if EventLog::size_of(event) > self.max_bytes / 4 * 3 {
-            return self.filter(event.weight());
-        }
-        self.newest.push(event);
-        self.has_events = true;
     }
 
     fn is_full(&self) -> bool {
@@ -66,7 +77,7 @@ impl Sink for FlightRecorder {
     }
 
     /// Each chunk has the names of its threads, since any may be the oldest in a dump.
-    fn thread(&mut self, thread: Thread<'_>, _: bool) {
+    fn thread(&mut self, thread: NamedThread<'_>, _: bool) {
         thread.announce(|name| self.newest.push(name));
     }
 
@@ -78,18 +89,29 @@ impl Sink for FlightRecorder {
             self.bytes += chunk.size();
             self.chunks.push_back(Arc::new(chunk));
         }
-        let cutoff = source.now().saturating_sub(self.window);
-        while let Some(oldest) = (self.chunks)
-            .pop_front_if(|oldest| self.bytes > self.max_bytes || oldest.newest < cutoff)
-        {
-            self.bytes -= oldest.size();
+        let (now, last) = (source.now(), reason == Reason::Stop);
+        let is_whole_pass = !matches!(reason, Reason::Start | Reason::Full);
+        if is_whole_pass {
+            self.watch.look_at_open_spans(source, now, last);
         }
-        if !matches!(reason, Reason::Start | Reason::Full) {
-            self.dump_if_slow(source, reason == Reason::Stop);
+        let (count, left) = self.surplus(now);
+        if is_whole_pass || count > 0 {
+            // A dump should show what led up to its span, too.
+            let leaving = left.max(now.saturating_sub(self.window / 2));
+            while (last || !self.is_backed_up())
+                && let Some(due) = self.watch.take_due(now, [left, leaving], last)
+            {
+                let mut dump = self.dump(source);
+                dump.cutoff = dump.cutoff.min(due.span_end);
+                self.waiting.push((due, Some(dump)));
+            }
         }
-        self.failure
-            .take_if(|_| reason == Reason::Stop)
-            .map_or(Ok(()), Err)
+        self.bytes -= (self.chunks.drain(..count).map(|chunk| chunk.size())).sum::<usize>();
+        self.evicted = self.evicted.max(left);
+        if is_whole_pass {
+            self.write_waiting(source, now, last);
+        }
+        self.failure.take_if(|_| last).map_or(Ok(()), Err)
     }
 }
 
@@ -101,49 +123,86 @@ impl FlightRecorder {
         process: Process,
         min_duration: Duration,
         status: &Arc<Status>,
+        statuses: &[Arc<Status>],
     ) -> Self {
         Self {
             window: nanos(window),
             max_bytes,
-            min_duration: nanos(min_duration),
+            min_duration: MinDuration::new(nanos(min_duration)),
             process,
             status: Arc::clone(status),
+            statuses: statuses.to_vec(),
             newest: EventLog::default(),
             has_events: false,
             chunks: VecDeque::new(),
             bytes: 0,
+            evicted: 0,
             watch: Watch::new(slow_spans, nanos(window)),
+            waiting: Vec::new(),
             dumping: None,
             failure: None,
         }
     }
 
     /// The window as of the last pass.
-    pub fn dump(&self, source: &mut dyn Source) -> Dump {
+    pub fn dump(&mut self, source: &mut dyn Source) -> Dump {
         let mut open = EventLog::default();
-        source.open_spans(true, &mut |event| open.push(event));
+        source.open_spans(true, &mut |event| {
+            self.min_duration
+                .show_open(event, &mut |event| open.push(event))
+        });
         let now = source.now();
         Dump {
             chunks: self.chunks.iter().cloned().collect(),
             cutoff: now.saturating_sub(self.window),
+            evicted: self.evicted,
             now,
             open,
             process: self.process.clone(),
+            access: self.statuses.iter().map(|it| it.access()).collect(),
             filters: Filters {
-                min_duration: self.min_duration,
+                min_duration: self.min_duration.nanos(),
                 categories: self.status.categories(),
             },
         }
     }
 
-    /// Starts a dump if a watched span has run too long. If this is the `last` pass, waits for all dumps.
-    fn dump_if_slow(&mut self, source: &mut dyn Source, last: bool) {
-        let now = source.now();
-        self.watch.look_at_open_spans(source, now, last);
+    /// Has a dump written to `series` at the time `from`, or at the stop if that comes first.
+    pub fn dump_later(&mut self, series: Series, from: u64) {
+        let span_end = from;
+        let due = Due {
+            series,
+            from,
+            span_end,
+        };
+        self.waiting.push((due, None));
+    }
+
+    /// Whether as many windows wait to be written as there are rules. That bounds the memory on a slow disk.
+    fn is_backed_up(&self) -> bool {
+        let windows = self.waiting.iter().filter(|(_, dump)| dump.is_some());
+        windows.count() >= self.watch.rule_count()
+    }
+
+    /// How many of the oldest chunks have no place in the window any more, and the last time in them.
+    fn surplus(&self, now: u64) -> (usize, u64) {
+        let (cutoff, mut bytes) = (now.saturating_sub(self.window), self.bytes);
+        let surplus = self.chunks.iter().take_while(|oldest| {
+            let is_surplus = bytes > self.max_bytes || oldest.newest < cutoff;
+            bytes -= oldest.size();
+            is_surplus
+        });
+        surplus.fold((0, 0), |(count, last), it| (count + 1, it.newest.max(last)))
+    }
+
+    /// Starts to write the dumps whose time has come. If this is the `last` pass, writes all, and waits for them.
+    fn write_waiting(&mut self, source: &mut dyn Source, now: u64, last: bool) {
         while self.dump_is_done(last)
-            && let Some(series) = self.watch.due(now)
+            && let Some(at) = (self.waiting.iter()).position(|(due, _)| last || due.from <= now)
         {
-            let (dump, status) = (self.dump(source), Arc::clone(&self.status));
+            let (Due { series, .. }, dump) = self.waiting.remove(at);
+            let dump = dump.unwrap_or_else(|| self.dump(source));
+            let status = Arc::clone(&self.status);
             let write = move || {
                 dump.write_next(&series)
                     .inspect_err(|error| status.fail(error))

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::{Event, Kind, Series, Source, nanos};
+use crate::stack::STALL;
+use crate::{Event, Kind, Link, Series, Source, nanos};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -17,25 +18,58 @@ pub struct SlowSpan {
     pub series: Series,
 }
 
+/// A dump that is called for.
+pub(super) struct Due {
+    pub series: Series,
+    /// When it may be written.
+    pub from: u64,
+    /// It must reach back to this time.
+    pub span_end: u64,
+}
+
 #[derive(Debug)]
 struct Rule {
     name: String,
     limit: u64,
     series: Series,
+    /// Its spans are tasks, so a stall of a worker can keep one from beginning.
+    is_of_tasks: bool,
     /// When the last dump was taken. A span that was overdue by then is in it, and asks for no other.
-    dumped: Option<u64>,
-    /// When a span was last seen to need a dump that is yet to be taken.
-    wanted: Option<u64>,
+    taken: Option<u64>,
+    /// When the last dump is, or was, to be written.
+    written: Option<u64>,
+    /// The earliest and the latest end of the spans since then that need a dump.
+    wanted: Option<[u64; 2]>,
 }
 
 impl Rule {
-    fn calls_for_dump(&self, event: &Event<'_>, age: u64) -> bool {
-        age > self.limit
-            && (*event.name == *self.name || event.site_name == self.name)
-            && !event.is_about_states()
-            && self
-                .dumped
-                .is_none_or(|dumped| event.ts.saturating_add(self.limit) > dumped)
+    /// Takes a span that has lasted `until` this time. An open one gets `grace` to end.
+    fn judge(&mut self, event: &Event<'_>, until: u64, mut grace: u64) {
+        let has_name = || *event.name == *self.name || event.site_name == self.name;
+        if !self.is_of_tasks && matches!(event.kind, Kind::Async { .. }) && has_name() {
+            self.is_of_tasks = Link::of(event.args).is_task();
+        }
+        let is_watched = || match event.is_about_states() {
+            true => *event.name == *STALL && (self.is_of_tasks || has_name()),
+            false => has_name(),
+        };
+        if until.saturating_sub(event.ts) <= self.limit || !is_watched() {
+            return;
+        }
+        let link = Link::of(event.args);
+        let mut since = event.ts;
+        if link.maybe_reused {
+            // Its age may mean nothing, so only one long wait counts. A slow loop gets time to enter it again.
+            let Some(idle) = link.idle_since else { return };
+            (since, grace) = (since + idle, grace * 4);
+        }
+        if link.may_be_stuck()
+            && until.saturating_sub(since).saturating_sub(grace) > self.limit
+            && (self.taken).is_none_or(|taken| since.saturating_add(self.limit) > taken)
+        {
+            let [first, last] = self.wanted.unwrap_or([until; 2]);
+            self.wanted = Some([first.min(until), last.max(until)]);
+        }
     }
 }
 
@@ -47,15 +81,13 @@ pub(super) struct Watch {
 
 impl Watch {
     pub fn new(spans: Vec<SlowSpan>, window: u64) -> Self {
-        let rule = |SlowSpan {
-                        name,
-                        limit,
-                        series,
-                    }| Rule {
-            name,
-            limit: nanos(limit),
-            series,
-            dumped: None,
+        let rule = |span: SlowSpan| Rule {
+            name: span.name,
+            limit: nanos(span.limit),
+            series: span.series,
+            is_of_tasks: false,
+            taken: None,
+            written: None,
             wanted: None,
         };
         Self {
@@ -64,14 +96,13 @@ impl Watch {
         }
     }
 
+    pub fn rule_count(&self) -> usize {
+        self.rules.len()
+    }
+
     pub fn closed(&mut self, event: &Event<'_>) {
-        let Some(dur) = event.duration() else { return };
-        for rule in self
-            .rules
-            .iter_mut()
-            .filter(|rule| rule.calls_for_dump(event, dur))
-        {
-            rule.wanted = rule.wanted.max(Some(event.ts + dur));
+        if let Some(dur) = event.duration() {
+            (self.rules.iter_mut()).for_each(|rule| rule.judge(event, event.ts + dur, 0));
         }
     }
 
@@ -87,30 +118,30 @@ impl Watch {
         };
         source.open_spans(false, &mut |event| {
             if !matches!(event.kind, Kind::ThreadName(_)) {
-                let age = now.saturating_sub(event.ts).saturating_sub(grace);
-                for rule in self
-                    .rules
-                    .iter_mut()
-                    .filter(|rule| rule.calls_for_dump(event, age))
-                {
-                    rule.wanted = Some(now);
-                }
+                (self.rules.iter_mut()).for_each(|rule| rule.judge(event, now, grace));
             }
         });
     }
 
-    /// Where to dump now, if anywhere. A rule's dumps are half a window apart, within 1 to 60 seconds.
-    /// One that has to wait is given up if its span has left the window by then.
-    pub fn due(&mut self, now: u64) -> Option<Series> {
+    /// The next dump to take now, if there is one. A rule's dumps are written half a window apart, within 1 to
+    /// 60 seconds, and all at the `last` pass. One is taken sooner, and waits, if its span ended by `leaving` and so
+    /// is about to leave the window. While one waits, a span that has `left` gets none.
+    pub fn take_due(&mut self, now: u64, [left, leaving]: [u64; 2], last: bool) -> Option<Due> {
         let gap = (self.window / 2).clamp(SECOND, 60 * SECOND);
-        let rule = self.rules.iter_mut().find(|rule| {
-            rule.wanted
-                .is_some_and(|wanted| now.saturating_sub(wanted) < self.window)
-                && rule
-                    .dumped
-                    .is_none_or(|dumped| now.saturating_sub(dumped) >= gap)
-        })?;
-        (rule.dumped, rule.wanted) = (Some(now), None);
-        Some(rule.series.clone())
+        self.rules.iter_mut().find_map(|rule| {
+            let is_waiting = rule.written > Some(now);
+            (rule.wanted).take_if(|[_, latest]| is_waiting && *latest <= left);
+            let [span_end, _] = rule.wanted?;
+            let from = rule.written.map_or(now, |written| now.max(written + gap));
+            (last || from == now || span_end <= leaving && !is_waiting).then(|| {
+                (rule.taken, rule.written, rule.wanted) = (Some(now), Some(from), None);
+                let series = rule.series.clone();
+                Due {
+                    series,
+                    from,
+                    span_end,
+                }
+            })
+        })
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::mpsc::channel;
 
 use super::*;
+use crate::Kind;
 
 /// A source that has only these open spans.
 struct Open(Vec<Event<'static>>);
@@ -18,9 +19,7 @@ impl Source for Open {
         self.0.iter().for_each(visit);
     }
 
-    fn forget_names(&mut self) {}
-
-    fn next_file(&mut self) {}
+    fn notify(&mut self, _: Notice) {}
 
     fn now(&self) -> u64 {
         0
@@ -85,4 +84,18 @@ fn a_span_is_not_shown_open_once_its_end_has_been_given() {
     assert_eq!(shown(&mut source), [10]);
     source.begin_pass(Reason::Poll);
     assert_eq!(shown(&mut source), [10]);
+}
+
+#[test]
+fn with_grace_a_full_queue_waits_for_a_reader_that_is_only_late() {
+    let (mut sink, mut source) = ends();
+    pass(&mut sink, MAX_BYTES / LOG_BYTES, Reason::Poll).unwrap();
+    sink.give_grace();
+    let late = std::thread::spawn(move || {
+        std::thread::sleep(2 * STOP_CHECK);
+        source.begin_pass(Reason::Poll);
+        source
+    });
+    pass(&mut sink, 2, Reason::Poll).unwrap();
+    assert_eq!((sink.status.lost.get(), late.join().is_ok()), (0, true));
 }

@@ -1,0 +1,199 @@
+//! `--lines`: a function's source, with the time of each line.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{env, fs};
+
+use anyhow::{Result, ensure};
+use ringtrace::__private::{columns, format_nanos, paragraph, share};
+use serde_json::{Value, json};
+
+use super::fold::{Folded, FunctionRow};
+use super::{select, table};
+
+/// A larger file is not source code.
+const MAX_SOURCE_BYTES: u64 = 64 << 20;
+
+#[derive(Default)]
+struct Times {
+    self_nanos: u64,
+    total_nanos: u64,
+    /// The last stack that added to the total, so that recursion counts once.
+    last_stack: Option<usize>,
+}
+
+/// By file and line. Line 0 is unknown.
+type Lines<'a> = BTreeMap<(&'a str, u32), Times>;
+
+/// Each function that `name` matches, with its lines that have CPU time.
+fn find<'a>(profile: &'a Folded, name: &str) -> Result<Vec<(&'a FunctionRow<'a>, Lines<'a>)>> {
+    let rows = select::rows(profile, name)?;
+    ensure!(
+        profile
+            .recording
+            .stacks
+            .iter()
+            .any(|it| !it.lines.is_empty()),
+        "the profile has no lines: its program had no debug information, or another profiler or an earlier ringtrace made it"
+    );
+    let lines_of = |function: u32| {
+        let (row, mut lines) = (&profile.rows[function as usize], Lines::new());
+        for (index, stack) in profile
+            .stacks
+            .iter()
+            .enumerate()
+            .filter(|it| it.1.cpu_nanos > 0)
+        {
+            for (at, line) in stack
+                .lines
+                .iter()
+                .enumerate()
+                .filter(|it| stack.frames[it.0] == function)
+            {
+                let file = line
+                    .file
+                    .map_or(row.file, |it| &profile.recording.files[it as usize]);
+                let times = lines.entry((file, line.number)).or_default();
+                if times.last_stack.replace(index) != Some(index) {
+                    times.total_nanos += stack.cpu_nanos;
+                }
+                if at + 1 == stack.frames.len() {
+                    times.self_nanos += stack.cpu_nanos;
+                }
+            }
+        }
+        (row, lines)
+    };
+    Ok(rows.into_iter().map(lines_of).collect())
+}
+
+pub fn json(profile: &Folded, name: &str) -> Result<Value> {
+    let mut all = Vec::new();
+    for (row, lines) in find(profile, name)? {
+        all.extend(lines.iter().map(|(&(file, line), times)| {
+            json!({
+                "function": row.name,
+                "file": (!file.is_empty()).then_some(file),
+                "line": (line > 0).then_some(line),
+                "self_ns": times.self_nanos,
+                "total_ns": times.total_nanos,
+            })
+        }));
+    }
+    Ok(all.into())
+}
+
+pub fn text(profile: &Folded, name: &str) -> Result<String> {
+    let sections = find(profile, name)?
+        .into_iter()
+        .map(|(row, lines)| section(profile, row, lines));
+    Ok(Vec::from_iter(sections).join("\n"))
+}
+
+fn section<'a>(profile: &Folded, row: &FunctionRow<'a>, mut lines: Lines<'a>) -> String {
+    let files = lines
+        .keys()
+        .map(|it| it.0)
+        .chain([row.file])
+        .filter(|it| !it.is_empty());
+    let mut sources = BTreeMap::new();
+    files.for_each(|file| _ = sources.entry(file).or_insert_with(|| source(profile, file)));
+    if let Some(Ok(text)) = sources.get(row.file) {
+        for number in body(text, row.line) {
+            lines.entry((row.file, number)).or_default();
+        }
+    }
+    let mut lines = Vec::from_iter(lines);
+    lines.sort_by_key(|&((file, number), _)| (number == 0, file != row.file));
+    let mut rows = lines.iter().map(|&((file, number), ref times)| {
+        let text = sources
+            .get(file)
+            .and_then(|it| it.as_ref().ok()?.get((number as usize).checked_sub(1)?));
+        let mut text = text.map_or(String::new(), |it| it.replace('\t', "    "));
+        let place = match number {
+            0 => {
+                text = "[the compiler gave no line]".into();
+                "?".into()
+            }
+            _ if file == row.file => number.to_string(),
+            _ => format!(
+                "{}:{number}",
+                crate::terminal::harmless(table::short_file(file))
+            ),
+        };
+        let figures = [
+            share(times.self_nanos, row.self_nanos),
+            format_nanos(times.self_nanos),
+            format_nanos(times.total_nanos),
+        ];
+        let figures = figures.map(|it| {
+            if times.total_nanos > 0 {
+                it
+            } else {
+                String::new()
+            }
+        });
+        figures.into_iter().chain([place, text]).collect()
+    });
+    let table = columns(
+        &["self%", "self", "total", "line", "source"],
+        &mut rows,
+        None,
+    );
+    let problems = Vec::from_iter(sources.into_values().filter_map(Result::err));
+    table::heading(profile, row) + "\n" + &table + &paragraph(&problems)
+}
+
+/// The lines of a file, if it is as it was when the profile was made. A relative path is from here, or a folder above.
+fn source(profile: &Folded, file: &str) -> Result<Vec<String>, String> {
+    let here = env::current_dir().unwrap_or_default();
+    let is_source = |path: &Path| {
+        fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() < MAX_SOURCE_BYTES)
+    };
+    let paths = here
+        .ancestors()
+        .map(|folder| folder.join(file))
+        .filter(|it| is_source(it));
+    let mut found = paths.filter_map(|path| fs::read(path).ok()).peekable();
+    found.peek().ok_or(format!(
+        "{file} was not found; run this in the project's folder"
+    ))?;
+    let expected = profile.run.sources.get(file);
+    let same = found.find(|bytes| expected.is_none_or(|&it| it == checksum(bytes)));
+    let bytes = same.ok_or(format!(
+        "{file} has changed since the profile was made, so its text is not shown"
+    ))?;
+    Ok(String::from_utf8_lossy(&bytes)
+        .lines()
+        .map(String::from)
+        .collect())
+}
+
+pub fn checksum(bytes: &[u8]) -> u32 {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    crc.sum()
+}
+
+/// The numbers of the lines from `first` to the brace that closes its body, going by their indentation.
+fn body(text: &[String], first: u32) -> std::ops::Range<u32> {
+    let indent = |line: &str| line.len() - line.trim_start().len();
+    let Some([start, rest @ ..]) = (first as usize)
+        .checked_sub(1)
+        .and_then(|it| text.get(it..))
+    else {
+        return 0..0;
+    };
+    let goes_on = |line: &&String| {
+        let word = line.trim_start();
+        word.is_empty()
+            || indent(line) > indent(start)
+            || word.starts_with([')', '{', '>'])
+            || word.starts_with("where")
+    };
+    let inside = rest.iter().take_while(goes_on).count();
+    let is_closed = rest
+        .get(inside)
+        .is_some_and(|it| indent(it) == indent(start) && it.trim_start().starts_with('}'));
+    first..first + 1 + if is_closed { inside as u32 + 1 } else { 0 }
+}

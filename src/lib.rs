@@ -26,6 +26,7 @@
 //! | Look into the running program | [`listen()`] |
 //! | Take events in the program | [`drain`], [`snapshot_default_buffer`], [`save_trace`] |
 //! | Name the culprit of a slow call | [`StreamBuilder::stacks`], [`watch_waits!`] |
+//! | See what holds the memory | [`Heap`] |
 //! | See where the time went | [`profile`], `#[instrument]` |
 //!
 //! The features are `macros` (`#[instrument]`) and `signals` (`finalize_on_signals`), both on by default,
@@ -46,9 +47,12 @@ mod black_box;
 mod collect;
 mod env;
 mod exit;
+mod heap;
 #[cfg(feature = "tracing")]
 mod layer;
 mod listen;
+#[cfg(all(feature = "stacks", target_os = "linux", target_arch = "x86_64"))]
+mod names;
 mod os;
 mod pid_path;
 pub mod profile;
@@ -62,6 +66,7 @@ mod watch_waits;
 pub use collect::snapshot::{Record, RecordKind, Snapshot, ThreadTrace, ThreadTrack};
 #[cfg(feature = "signals")]
 pub use exit::finalize_on_signals;
+pub use heap::Heap;
 #[cfg(feature = "tracing")]
 pub use layer::{Layer, LayerStyle, SpanOrEvent, layer};
 pub use listen::listen;
@@ -155,7 +160,7 @@ pub mod __private {
     pub use crate::profile::flame::{Annotations, Mark, UNKNOWN};
     pub use crate::profile::model::{Origin, TimedRun, Unit, call_paths, nanos};
     pub use crate::profile::table::{TERMINAL_ROWS, columns, paragraph, table_top, write_table};
-    pub use crate::profile::text::{command_line, counted, format_nanos, share};
+    pub use crate::profile::text::{command_line, counted, format_bytes, format_nanos, share};
     pub use crate::raw::record::{begin_block, untimed_event};
     pub use crate::raw::{Leaf, NotAFloat, SomeFloat, leaf_value};
     pub use crate::stream::units::parse_duration;

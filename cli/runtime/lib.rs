@@ -48,6 +48,8 @@ mod from_writer {
 mod from_library {
     pub mod collect;
     pub mod env;
+    #[path = "heap/absent.rs"]
+    pub mod heap;
     pub mod os;
     pub mod pid_path;
     pub mod profile;

@@ -16,6 +16,10 @@ pub enum Column {
     #[value(alias = "allocations")]
     Allocs,
     Bytes,
+    #[value(name = "peak_bytes", alias = "peak")]
+    Peak,
+    #[value(name = "live_bytes", alias = "live")]
+    Live,
     #[value(alias = "name")]
     Function,
     AvgSelf,

@@ -31,6 +31,8 @@ pub mod clock;
 #[doc(hidden)]
 pub mod gate;
 #[doc(hidden)]
+pub mod heap;
+#[doc(hidden)]
 pub mod os;
 #[doc(hidden)]
 pub mod record;

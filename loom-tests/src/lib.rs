@@ -30,6 +30,8 @@ mod clock;
 mod collect;
 #[path = "../../core/src/gate.rs"]
 mod gate;
+#[path = "../../src/heap/absent.rs"]
+mod heap;
 mod models;
 mod os;
 mod record;

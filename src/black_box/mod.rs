@@ -5,7 +5,7 @@
 //! | Word | Holds |
 //! |---|---|
 //! | 0 | The bytes `RINGBBOX` |
-//! | 1 | The format's version: 2 |
+//! | 1 | The format's version: 3 |
 //! | 2 | The capacity of each ring |
 //! | 3 | Which checkpoint is current: 0 or 1 |
 //! | 4 to 9 | The offset, length and hash of each of two checkpoints |
@@ -46,7 +46,7 @@ mod mapping;
 pub(crate) use file::BlackBox;
 
 pub const MAGIC: u64 = u64::from_ne_bytes(*b"RINGBBOX");
-pub const FORMAT_VERSION: u64 = 2;
+pub const FORMAT_VERSION: u64 = 3;
 pub const HEADER_WORDS: usize = 2048;
 
 /// The words of each region: its ring, and 512 KiB for the texts that the ring's records point to.

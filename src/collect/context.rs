@@ -4,6 +4,8 @@ use ringtrace_core::clock::Segment;
 use ringtrace_core::record::slot::Address;
 use ringtrace_writer::Object;
 
+use super::frame::Frame;
+
 /// The process that made the records: this one, or the one that left a black box.
 pub trait Context {
     /// The static text that a record points to.
@@ -21,6 +23,9 @@ pub trait Context {
     fn fields(&self, packed: &[u8]) -> Option<Object> {
         Object::unpack(packed)
     }
+
+    /// The heap's sample with this number was taken within these spans.
+    fn heap_sample(&self, _number: u64, _open: &[Frame]) {}
 
     /// A record makes no sense, and is skipped. Only a damaged black box has such.
     fn malformed(&self) {}

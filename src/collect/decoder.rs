@@ -169,6 +169,7 @@ impl<C: Context> Decoder<C> {
             head::ASYNC_BEGIN..=head::FLOW_END => self.begin_or_end(state, slot, detail, sink),
             head::WHOLE_ASYNC => self.whole_async(state, slot, detail, sink),
             head::REMOTE_START | head::REMOTE_END => self.remote_arrow(state, slot, sink),
+            head::HEAP_SAMPLE => self.context.heap_sample(slot.value(), &state.frames),
             _ => self.malformed(state),
         }
         Some(taken)

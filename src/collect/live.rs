@@ -51,4 +51,8 @@ impl Context for ThisProcess {
     fn pid(&self) -> u32 {
         os::pid()
     }
+
+    fn heap_sample(&self, number: u64, open: &[super::frame::Frame]) {
+        crate::heap::table::place(number, open);
+    }
 }

@@ -263,7 +263,7 @@ impl Sink for SnapshotBuffer {
     }
 
     fn event(&mut self, event: &Event<'_>) {
-        if event.is_about_states() || matches!(event.kind, Kind::Gap) {
+        if event.is_about_states() || event.is_about_heap() || matches!(event.kind, Kind::Gap) {
             return;
         }
         // The `tracing` layer's async spans come without a record.

@@ -12,7 +12,7 @@ use super::fields::{KEPT_TEXT, gate_of, label};
 use super::sites::CallSite;
 use super::spin_lock::{Guard, SpinLock};
 use super::state::{SpanKey, SpanState, Tracking};
-use crate::os::PerProcess;
+use crate::os::{PerProcess, never_waiting};
 use ringtrace_core::gate::Gate;
 use ringtrace_core::record::cross_thread::{AsyncSpan, Flow};
 use ringtrace_core::record::entry::PartBuffer;
@@ -31,7 +31,8 @@ pub(super) const LOCK_TIMEOUT: Duration = Duration::from_millis(250);
 static NO_SITE: CallSite = CallSite::none();
 static SHARDS: PerProcess<Box<Shards>> = PerProcess::new(|| {
     // Too large for the stack of whichever thread comes first.
-    let shards: Box<[_]> = (0..1 << SHARD_BITS).map(|_| SpinLock::default()).collect();
+    let shards: Box<[_]> =
+        never_waiting(|| (0..1 << SHARD_BITS).map(|_| SpinLock::default()).collect());
     shards.try_into().unwrap_or_else(|_| unreachable!())
 });
 
@@ -115,8 +116,10 @@ impl Shard {
 
     #[inline(never)]
     fn move_newest_to_older(&mut self) {
-        let moved = self.take_newest();
-        self.older.insert(moved.key, moved);
+        never_waiting(|| {
+            let moved = self.take_newest();
+            self.older.insert(moved.key, moved);
+        });
     }
 
     #[inline(never)]
@@ -130,7 +133,7 @@ impl Shard {
         }
         let span = self.older.remove(&key)?;
         if self.older.capacity() > 16 + 8 * self.older.len() {
-            self.older.shrink_to(2 * self.older.len());
+            never_waiting(|| self.older.shrink_to(2 * self.older.len()));
         }
         if needs_finish(&span) {
             return Some(span);

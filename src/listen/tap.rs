@@ -24,6 +24,8 @@ const WATCH_PERIOD: u64 = 250_000_000;
 const WATCHED_SPANS: usize = 20;
 /// It is not told their larger arguments.
 const WATCHED_ARG_BYTES: usize = 4096;
+/// How often it hears of the heap's owners.
+const HEAP_PERIOD: u64 = 1_000_000_000;
 
 pub(super) struct Tap {
     queue: QueueSink,
@@ -34,6 +36,8 @@ pub(super) struct Tap {
     began: u64,
     /// For a client that watches: when it is next told of the open spans.
     next_watch: Option<u64>,
+    /// The same for the heap.
+    next_heap: u64,
     /// The client has asked for the end. The queue then takes all that comes.
     leaving: Arc<AtomicBool>,
     is_last_pass: bool,
@@ -67,6 +71,7 @@ impl Tap {
                 }),
             began: 0,
             next_watch: (request.action == Action::Watch).then_some(0),
+            next_heap: 0,
             leaving,
             is_last_pass: false,
             recorded_before: false,
@@ -133,7 +138,7 @@ impl Sink for Tap {
             Kind::Dropped(_) => true,
             _ => event.ts + event.duration().unwrap_or(0) >= self.began,
         };
-        if is_new && !event.is_about_states() && !matches!(event.kind, Kind::Gap) {
+        if is_new && !event.is_about_states() && !matches!(event.kind, Kind::Gap | Kind::Heap) {
             self.min_duration.apply(event, &mut |event| {
                 if self.filter.keeps(&event.cat) {
                     self.queue.event(event);
@@ -180,6 +185,7 @@ impl Sink for Tap {
             self.queue.event(&Event::gap(now));
         }
         if reason != Reason::Full && self.is_last_pass {
+            source.heap(&mut |event| self.queue.event(event));
             chrome::moment(chrome::DUMP, os::pid(), now, |event| {
                 self.queue.event(event)
             });
@@ -194,6 +200,10 @@ impl Sink for Tap {
                 .iter()
                 .for_each(|it| it.open_stacks(true, &mut |event| self.queue.event(event)));
             self.tell_oldest(&open, now);
+            if now >= self.next_heap {
+                self.next_heap = now + HEAP_PERIOD;
+                source.heap(&mut |event| self.queue.event(event));
+            }
         }
         self.queue.hand_over(open, now);
         Ok(())

@@ -153,7 +153,7 @@ impl<S: BuildHasher> ProfileBuilder<S> {
         sort_rows(&mut profile);
         profile.denominator = match &origin {
             Origin::Timers(run) => profile.self_nanos().max(run.nanos),
-            Origin::Spans | Origin::AsyncSpans | Origin::Samples => profile.self_nanos(),
+            _ => profile.self_nanos(),
         };
         profile.origin = origin;
         profile

@@ -9,7 +9,7 @@ use std::fmt::Write;
 
 use super::footer;
 use super::model::{Origin, Profile, Row};
-use super::text::{command_line, counted, format_nanos, printable, share};
+use super::text::{command_line, counted, printable, share};
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
@@ -85,12 +85,12 @@ impl Profile {
         }
         let mut summary = format!(
             "{} in {}; shares are of {}",
-            format_nanos(frames[0].nanos),
+            self.origin.format(frames[0].nanos),
             counted(
                 self.rows.iter().filter(|it| it.name != UNKNOWN).count() as u64,
                 "function"
             ),
-            format_nanos(self.denominator),
+            self.origin.format(self.denominator),
         );
         if frames.len() < all {
             let hidden = counted((all - frames.len()) as u64, "path");
@@ -185,9 +185,9 @@ impl Profile {
         };
 
         let name = printable(frame.name);
-        let mut tooltip = format!("{name}\n{}", format_nanos(nanos));
+        let mut tooltip = format!("{name}\n{}", self.origin.format(nanos));
         if let Some((_, path)) = frame.function
-            && !matches!(self.origin, Origin::Samples)
+            && !matches!(self.origin, Origin::Samples | Origin::Heap)
             && frame.name != UNKNOWN
         {
             tooltip += &format!(", {}", counted(self.paths[path].calls, "call"));

@@ -13,7 +13,7 @@ pub(super) fn lines(profile: &Profile) -> Vec<String> {
     let calls = profile.calls();
     match &profile.origin {
         Origin::Timers(run) => timed_run(profile, run, calls),
-        Origin::Samples => Vec::new(),
+        Origin::Samples | Origin::Heap => Vec::new(),
         Origin::Spans | Origin::AsyncSpans => vec![of_spans(profile, calls, profile.rows.len())],
     }
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::text::{format_bytes, format_nanos};
+
 /// Where the time went, at one moment. [`snapshot`](super::snapshot) takes one.
 #[derive(Clone, Debug, Default)]
 pub struct Profile {
@@ -19,6 +21,11 @@ impl Profile {
     /// One row for each function that was called, the largest self time first.
     pub fn rows(&self) -> &[Row] {
         &self.rows
+    }
+
+    #[doc(hidden)]
+    pub fn origin(&self) -> &Origin {
+        &self.origin
     }
 
     pub(super) fn calls(&self) -> u64 {
@@ -116,6 +123,18 @@ pub enum Origin {
     AsyncSpans,
     /// Samples of the stack, which do not tell how often a path was called.
     Samples,
+    /// Samples of the heap. Each figure is bytes, in place of nanoseconds.
+    Heap,
+}
+
+impl Origin {
+    /// An amount with its unit.
+    pub fn format(&self, amount: u64) -> String {
+        match self {
+            Self::Heap => format_bytes(amount),
+            _ => format_nanos(amount),
+        }
+    }
 }
 
 /// Facts about a run whose calls were timed.

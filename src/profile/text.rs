@@ -1,15 +1,23 @@
-//! How the table and the flame graph format times, shares and names.
+//! How the table and the flame graph format times, sizes, shares and names.
 
 use std::borrow::Cow;
 
 /// A time with three significant digits and its unit, such as `12.3ms`.
 pub fn format_nanos(nanos: u64) -> String {
-    if nanos < 1000 {
-        return format!("{nanos}ns");
+    with_unit(nanos, &["ns", "µs", "ms", "s"])
+}
+
+/// The same for a size, in powers of 1000: `12.3MB`.
+pub fn format_bytes(bytes: u64) -> String {
+    with_unit(bytes, &["B", "kB", "MB", "GB", "TB"])
+}
+
+fn with_unit(amount: u64, units: &[&str]) -> String {
+    if amount < 1000 {
+        return format!("{amount}{}", units[0]);
     }
-    let mut value = nanos as f64 / 1000.0;
-    let mut unit = "µs";
-    for larger in ["ms", "s"] {
+    let (mut value, mut unit) = (amount as f64 / 1000.0, units[1]);
+    for larger in &units[2..] {
         if value >= 999.5 {
             (value, unit) = (value / 1000.0, larger);
         }

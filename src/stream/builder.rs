@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use ringtrace_writer::Format;
 
+use ringtrace_core::gate::AVAILABLE;
 use ringtrace_core::record::DEFAULT_BUFFER_LIMIT;
 use ringtrace_core::record::categories::Filter;
 
+use crate::heap;
 use crate::pid_path::expand;
 
 /// The longest time between a stream's passes, unless one is given.
@@ -71,8 +73,16 @@ pub(super) struct Options {
     pub thread_states: bool,
     pub stacks: bool,
     pub slow_spans: Vec<(String, Duration, PathBuf)>,
+    pub large_heap: Option<(u64, PathBuf)>,
     pub on_crash: Option<PathBuf>,
     pub on_signals: Vec<(i32, PathBuf)>,
+}
+
+impl Options {
+    /// Whether the writer has to look out for a reason to dump.
+    fn watches(&self) -> bool {
+        !self.slow_spans.is_empty() || self.large_heap.is_some()
+    }
 }
 
 impl fmt::Debug for StreamBuilder {
@@ -98,6 +108,7 @@ impl StreamBuilder {
             thread_states: false,
             stacks: false,
             slow_spans: Vec::new(),
+            large_heap: None,
             on_crash: None,
             on_signals: Vec::new(),
         };
@@ -251,6 +262,13 @@ impl StreamBuilder {
         self
     }
 
+    /// Has a flight recorder dump when the live heap passes `bytes`, and again whenever it has grown by another quarter. `ringtrace diff` of two
+    /// such dumps names what grew. The global allocator must be a [`Heap`](crate::Heap).
+    pub fn dump_when_heap_above(mut self, bytes: u64, path: impl AsRef<Path>) -> Self {
+        self.options.large_heap = Some((bytes, expand(path.as_ref())));
+        self
+    }
+
     /// Has a flight recorder dump on a panic, at most once a second, and on a fatal signal after
     /// `finalize_on_signals()`. It adds a panic hook, which calls the one before it.
     pub fn dump_on_crash(mut self, path: impl AsRef<Path>) -> Self {
@@ -300,7 +318,7 @@ impl StreamBuilder {
                     "capacity(), flush_interval(), when_full(), categories(), thread_states(), stacks() and black_box() are the whole stream's: set them before also()",
                 ));
             }
-            if !options.slow_spans.is_empty() && self.options.flush_interval == Duration::MAX {
+            if options.watches() && self.options.flush_interval == Duration::MAX {
                 return Err(invalid(NEEDS_PASSES));
             }
         }
@@ -326,9 +344,8 @@ impl Target {
         };
         let plain_json =
             path.is_some_and(|path| Format::of(path) == Format::Json) && options.rotate.is_none();
-        let dumps = !options.slow_spans.is_empty()
-            || options.on_crash.is_some()
-            || !options.on_signals.is_empty();
+        let dumps =
+            options.watches() || options.on_crash.is_some() || !options.on_signals.is_empty();
         let faults = [
             (
                 options.flush_interval.is_zero(),
@@ -387,8 +404,16 @@ impl Target {
                 "dump_when_slower_than() has a limit below min_duration(), which leaves such spans out",
             ),
             (
-                !options.slow_spans.is_empty() && options.flush_interval == Duration::MAX,
+                options.watches() && options.flush_interval == Duration::MAX,
                 NEEDS_PASSES,
+            ),
+            (
+                options.large_heap.as_ref().is_some_and(|it| it.0 == 0),
+                "dump_when_heap_above() needs a size of more than zero",
+            ),
+            (
+                options.large_heap.is_some() && AVAILABLE && !heap::table::is_in_use(),
+                "dump_when_heap_above() needs a ringtrace::Heap as the #[global_allocator]",
             ),
         ];
         match faults.into_iter().find(|(found, _)| *found) {
@@ -398,8 +423,7 @@ impl Target {
     }
 }
 
-const NEEDS_PASSES: &str =
-    "dump_when_slower_than() needs a flush interval: the writer looks for slow spans in its passes";
+const NEEDS_PASSES: &str = "dump_when_slower_than() and dump_when_heap_above() need a flush interval: the writer checks them in its passes";
 pub(super) const NEEDS_PLAIN_FILE: &str = "the black box needs a plain JSON file: not rotation, .pftrace, a flight recorder, a writer or a pipe";
 
 pub(super) fn invalid(message: impl Into<String>) -> io::Error {

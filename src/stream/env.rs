@@ -35,6 +35,7 @@ use ringtrace_writer::Access;
 /// | `RINGTRACE_FLIGHT_RECORDER` | Starts one, beside any file: its window, and perhaps its size, such as `10s,64MB` |
 /// | `RINGTRACE_DUMP` | The path that its dumps are numbered after. The default is `dumps/ringtrace.json`. |
 /// | `RINGTRACE_DUMP_WHEN_SLOWER_THAN` | Such as `request=100ms,frame=20ms` |
+/// | `RINGTRACE_DUMP_WHEN_HEAP_ABOVE` | Such as `2GB`. It needs a [`Heap`](crate::Heap). |
 /// | `RINGTRACE_DUMP_ON_CRASH` | A flag |
 /// | `RINGTRACE_DUMP_ON_SIGNAL` | `USR1`, `USR2` or a number |
 /// | `RINGTRACE_LISTEN` | A flag: call [`listen`](crate::listen()), whatever `RINGTRACE` says |

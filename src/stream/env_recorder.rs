@@ -12,10 +12,11 @@ use crate::os::say;
 const RECORDER: &str = "RINGTRACE_FLIGHT_RECORDER";
 const DEFAULT_BYTES: u64 = 64 << 20;
 const DEFAULT_DUMPS: &str = "dumps/ringtrace.json";
-const TRIGGERS: [&str; 3] = [
+const TRIGGERS: [&str; 4] = [
     "RINGTRACE_DUMP_WHEN_SLOWER_THAN",
     "RINGTRACE_DUMP_ON_CRASH",
     "RINGTRACE_DUMP_ON_SIGNAL",
+    "RINGTRACE_DUMP_WHEN_HEAP_ABOVE",
 ];
 
 /// Settings that have been checked.
@@ -26,6 +27,7 @@ pub(super) struct Recorder {
     slow_spans: Vec<(String, Duration)>,
     on_crash: bool,
     signal: Option<i32>,
+    large_heap: Option<u64>,
 }
 
 impl Recorder {
@@ -48,6 +50,7 @@ impl Recorder {
             slow_spans: env::parsed(TRIGGERS[0], parse_limits).unwrap_or_default(),
             on_crash: env::parsed(TRIGGERS[1], parse_flag).unwrap_or(false),
             signal: env::parsed(TRIGGERS[2], parse_signal),
+            large_heap: env::parsed(TRIGGERS[3], parse_heap),
         })
     }
 
@@ -55,6 +58,9 @@ impl Recorder {
         let mut builder = Stream::flight_recorder(self.window, self.max_bytes);
         for (name, limit) in &self.slow_spans {
             builder = builder.dump_when_slower_than(name, *limit, &self.dumps);
+        }
+        if let Some(bytes) = self.large_heap {
+            builder = builder.dump_when_heap_above(bytes, &self.dumps);
         }
         if self.on_crash {
             builder = builder.dump_on_crash(&self.dumps);
@@ -66,7 +72,8 @@ impl Recorder {
     }
 
     pub fn announce(&self) {
-        let dumps = match !self.slow_spans.is_empty() || self.on_crash || self.signal.is_some() {
+        let watches = !self.slow_spans.is_empty() || self.large_heap.is_some();
+        let dumps = match watches || self.on_crash || self.signal.is_some() {
             true => format!(", with numbered dumps of {}", self.dumps.display()),
             false => String::new(),
         };
@@ -88,6 +95,15 @@ fn parse_size(text: &str) -> Result<(Duration, usize), String> {
     );
     let checked = Stream::flight_recorder(size.0, size.1).check();
     checked.map(|_| size).map_err(|error| error.to_string())
+}
+
+fn parse_heap(text: &str) -> Result<u64, String> {
+    let (bytes, any) = (
+        parse_bytes(text)?,
+        Stream::flight_recorder(Duration::MAX, usize::MAX),
+    );
+    let checked = any.dump_when_heap_above(bytes, DEFAULT_DUMPS).check();
+    checked.map(|_| bytes).map_err(|error| error.to_string())
 }
 
 fn parse_limits(text: &str) -> Result<Vec<(String, Duration)>, String> {

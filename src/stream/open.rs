@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ringtrace_writer::{
-    Appender, Destination, Event, FileSink, FlightRecorder, Format, LockedFile, Pipe, Rotation,
-    Series, Sink, SlowSpan, Status,
+    Appender, Destination, Event, FileSink, FlightRecorder, Format, LargeHeap, LockedFile, Pipe,
+    Rotation, Series, Sink, SlowSpan, Status,
 };
 
 use super::builder::{NEEDS_PLAIN_FILE, Options, Target, fixed_capacity, invalid};
@@ -85,9 +85,12 @@ fn open(
                 .iter()
                 .map(watch)
                 .collect::<io::Result<_>>()?;
+            let large_heap = (options.large_heap.as_ref()).map(|&(limit, ref path)| {
+                dump_series(path).map(|series| LargeHeap { limit, series })
+            });
             let recorder = FlightRecorder::new(
                 (window, max_bytes),
-                slow_spans,
+                (slow_spans, large_heap.transpose()?),
                 process(),
                 options.min_duration,
                 &status,

@@ -1,4 +1,4 @@
-//! The rings as a writer's source, with the black box, thread states and the `tracing` layer's open spans
+//! The rings as a writer's source, with the black box, thread states, the heap and the `tracing` layer's open spans
 //! beside them.
 
 use std::sync::Arc;
@@ -10,12 +10,14 @@ use ringtrace_writer::{Event, FilePosition, Fill, Notice, Reason, Sink, Source};
 
 use crate::black_box::BlackBox;
 use crate::collect::live::{self, Live};
+use crate::heap::events::HeapEvents;
 use crate::states::ThreadStates;
 
 pub(crate) struct RingSource {
     pub collector: Live,
     black_box: Option<Arc<BlackBox>>,
     pub states: Option<ThreadStates>,
+    pub heap: Option<HeapEvents>,
     #[cfg(feature = "tracing")]
     pub sweeper: crate::layer::held::Sweeper,
     /// The longest delay that the writer has noted since the last pass began.
@@ -37,6 +39,7 @@ impl RingSource {
             collector,
             black_box,
             states: None,
+            heap: None,
             delay: Duration::ZERO,
             #[cfg(feature = "tracing")]
             sweeper: Default::default(),
@@ -76,6 +79,9 @@ impl Source for RingSource {
         self.black_box.iter().for_each(|it| it.look_after());
         #[cfg(feature = "tracing")]
         self.sweeper.sweep(reason != Reason::Poll);
+        if let Some(heap) = &mut self.heap {
+            heap.begin_pass(reason == Reason::Stop);
+        }
         self.collector.begin_pass();
         self.delay = Duration::ZERO;
         if let Some(states) = &mut self.states {
@@ -91,7 +97,13 @@ impl Source for RingSource {
         if !self.sweeper.pull(&mut self.collector.decoder.pairs, sink) {
             return false;
         }
-        self.states.as_mut().is_none_or(|states| states.pull(sink)) && self.collector.pull(sink)
+        self.states.as_mut().is_none_or(|states| states.pull(sink))
+            && self.collector.pull(sink)
+            && self.heap.as_mut().is_none_or(|heap| heap.pull(sink))
+    }
+
+    fn heap(&mut self, visit: &mut dyn FnMut(&Event<'_>)) {
+        self.heap.iter().for_each(|heap| _ = heap.show(visit));
     }
 
     fn open_spans(&mut self, all_names: bool, visit: &mut dyn FnMut(&Event<'_>)) {

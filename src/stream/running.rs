@@ -20,6 +20,7 @@ use super::open::{Opened, Speed};
 use super::ring_source::RingSource;
 use super::worker::{Flushed, Job, Patience, Worker};
 use crate::collect::live;
+use crate::heap::events::HeapEvents;
 use crate::os::{self, PerProcess, lock};
 use crate::states::ThreadStates;
 
@@ -90,6 +91,8 @@ impl Running {
         let paths = opened.iter().filter_map(|sink| sink.path.clone()).collect();
         let flight_recorder = opened.iter().position(|sink| sink.speed == Speed::Memory);
         let is_for_clients = opened[0].speed == Speed::Discards;
+        let has_file =
+            (opened.iter()).any(|sink| matches!(sink.speed, Speed::Disk | Speed::Unknown));
         let black_box = opened[0].black_box.clone();
         // A sink that is alone needs no queue, since it can delay no other. A file with a black box cannot
         // have one: a record may leave its ring only after it has been written to that file (rule 12).
@@ -129,6 +132,7 @@ impl Running {
             let started = others.iter().try_for_each(Worker::await_start);
             let mut source = RingSource::new(black_box.clone());
             source.is_for_clients = is_for_clients;
+            source.heap = HeapEvents::new(has_file);
             if thread_states || stacks {
                 source.states =
                     ThreadStates::new(stacks, &mut |lack| os::say(format_args!("{lack}")))

@@ -10,6 +10,8 @@
 )]
 
 mod binary;
+#[cfg(feature = "outside")]
+mod copied;
 pub mod inside;
 mod kept_file;
 mod live;
@@ -24,7 +26,10 @@ mod unwind;
 
 pub use binary::Binary;
 #[cfg(feature = "outside")]
+pub use copied::CopiedStacks;
+pub use procfs::{has_ended, is_stopped};
+#[cfg(feature = "outside")]
 pub use sampler::{Method, Outcome, Sampler, Target};
-pub use samples::{Frame, Samples, Weight};
+pub use samples::{Frame, Samples, StackId, Weight};
 pub use system::{check, memory_file};
 pub use unwind::{Address, Unwound};

@@ -22,6 +22,13 @@ pub struct LiveProcess {
 }
 
 impl LiveProcess {
+    pub fn read(pid: pid_t, binaries: &mut Binaries) -> Self {
+        Self {
+            space: AddressSpace::read(pid, binaries),
+            ..Self::default()
+        }
+    }
+
     /// The stack of a thread that stands still.
     pub fn stack(
         &mut self,
@@ -35,7 +42,24 @@ impl LiveProcess {
         if program.is_some() && self.program != program {
             (self.space, self.program, self.fresh_until) = (AddressSpace::default(), program, None);
         }
-        let word = &mut |address| memory.word(address);
+        self.stack_in(
+            tid,
+            thread,
+            &mut |address| memory.word(address),
+            unwinder,
+            samples,
+        )
+    }
+
+    /// The stack whose memory `word` reads.
+    pub fn stack_in(
+        &mut self,
+        tid: pid_t,
+        thread: Registers,
+        word: &mut dyn FnMut(u64) -> Option<u64>,
+        unwinder: &mut Unwinder,
+        samples: &mut Samples,
+    ) -> StackId {
         let unwound = self.unwind((tid, 10), thread, word, unwinder, &mut samples.binaries);
         samples.stack(&unwound, &self.space, false)
     }

@@ -1,6 +1,7 @@
 //! The samples so far, as a tree of addresses whose size does not grow with the length of the run.
 
 use foldhash::HashMap;
+use ringtrace_core::heap::Estimate;
 
 use crate::binary::{Binaries, Binary};
 use crate::space::AddressSpace;
@@ -24,11 +25,13 @@ pub enum Frame {
     StartOrExit,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Weight {
     pub samples: u64,
     pub cpu_nanos: u64,
     pub wait_nanos: u64,
+    /// The bytes that were allocated here and held at the heap's peak, and at the end.
+    pub held: [Estimate; 2],
 }
 
 impl Weight {
@@ -36,6 +39,7 @@ impl Weight {
         self.samples += other.samples;
         self.cpu_nanos += other.cpu_nanos;
         self.wait_nanos += other.wait_nanos;
+        (0..2).for_each(|at| self.held[at] += other.held[at]);
     }
 }
 
@@ -136,15 +140,19 @@ impl Samples {
         self.nodes[stack.0 as usize].weight.wait_nanos += nanos;
     }
 
+    pub fn add(&mut self, stack: StackId, weight: Weight) {
+        self.nodes[stack.0 as usize].weight.add(weight);
+    }
+
     /// The file name of a [`Frame::Program`].
     pub fn program_name(&self, binary: u32) -> String {
         self.binaries.all[binary as usize].name()
     }
 
-    /// Each stack that has any time, with its frames innermost first.
+    /// Each stack that has any weight, with its frames innermost first.
     pub fn iter(&self) -> impl Iterator<Item = (impl Iterator<Item = Frame>, Weight)> {
-        let has_time = |node: &&Node| node.weight.cpu_nanos > 0 || node.weight.wait_nanos > 0;
-        self.nodes.iter().filter(has_time).map(|node| {
+        let has_weight = |node: &&Node| node.weight != Weight::default();
+        self.nodes.iter().filter(has_weight).map(|node| {
             let caller = |node: &&Node| Some(&self.nodes[node.caller?.0 as usize]);
             let frames = std::iter::successors(Some(node), caller).map(|node| node.frame);
             (frames, node.weight)

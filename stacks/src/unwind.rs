@@ -28,6 +28,13 @@ pub struct Registers {
     pub bp: Option<u64>,
 }
 
+impl From<[u64; 3]> for Registers {
+    fn from([ip, sp, bp]: [u64; 3]) -> Self {
+        let bp = Some(bp);
+        Self { ip, sp, bp }
+    }
+}
+
 /// An instruction, at the address that its binary's tables use.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Address {
@@ -36,7 +43,7 @@ pub struct Address {
 }
 
 /// Why there are no more frames.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum End {
     ThreadStart,
     /// The next address is in no binary.
@@ -47,6 +54,7 @@ pub enum End {
     Lost,
 }
 
+#[derive(PartialEq, Eq, Hash)]
 pub struct Unwound {
     /// Innermost first. A caller's address is that of the last byte of its call.
     pub frames: Vec<Address>,
@@ -71,7 +79,8 @@ impl Unwinder {
     ) -> Unwound {
         let mut registers =
             UnwindRegsX86_64::new(thread.ip, thread.sp, thread.bp.unwrap_or(UNKNOWN));
-        let (mut frames, mut outer, mut is_caller) = (Vec::new(), HashSet::default(), false);
+        let (mut frames, mut outer, mut is_caller) =
+            (Vec::with_capacity(32), HashSet::default(), false);
         let mut next = || {
             let back = u64::from(is_caller);
             let (index, offset) = space

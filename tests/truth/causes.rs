@@ -5,27 +5,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard};
 
 use super::*;
 
-static INCIDENTS: LazyLock<PathBuf> = LazyLock::new(|| {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("incidents");
-    let mut cargo = Command::new(env!("CARGO"));
-    cargo.args([
-        "build",
-        "--quiet",
-        "--release",
-        "--package=ringtrace",
-        "--example=incidents",
-        "--target-dir",
-    ]);
-    assert!(
-        cargo
-            .arg(&folder)
-            .current_dir(env!("CARGO_MANIFEST_DIR"))
-            .status()
-            .unwrap()
-            .success()
-    );
-    folder.join("release/examples/incidents")
-});
+static INCIDENTS: LazyLock<PathBuf> = LazyLock::new(|| release_example("incidents"));
 
 /// A folder. There is one at a time, so that a test's load is only what it sets up.
 fn bench() -> (Program, MutexGuard<'static, ()>) {

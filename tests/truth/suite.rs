@@ -9,6 +9,8 @@ mod causes;
 mod common;
 mod dumps;
 mod files;
+#[cfg(target_arch = "x86_64")]
+mod heap;
 mod hints;
 mod host;
 mod live;
@@ -222,6 +224,25 @@ async fn measured(span: impl FnOnce() -> tracing::Span, work: impl Future) -> [u
         nanos_since(inside)
     };
     [timed.instrument(span()).await, nanos_since(around)]
+}
+
+/// One of the library's examples, built for release.
+#[cfg(target_arch = "x86_64")]
+fn release_example(name: &str) -> std::path::PathBuf {
+    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("release_examples");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args([
+        "build",
+        "--quiet",
+        "--release",
+        "--package=ringtrace",
+        "--example",
+        name,
+        "--target-dir",
+    ]);
+    cargo.arg(&folder).current_dir(env!("CARGO_MANIFEST_DIR"));
+    assert!(cargo.status().unwrap().success());
+    folder.join("release/examples").join(name)
 }
 
 /// For a check that needs a thread's samples. Those are taken at the scheduler's ticks, and on a busy machine the turns of a thread now and

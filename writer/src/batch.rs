@@ -117,7 +117,7 @@ impl Batch {
     #[inline(always)]
     fn count(&mut self, event: &Event<'_>) {
         self.events += event.weight();
-        self.needs_event &= !matches!(event.kind, Kind::State(_));
+        self.needs_event &= !matches!(event.kind, Kind::State(_) | Kind::LiveBytes(_) | Kind::Heap);
         self.add_to_run(Run::of(event));
     }
 

@@ -113,7 +113,7 @@ pub(crate) fn event(out: &mut impl Keys, event: &Event<'_>) {
             out.text("s", "t");
             out.close(args);
         }
-        Kind::Counter(value) => {
+        Kind::Counter(value) | Kind::LiveBytes(value) => {
             out.open(name, cat, "C", tid, ts);
             close_with(out, "value", Value::count(value));
         }
@@ -155,6 +155,10 @@ pub(crate) fn event(out: &mut impl Keys, event: &Event<'_>) {
         Kind::Gap => {
             out.open(GAP, "", "M", out.pid(), ts);
             out.close(&[]);
+        }
+        Kind::Heap => {
+            out.open(name, cat, "M", tid, ts);
+            out.close(args);
         }
         Kind::ThreadName(role) => {
             let (key, number) = match role {

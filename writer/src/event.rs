@@ -67,6 +67,10 @@ pub enum Kind {
     State(Option<u64>),
     /// This many states are missing here.
     LostStates(u64),
+    /// A sample of the counter of the heap's live bytes.
+    LiveBytes(u64),
+    /// The arguments have the live heap by owner.
+    Heap,
     /// Any Chrome event, which is written as it is.
     Raw,
     /// The `B` and the `E` of a closed block, each like [`Kind::Raw`].
@@ -140,7 +144,7 @@ impl<'a> Event<'a> {
             Kind::Open { .. } | Kind::AsyncOpen { .. } | Kind::Dropped(_) | Kind::ThreadName(_) => {
                 0
             }
-            Kind::State(_) | Kind::LostStates(_) | Kind::Gap => 0,
+            Kind::State(_) | Kind::LostStates(_) | Kind::Gap | Kind::LiveBytes(_) | Kind::Heap => 0,
         }
     }
 
@@ -153,6 +157,12 @@ impl<'a> Event<'a> {
                 | Kind::LostStates(_)
                 | Kind::ThreadName(Role::States(_) | Role::Stacks(_))
         )
+    }
+
+    /// The same for the heap.
+    #[inline]
+    pub fn is_about_heap(&self) -> bool {
+        matches!(self.kind, Kind::LiveBytes(_) | Kind::Heap)
     }
 
     /// The events that the file cannot account for if this one is lost: its own, or those that it marks.

@@ -20,6 +20,7 @@ pub mod chrome;
 mod encoder;
 mod event;
 mod event_log;
+pub mod heap;
 pub mod json;
 pub mod link;
 mod min_duration;
@@ -47,7 +48,7 @@ pub use output::{
 };
 pub use sink::{FilePosition, Fill, Notice, Reason, Sink, Source};
 pub use sinks::{
-    Dump, FileSink, FlightRecorder, QueueSink, QueueSource, SlowSpan, TraceFile, queue,
+    Dump, FileSink, FlightRecorder, LargeHeap, QueueSink, QueueSource, SlowSpan, TraceFile, queue,
 };
 pub use status::{Host, Status};
 pub use value::{MAX_DEPTH, Object, Packed, Value};

@@ -116,6 +116,9 @@ pub trait Source: Any {
     /// else those that have not been given.
     fn open_spans(&mut self, all_names: bool, visit: &mut dyn FnMut(&Event<'_>));
 
+    /// Shows the live heap as it is now, if that is known: its size, and its owners.
+    fn heap(&mut self, _visit: &mut dyn FnMut(&Event<'_>)) {}
+
     /// Takes news from the sink or the writer.
     fn notify(&mut self, notice: Notice);
 

@@ -8,16 +8,16 @@ use crate::counters::{self, Counters};
 use crate::sites::{Block, BlockState, Site, Word};
 
 /// Goes before the program's allocator. A `realloc` counts as an allocation of its new size.
-pub struct Counting(pub &'static (dyn GlobalAlloc + Sync));
+pub struct Wrapper(pub &'static (dyn GlobalAlloc + Sync));
 
 /// Makes one, with the site of the allocations under no counted function.
 #[macro_export]
-macro_rules! counting {
+macro_rules! wrapper {
     ($allocator:expr) => {{
         #[used]
         #[unsafe(link_section = "ringtrace_sites")]
         static __RINGTRACE_SITE: $crate::sites::Site = $crate::allocator::outside();
-        $crate::allocator::Counting(&$allocator)
+        $crate::allocator::Wrapper(&$allocator)
     }};
 }
 
@@ -56,7 +56,7 @@ fn counted(memory: *mut u8, bytes: usize) -> *mut u8 {
 }
 
 // SAFETY: every call goes on to the other allocator as it is, and counting does not unwind.
-unsafe impl GlobalAlloc for Counting {
+unsafe impl GlobalAlloc for Wrapper {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise is the same.

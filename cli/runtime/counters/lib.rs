@@ -10,6 +10,7 @@
 pub mod allocator;
 pub mod counters;
 mod layout;
+#[allow(dead_code, reason = "the other runtime uses the rest")]
 mod libc;
 pub mod scoped_future;
 pub mod shared;

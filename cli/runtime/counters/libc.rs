@@ -1,4 +1,4 @@
-//! The few items of the C library that the runtime uses, for Linux on x86-64.
+//! The few items of the C library that the runtimes of `ringtrace profile` use, for Linux on x86-64.
 
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
@@ -9,7 +9,7 @@ pub const MAP_PRIVATE_FIXED_ANONYMOUS: c_int = 2 | 0x10 | 0x20;
 pub const MAP_FAILED: *mut u8 = usize::MAX as _;
 pub const MREMAP_MAYMOVE_FIXED: c_int = 1 | 2;
 pub const MADV_DONTDUMP: c_int = 16;
-pub const ESRCH: c_int = 3;
+const ESRCH: c_int = 3;
 pub const EAGAIN: c_int = 11;
 pub const RTLD_NEXT: *mut c_void = usize::MAX as _;
 pub const PTHREAD_DESTRUCTOR_ITERATIONS: usize = 4;
@@ -36,6 +36,13 @@ unsafe extern "C" {
     pub fn pthread_key_create(key: *mut c_uint, destructor: extern "C" fn(usize)) -> c_int;
     pub fn pthread_setspecific(key: c_uint, value: usize) -> c_int;
     pub safe fn malloc(bytes: usize) -> *mut c_void;
-    pub safe fn kill(pid: c_int, signal: c_int) -> c_int;
+    pub fn strdup(text: *const c_char) -> *mut c_char;
+    pub safe fn __errno_location() -> *mut c_int;
+    pub safe fn atexit(hook: extern "C" fn()) -> c_int;
+    safe fn kill(pid: c_int, signal: c_int) -> c_int;
     pub safe fn pthread_atfork(prepare: Hook, parent: Hook, child: Hook) -> c_int;
+}
+
+pub fn is_gone(pid: c_int) -> bool {
+    kill(pid, 0) != 0 && std::io::Error::last_os_error().raw_os_error() == Some(ESRCH)
 }

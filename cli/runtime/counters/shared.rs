@@ -9,7 +9,7 @@ use std::ffi::{CStr, c_uint};
 use std::fmt::{self, Write};
 use std::hash::{DefaultHasher, Hasher};
 use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::SeqCst};
-use std::{io, process, ptr};
+use std::{process, ptr};
 
 use crate::layout::*;
 use crate::libc;
@@ -251,8 +251,7 @@ impl Area {
     fn free_slots_of_the_dead(&self) {
         for owner in &self.owners[..self.used_slots()] {
             if let pid @ 1.. = owner.load(SeqCst)
-                && libc::kill(pid.cast_signed(), 0) != 0
-                && io::Error::last_os_error().raw_os_error() == Some(libc::ESRCH)
+                && libc::is_gone(pid.cast_signed())
             {
                 let _ = owner.compare_exchange(pid, 0, SeqCst, SeqCst);
             }

@@ -9,9 +9,10 @@ use clap::builder::{NonEmptyStringValueParser, PathBufValueParser, TypedValuePar
 use ringtrace::__private::TERMINAL_ROWS;
 use ringtrace_trace::Input;
 
+use crate::column::Column;
 use crate::diff::{self, Comparison, Limit, Side};
 use crate::output;
-use crate::profile::fold::Frames;
+use crate::profile::fold::{Folded, Frames};
 use crate::profile::{Recording, flame, pprof};
 use crate::report::{Query, Summary};
 use crate::terminal::{self, say};
@@ -22,6 +23,7 @@ use crate::terminal::{self, say};
   ringtrace diff old.pprof new.pprof --flame diff.svg
   ringtrace diff old.pprof new.pprof --fail-above calls=1%,allocations=5%,time=10%
   ringtrace diff old.pprof new.pprof --per parse
+  ringtrace diff old.pprof new.pprof --fail-above peak_bytes=10%
   ringtrace diff old.json new.json --top 10
 
 The exit status is 1 if a limit is passed, and 2 if the files cannot be compared.")]
@@ -36,6 +38,9 @@ pub struct Args {
     /// Compare the cost of one call of this function. The profiles need counts
     #[arg(long, value_name = "FUNCTION", value_parser = NonEmptyStringValueParser::new())]
     per: Option<String>,
+    /// Compare only the live heaps: of traces, by span and function. The flame graph then shows live_bytes
+    #[arg(long, conflicts_with = "per")]
+    heap: bool,
     /// Show the first N functions [default: 30 on a terminal, else all]
     #[arg(long, value_name = "N")]
     top: Option<usize>,
@@ -43,7 +48,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "flame.svg")]
     #[arg(value_parser = PathBufValueParser::new().try_map(output::flame_path))]
     flame: Option<PathBuf>,
-    /// Fail if a function or the whole run grew by more: time, calls, allocations or bytes
+    /// Fail if a function or the whole run grew by more: time, calls, allocations, bytes, peak_bytes or live_bytes
     #[arg(long, value_name = "METRIC=N%", value_delimiter = ',')]
     fail_above: Vec<Limit>,
 }
@@ -56,18 +61,31 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if let Some(path) = &args.flame {
         output::check_path(path, &[args.old.clone(), args.new.clone()])?;
     }
-    let mut per_call = None;
+    let (mut per_call, mut heaps) = (None, None);
     let [old, new] = match (read(&args.old, args)?, read(&args.new, args)?) {
         (File::Profile(mut old), File::Profile(mut new)) => {
             let [old_name, new_name] = [&args.old, &args.new].map(|it| Input::name_of(it));
+            ensure!(
+                old.run.heap.is_some() == new.run.heap.is_some(),
+                "only one of {old_name} and {new_name} is a profile of the heap"
+            );
+            ensure!(
+                !args.heap || old.run.heap.is_some(),
+                "{old_name} has no heap; make it with `ringtrace profile --heap`"
+            );
             if let Some(name) = &args.per {
                 per_call = Some(diff::per_call::restrict(
                     [(&old_name, &mut old), (&new_name, &mut new)],
                     name,
                 )?);
             }
-            [(old_name, old), (new_name, new)]
-                .map(|(name, it)| Side::of_profile(name, &it, args.frames.unwrap_or_default()))
+            let (frames, drawn) = (
+                args.frames.unwrap_or_default(),
+                args.heap.then_some(Column::Live),
+            );
+            [(old_name, old), (new_name, new)].map(|(name, it)| {
+                Side::of_profile(name, &Folded::new(&it, frames).measured_by(drawn))
+            })
         }
         (File::Trace(old), File::Trace(new)) => {
             ensure!(
@@ -78,6 +96,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
                 args.per.is_none(),
                 "--per applies to profiles, and these are traces"
             );
+            let heap = |it: &Summary| {
+                Some(Side::of_profile(
+                    it.name.clone(),
+                    &Folded::new(it.heap.as_ref()?, Frames::All),
+                ))
+            };
+            heaps = heap(&old).zip(heap(&new));
             [*old, *new].map(Side::of_trace)
         }
         (old, new) => bail!(
@@ -89,15 +114,31 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         ),
     };
     let comparison = Comparison::new(&old, &new, per_call);
+    let of_heaps = heaps
+        .as_ref()
+        .map(|(old, new)| Comparison::new(old, new, None));
     let mut failures = Vec::new();
     for limit in &args.fail_above {
-        failures.extend(limit.check(&comparison)?);
+        failures.extend(
+            limit.check(
+                of_heaps
+                    .as_ref()
+                    .filter(|_| limit.is_of_heap())
+                    .unwrap_or(&comparison),
+            )?,
+        );
     }
 
     let top = args
         .top
         .or(io::stdout().is_terminal().then_some(TERMINAL_ROWS));
     terminal::print(&diff::table::text(&comparison, top))?;
+    if let Some(heaps) = &of_heaps {
+        terminal::print(&format!(
+            "\nThe live heap by owner:\n{}",
+            diff::table::text(heaps, top)
+        ))?;
+    }
     if let Some(path) = &args.flame {
         flame::write(
             path,
@@ -127,6 +168,7 @@ impl File {
 fn read(path: &Path, args: &Args) -> Result<File> {
     Ok(match pprof::is_profile(path) {
         true => File::Profile(pprof::load(path)?.into()),
+        false if args.heap => File::Profile(Query::all(&[path.to_owned()]).heap()?.into()),
         false => {
             File::Trace(Summary::read(Query::all(&[path.to_owned()]), args.flame.is_some())?.into())
         }

@@ -9,14 +9,14 @@ use ringtrace::__private::{Annotations, TERMINAL_ROWS};
 use ringtrace_trace::Input;
 
 use crate::output;
-use crate::profile::{View, flame, pprof};
+use crate::profile::{Recording, View, flame, pprof};
 use crate::report::{Flame, MERGED_PATHS, Query, Slowest, Summary};
 use crate::terminal::{self, say};
 
 /// How many calls `--slowest` lists without `--top`.
 const SLOWEST_CALLS: usize = 10;
 
-/// Print where the time went: self and total time, calls and percentiles by name
+/// Print where the time went, and what holds the memory
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   ringtrace report trace.json
@@ -24,6 +24,7 @@ const SLOWEST_CALLS: usize = 10;
   ringtrace report slow.*.json --slowest request --by route
   ringtrace report trace.pftrace --flame flame.svg
   ringtrace report trace.json --json | jq '.functions[0]'
+  ringtrace report dump.json --heap --flame
   ringtrace report run.pprof --frames workspace --callers parse
   ringtrace report run.pprof --lines parse
   ringtrace report run.pprof --focus load --sort total --inverted")]
@@ -45,6 +46,9 @@ pub struct Args {
     /// Draw a trace's spans in the flame graph, also if it has stacks
     #[arg(long, requires = "flame")]
     spans: bool,
+    /// Show a trace's heap as a profile: by span, function and line
+    #[arg(long, conflicts_with_all = ["thread", "slowest", "by", "spans"])]
+    heap: bool,
     /// The symbols of a stripped program whose stacks are in the trace. May be repeated
     #[arg(long, value_name = "FILE")]
     debug_file: Vec<PathBuf>,
@@ -61,17 +65,22 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(file) = args.files.iter().find(|file| pprof::is_profile(file)) {
         return report_profile(file, args);
     }
-    if view.frames.is_some() || [&view.callers, &view.lines, &view.focus] != [&None; 3] {
-        // A file that is no trace either gets its own error.
-        Summary::read(Query::all(&args.files), false)?;
-        bail!("--frames, --callers, --lines and --focus apply to a saved profile, not to a trace");
-    }
     let query = Query {
         files: &args.files,
         threads: &args.thread,
         by: args.by.as_deref(),
         debug_files: &args.debug_file,
     };
+    if args.heap {
+        return show(&query.heap()?, args);
+    }
+    if view.frames.is_some() || [&view.callers, &view.lines, &view.focus] != [&None; 3] {
+        // A file that is no trace either gets its own error.
+        Summary::read(Query::all(&args.files), false)?;
+        bail!(
+            "--frames, --callers, --lines and --focus apply to a saved profile, not to a trace, unless with --heap"
+        );
+    }
     if let Some(name) = &args.slowest {
         let slowest = Slowest::find(query, name, view.top.unwrap_or(SLOWEST_CALLS))?;
         ensure!(
@@ -129,7 +138,7 @@ fn write_flame(
 }
 
 fn report_profile(file: &Path, args: &Args) -> Result<()> {
-    let (view, name) = (&args.view, Input::name_of(file));
+    let name = Input::name_of(file);
     ensure!(
         args.files.len() == 1,
         "{name} is a profile, which is reported alone; `ringtrace diff` compares two"
@@ -142,15 +151,24 @@ fn report_profile(file: &Path, args: &Args) -> Result<()> {
         args.slowest.is_none() && args.by.is_none() && !args.spans && args.debug_file.is_empty(),
         "--slowest, --by, --spans and --debug-file apply to a trace, and {name} is a profile"
     );
+    let recording = pprof::load(file)?;
+    ensure!(
+        !args.heap || recording.run.heap.is_some(),
+        "{name} has no heap; make it with `ringtrace profile --heap`"
+    );
+    show(&recording, args)
+}
+
+fn show(recording: &Recording, args: &Args) -> Result<()> {
+    let view = &args.view;
     ensure!(
         !args.json || view.callers.is_none(),
         "--callers has no JSON form; leave out --json"
     );
-    let recording = pprof::load(file)?;
     terminal::print(&if args.json {
-        view.json(&recording)?
+        view.json(recording)?
     } else {
-        view.text(&recording, io::stdout().is_terminal())?
+        view.text(recording, io::stdout().is_terminal())?
     })?;
-    view.write_flame(&recording, &args.files)
+    view.write_flame(recording, &args.files)
 }

@@ -1,9 +1,10 @@
-//! Pairs the functions of two sides, and tells a change in time from noise.
+//! Pairs the functions of two sides, and tells a change from noise.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use ringtrace::__private::format_nanos;
+use ringtrace::__private::{format_bytes, format_nanos};
+use ringtrace_core::heap::Estimate;
 
 use super::per_call::PerCall;
 use super::side::{Figures, Metric, Side};
@@ -42,7 +43,7 @@ impl Pair<'_> {
 pub struct Comparison<'a> {
     pub old: &'a Side,
     pub new: &'a Side,
-    /// Differences in time beyond the noise come first, then those in counts, each from the largest down.
+    /// Differences beyond the noise come first, then those in counts, each from the largest down.
     pub functions: Vec<Pair<'a>>,
     pub total: Pair<'a>,
     /// How many standard deviations of sampling error count as noise.
@@ -60,8 +61,12 @@ impl<'a> Comparison<'a> {
             new: new.functions.get(name).copied(),
         };
         let mut functions: Vec<_> = names.into_iter().map(pair).collect();
-        let has_time = |pair: &&Pair| pair.both(Metric::Time).is_some_and(|it| it != (0, 0));
-        let tests = functions.iter().filter(has_time).count() + 1;
+        let is_measured = |pair: &&Pair| {
+            Metric::MEASURED
+                .into_iter()
+                .any(|it| pair.both(it).is_some_and(|it| it != (0, 0)))
+        };
+        let tests = functions.iter().filter(is_measured).count() + 1;
         let mut comparison = Self {
             old,
             new,
@@ -82,16 +87,17 @@ impl<'a> Comparison<'a> {
         };
         functions.sort_by_cached_key(|pair| {
             let change = |metric| pair.both(metric).map_or(0, |(old, new)| old.abs_diff(new));
-            let time = change(Metric::Time);
-            let real_time = if comparison.time_is_noise(pair) {
-                0
-            } else {
-                time
+            let real = |metric| {
+                if comparison.is_noise(pair, metric) {
+                    0
+                } else {
+                    change(metric)
+                }
             };
             Reverse((
-                real_time,
+                Metric::MEASURED.map(real).into_iter().max(),
                 [Metric::Calls, Metric::Allocations, Metric::Bytes].map(change),
-                time,
+                Metric::MEASURED.map(change),
             ))
         });
         comparison.functions = functions;
@@ -111,14 +117,47 @@ impl<'a> Comparison<'a> {
         match metric {
             Metric::Time if has_decimals => format!("{exact:.2}ns"),
             Metric::Time => format_nanos(whole),
+            Metric::Peak | Metric::Live => format_bytes(whole),
             _ if has_decimals => format!("{exact:.2}"),
             _ => grouped(whole),
         }
     }
 
-    pub fn time_is_noise(&self, pair: &Pair) -> bool {
-        let variances = [pair.old, pair.new].map(|it| it.map_or(0.0, |it| it.variance));
-        (pair.both(Metric::Time)).is_none_or(|(old, new)| self.is_noise(old, new, variances))
+    /// Whether one program could well give both of a pair's values.
+    pub fn is_noise(&self, pair: &Pair, metric: Metric) -> bool {
+        let sides = [pair.old, pair.new].map(Option::unwrap_or_default);
+        match (pair.both(metric), metric) {
+            (None, _) => true,
+            (Some((old, new)), Metric::Time) => {
+                self.times_are_noise(old, new, sides.map(|it| it.variance))
+            }
+            (_, Metric::Peak | Metric::Live) => {
+                self.bytes_are_noise(sides.map(|it| it.estimate(metric).unwrap_or_default()))
+            }
+            _ => false,
+        }
+    }
+
+    /// The same for the totals of a call path, whose own errors are not known.
+    pub fn path_is_noise(&self, old: u64, new: u64) -> bool {
+        let at_worst = |value: u64, period: u64| Estimate {
+            value,
+            variance: value as f64 * period as f64,
+        };
+        match self.old.period_bytes.zip(self.new.period_bytes) {
+            Some(periods) => {
+                self.bytes_are_noise([at_worst(old, periods.0), at_worst(new, periods.1)])
+            }
+            None => self.times_are_noise(old, new, [0.0; 2]),
+        }
+    }
+
+    fn bytes_are_noise(&self, [old, new]: [Estimate; 2]) -> bool {
+        let margin =
+            |bytes: Estimate, side: &Side| bytes.margin(side.period_bytes.unwrap_or(0)) as f64;
+        // A margin is 1.96 standard deviations.
+        let noise = self.deviations / 1.96 * margin(old, self.old).hypot(margin(new, self.new));
+        old.value.abs_diff(new.value) as f64 <= noise
     }
 
     /// The degrees of freedom of the spread between runs.
@@ -151,8 +190,8 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// Whether one program could well give these two times. `variances` are those between its runs, where known.
-    pub fn is_noise(&self, old: u64, new: u64, variances: [f64; 2]) -> bool {
+    /// `variances` are those between the program's runs, where known.
+    fn times_are_noise(&self, old: u64, new: u64, variances: [f64; 2]) -> bool {
         let (old, new) = (old as f64, new as f64);
         let noise = match self.old.period_nanos.zip(self.new.period_nanos) {
             Some((old_period, new_period)) => {
@@ -177,7 +216,9 @@ impl<'a> Comparison<'a> {
 
     /// The rule of [`Self::is_noise`], for the user.
     pub fn noise_rule(&self) -> String {
-        if self.old.period_nanos.is_some() {
+        if self.old.period_bytes.is_some() {
+            "within the sampling error".into()
+        } else if self.old.period_nanos.is_some() {
             let percent = 100.0 * self.noise_of_whole();
             match self.repeats() {
                 0.0 => format!(

@@ -1,8 +1,8 @@
-//! Colours the new side's flame graph by the change in each call path's total time.
+//! Colours the new side's flame graph by the change in each call path's total.
 
 use std::collections::HashMap;
 
-use ringtrace::__private::{Annotations, Mark, call_paths, format_nanos};
+use ringtrace::__private::{Annotations, Mark, call_paths};
 
 use super::compare::{Comparison, difference, percentage};
 use super::side::Side;
@@ -45,16 +45,17 @@ pub fn annotations(comparison: &Comparison) -> Annotations {
     let mut paths = Paths::default();
     paths.add(comparison.old, 0);
     let drawn = paths.add(comparison.new, 1);
+    let spell = |amount| comparison.new.call_tree.origin().format(amount);
     let mark = |index: usize| {
         let [old, new] = paths.times[index];
         let mut text = match percentage(old, new) {
             Some(percent) => {
-                let change = difference(old, new, format_nanos);
-                format!("was {}: {change}, {percent}", format_nanos(old))
+                let change = difference(old, new, spell);
+                format!("was {}: {change}, {percent}", spell(old))
             }
             None => "new".to_owned(),
         };
-        if comparison.is_noise(old, new, [0.0; 2]) {
+        if comparison.path_is_noise(old, new) {
             text += ", within the noise";
             return Mark { colour: GREY, text };
         }
@@ -64,9 +65,10 @@ pub fn annotations(comparison: &Comparison) -> Annotations {
         }
     };
     let mut notes = comparison.sides();
-    notes.push(
-        "Widths are the new times. Red grew, blue shrank, grey is within the noise. A path that is gone has no box.".to_owned(),
-    );
+    notes.push(format!(
+        "Widths are the new {}. Red grew, blue shrank, grey is within the noise. A path that is gone has no box.",
+        comparison.new.drawn
+    ));
     Annotations {
         notes,
         warnings: comparison.warnings(),

@@ -8,6 +8,7 @@ use clap::ValueEnum;
 
 use super::compare::{Comparison, Pair, percentage};
 use super::side::Metric;
+use crate::report::heap::NO_HEAP;
 use crate::terminal::counted;
 
 /// How many functions a failure of the whole run names.
@@ -30,8 +31,9 @@ impl FromStr for Limit {
             .trim()
             .split_once('=')
             .ok_or("expected METRIC=PERCENT, as in calls=1%")?;
-        let metric = Metric::from_str(name, false)
-            .or(Err("the metrics are time, calls, allocations and bytes"))?;
+        let metric = Metric::from_str(name, false).or(Err(
+            "the metrics are time, calls, allocations, bytes, peak_bytes and live_bytes",
+        ))?;
         let percent = amount
             .strip_suffix('%')
             .and_then(|it| it.parse::<f64>().ok());
@@ -46,12 +48,24 @@ impl FromStr for Limit {
 }
 
 impl Limit {
+    pub fn is_of_heap(&self) -> bool {
+        self.metric.is_of_heap()
+    }
+
     /// A line for each failure. It is an error if the files cannot tell.
     pub fn check(&self, comparison: &Comparison) -> Result<Vec<String>> {
         let (metric, name) = (self.metric, &self.name);
         for side in [comparison.old, comparison.new] {
             let cause = match (metric, side.period_nanos) {
+                (Metric::Peak | Metric::Live, None) => NO_HEAP,
                 (_, None) => "a trace has none",
+                (Metric::Peak, _) if side.period_bytes.is_some() => {
+                    "only its last snapshot is compared; try live_bytes"
+                }
+                (Metric::Peak | Metric::Live, _) => "it was made without --heap",
+                _ if side.period_bytes.is_some() => {
+                    "it is of the heap, which has peak_bytes and live_bytes"
+                }
                 (Metric::Time, _) => "it was not sampled",
                 (Metric::Calls, _) => "it has no counts; make it with `ringtrace profile --counts`",
                 _ => "it was made without --allocations, or by another profiler",
@@ -86,9 +100,8 @@ impl Limit {
 
     fn failure(&self, comparison: &Comparison, pair: &Pair) -> Option<String> {
         let (old, new) = pair.both(self.metric)?;
-        let is_time = self.metric == Metric::Time;
         let is_allowed = 100.0 * new.saturating_sub(old) as f64 <= self.percent * old as f64;
-        if is_allowed || is_time && comparison.time_is_noise(pair) {
+        if is_allowed || comparison.is_noise(pair, self.metric) {
             return None;
         }
         let spell = |value| comparison.spell(self.metric, value);
@@ -116,7 +129,7 @@ impl Limit {
             .collect();
         grown.sort_by_key(|pair| Reverse(growth(pair)));
         let is_real = |pair: &&Pair| {
-            self.metric != Metric::Time || pair.old.is_none() || !comparison.time_is_noise(pair)
+            pair.old.is_none() && !self.is_of_heap() || !comparison.is_noise(pair, self.metric)
         };
         let real = Vec::from_iter(grown.iter().copied().filter(is_real));
         let grown = if real.is_empty() { grown } else { real };

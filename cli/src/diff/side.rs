@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use ringtrace::__private::{UNKNOWN, command_line};
 use ringtrace::profile::Profile;
+use ringtrace_core::heap::Estimate;
 
-use crate::profile::fold::{Folded, Frames};
-use crate::profile::{Recording, Sampler, flame, footer};
+use crate::profile::fold::Folded;
+use crate::profile::{Amounts, Measure, Run, Sampler, flame, footer};
 use crate::report::Summary;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -16,32 +17,59 @@ pub enum Metric {
     Calls,
     Allocations,
     Bytes,
+    #[value(name = "peak_bytes", alias = "peak")]
+    Peak,
+    #[value(name = "live_bytes", alias = "live")]
+    Live,
+}
+
+impl Metric {
+    /// Those that have noise.
+    pub const MEASURED: [Self; 3] = [Self::Time, Self::Peak, Self::Live];
+
+    pub fn is_of_heap(self) -> bool {
+        matches!(self, Self::Peak | Self::Live)
+    }
 }
 
 /// A value for each [`Metric`] that was measured.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Figures {
-    values: [Option<u64>; 4],
+    values: [Option<Estimate>; 6],
     /// The variance of its time from run to run, less what sampling explains. 0 for one run.
     pub variance: f64,
 }
 
 impl Figures {
+    /// Takes the metrics that are not of the heap.
     fn new(values: [Option<u64>; 4]) -> Self {
         Self {
-            values,
+            values: std::array::from_fn(|at| values.get(at)?.map(Estimate::exact)),
             variance: 0.0,
         }
     }
 
-    pub fn get(&self, metric: Metric) -> Option<u64> {
+    fn of_heap(amounts: Amounts, run: &Run) -> Self {
+        let mut figures = Self::default();
+        for (metric, measure) in [(Metric::Peak, Measure::Peak), (Metric::Live, Measure::Live)] {
+            figures.values[metric as usize] =
+                run.measures().contains(&measure).then(|| amounts[measure]);
+        }
+        figures
+    }
+
+    pub fn estimate(&self, metric: Metric) -> Option<Estimate> {
         self.values[metric as usize]
+    }
+
+    pub fn get(&self, metric: Metric) -> Option<u64> {
+        Some(self.estimate(metric)?.value)
     }
 
     fn add(&mut self, other: Self) {
         for (sum, value) in self.values.iter_mut().zip(other.values) {
             if let Some(value) = value {
-                *sum = Some(sum.unwrap_or(0).saturating_add(value));
+                *sum.get_or_insert_default() += value;
             }
         }
     }
@@ -59,17 +87,21 @@ pub struct Side {
     pub total: Figures,
     /// The time between two samples. `None` for a trace.
     pub period_nanos: Option<u64>,
+    /// For a heap, the most bytes between two samples.
+    pub period_bytes: Option<u64>,
     /// How many runs the times are the mean of.
     pub runs: u64,
     /// Events that a trace lost.
     pub dropped: u64,
     pub warnings: Vec<String>,
     pub call_tree: Profile,
+    /// What that has.
+    pub drawn: &'static str,
 }
 
 impl Side {
-    pub fn of_profile(name: String, recording: &Recording, frames: Frames) -> Self {
-        let (run, profile) = (&recording.run, Folded::new(recording, frames));
+    pub fn of_profile(name: String, profile: &Folded) -> Self {
+        let run = profile.run;
         let is_sampled = run.sampler != Sampler::None;
         let has = [
             is_sampled,
@@ -82,23 +114,31 @@ impl Side {
             command: command_line(&run.command),
             total: Figures::new(has.map(|has| has.then_some(0))),
             period_nanos: Some(run.period_nanos),
+            period_bytes: run.heap.as_ref().map(|it| it.period),
             runs: run.runs(),
-            warnings: footer::warnings(&profile),
-            call_tree: flame::call_tree(&profile),
+            warnings: footer::warnings(profile),
+            call_tree: flame::call_tree(profile),
+            drawn: if run.heap.is_some() {
+                profile.measure.noun()
+            } else {
+                "times"
+            },
             ..Self::default()
         };
+        side.total.add(Figures::of_heap(Amounts::default(), run));
         for row in &profile.rows {
-            let figures = Figures::new([
-                is_sampled.then_some(row.self_nanos),
+            let mut figures = Figures::new([
+                is_sampled.then_some(row.own[Measure::Cpu].value),
                 row.calls,
                 row.allocations.map(|it| it.count),
                 row.allocations.map(|it| it.bytes),
             ]);
+            figures.add(Figures::of_heap(row.own, run));
             side.add(row.name.to_owned(), figures);
             side.total.add(figures);
         }
         if run.repeats > 0 {
-            side.add_variances(&profile);
+            side.add_variances(profile);
         }
         side
     }
@@ -133,6 +173,7 @@ impl Side {
     pub fn of_trace(report: Summary) -> Self {
         let mut side = Self {
             runs: 1,
+            drawn: "times",
             dropped: report.totals.index.threads.dropped(),
             warnings: report.warnings(),
             total: Figures::new([Some(0), Some(0), None, None]),

@@ -6,6 +6,13 @@ use super::compare::{Comparison, Pair, difference, percentage};
 use super::side::Metric;
 use crate::terminal::counted;
 
+/// Each metric that has noise, and the headings of its old and its new value.
+const MEASURED: [(Metric, [&str; 2]); 3] = [
+    (Metric::Time, ["old self", "new self"]),
+    (Metric::Peak, ["old peak", "new peak"]),
+    (Metric::Live, ["old live", "new live"]),
+];
+
 /// Each count, and the headings of its new value and its change.
 const COUNTS: [(Metric, [&str; 2]); 3] = [
     (Metric::Calls, ["calls", "+/-"]),
@@ -15,13 +22,13 @@ const COUNTS: [(Metric, [&str; 2]); 3] = [
 
 /// The whole run, and then the first `top` functions that differ.
 pub fn text(comparison: &Comparison, top: Option<usize>) -> String {
-    let has_time = comparison.has(Metric::Time);
-    let mut counts = Vec::from(COUNTS);
-    counts.retain(|&(metric, _)| comparison.has(metric));
-    let mut headings = Vec::new();
-    if has_time {
-        headings.extend(["old self", "new self", "+/-", "+/-%"]);
-    }
+    let [measured, counts] = [MEASURED, COUNTS]
+        .map(|all| Vec::from_iter(all.into_iter().filter(|it| comparison.has(it.0))));
+    let mut headings = Vec::from_iter(
+        measured
+            .iter()
+            .flat_map(|&(_, [old, new])| [old, new, "+/-", "+/-%"]),
+    );
     headings.extend(counts.iter().flat_map(|it| it.1).chain(["function"]));
 
     let cells = |pair: &Pair| {
@@ -32,14 +39,14 @@ pub fn text(comparison: &Comparison, top: Option<usize>) -> String {
             (_, None) => " [gone]",
             _ => "",
         };
-        if has_time {
-            let (old, new) = pair.both(Metric::Time).unwrap_or_default();
-            let mark = if old != new && comparison.time_is_noise(pair) {
+        for &(metric, _) in &measured {
+            let (old, new) = pair.both(metric).unwrap_or_default();
+            let mark = if old != new && comparison.is_noise(pair, metric) {
                 "~"
             } else {
                 ""
             };
-            let spell = |value| comparison.spell(Metric::Time, value);
+            let spell = |value| comparison.spell(metric, value);
             cells.extend([old, new].map(spell));
             cells.push(format!("{mark}{}", difference(old, new, spell)));
             cells.push(percentage(old, new).map_or("-".to_owned(), |it| format!("{mark}{it}")));
@@ -57,9 +64,10 @@ pub fn text(comparison: &Comparison, top: Option<usize>) -> String {
         cells
     };
     let differs = |pair: &&Pair| {
-        let mut metrics = counts.iter().map(|it| it.0).chain([Metric::Time]);
+        let mut metrics = counts.iter().chain(&measured).map(|it| it.0);
         let has_changed = metrics.any(|it| pair.both(it).is_some_and(|(old, new)| old != new));
-        has_changed || pair.old.is_none() || pair.new.is_none()
+        // In a heap, most functions only call those that allocate.
+        has_changed || (pair.old.is_none() || pair.new.is_none()) && !comparison.has(Metric::Live)
     };
     let mut rows = vec![&comparison.total];
     rows.extend(comparison.functions.iter().filter(differs));
@@ -71,7 +79,7 @@ pub fn text(comparison: &Comparison, top: Option<usize>) -> String {
             counted(same as u64, "function")
         ));
     }
-    if has_time {
+    if !measured.is_empty() {
         footer.push(format!(
             "~ marks noise: a difference {}",
             comparison.noise_rule()

@@ -1,12 +1,14 @@
 //! Comparisons of recordings whose differences are known.
 
 use super::*;
-use crate::profile::fold::Frames;
+use crate::profile::fold::{Folded, Frames};
 use crate::profile::tests::example;
 use crate::profile::{Allocations, Function, Recording, Sampler, Stack};
 
 fn compare<T>(old: &Recording, new: &Recording, with: impl Fn(&Comparison) -> T) -> T {
-    let side = |name: &str, recording| Side::of_profile(name.to_owned(), recording, Frames::Crates);
+    let side = |name: &str, recording| {
+        Side::of_profile(name.to_owned(), &Folded::new(recording, Frames::Crates))
+    };
     with(&Comparison::new(&side("a", old), &side("b", new), None))
 }
 

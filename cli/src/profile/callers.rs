@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use ringtrace::__private::{columns, format_nanos, share};
+use ringtrace::__private::{columns, share};
 
 use super::fold::Folded;
-use super::{select, table};
+use super::{Amounts, select, table};
 
 /// A section for each function that `name` matches, with at most `top` callers and callees.
 pub fn text(profile: &Folded, name: &str, top: Option<usize>) -> Result<String> {
@@ -17,11 +17,10 @@ pub fn text(profile: &Folded, name: &str, top: Option<usize>) -> Result<String> 
     Ok(Vec::from_iter(sections).join("\n"))
 }
 
-/// The time in the stacks that hold one call.
+/// The sum of the stacks that hold one call.
 #[derive(Default)]
 struct Edge {
-    cpu_nanos: u64,
-    wait_nanos: u64,
+    amounts: Amounts,
     /// The last stack that was added. One that recursion takes through this call again counts once.
     last_stack: Option<usize>,
 }
@@ -31,8 +30,7 @@ fn section(profile: &Folded, function: u32, top: Option<usize>) -> String {
     for (index, stack) in profile.stacks.iter().enumerate() {
         let add = |edge: &mut Edge| {
             if edge.last_stack.replace(index) != Some(index) {
-                edge.cpu_nanos += stack.cpu_nanos;
-                edge.wait_nanos += stack.wait_nanos;
+                edge.amounts += stack.amounts();
             }
         };
         for call in stack.frames.windows(2) {
@@ -54,16 +52,23 @@ fn section(profile: &Folded, function: u32, top: Option<usize>) -> String {
             continue;
         }
         let mut edges = Vec::from_iter(edges);
-        edges.sort_by_key(|(_, edge)| Reverse((edge.cpu_nanos, edge.wait_nanos)));
-        let mut rows = edges.iter().map(|(other, edge)| {
-            vec![
-                share(edge.cpu_nanos, row.total_nanos),
-                format_nanos(edge.cpu_nanos),
-                table::wait(profile, edge.wait_nanos),
-                table::function(&profile.rows[*other as usize]),
-            ]
+        let (measures, main) = (profile.run.measures(), profile.measure);
+        edges.sort_by_key(|(_, it)| {
+            Reverse([main, measures[measures.len() - 1]].map(|by| it.amounts[by].value))
         });
-        text += &columns(&["total%", "cpu", "wait", heading], &mut rows, top);
+        let mut rows = edges.iter().map(|(other, edge)| {
+            let mut cells = vec![share(edge.amounts[main].value, row.total[main].value)];
+            cells.extend(
+                measures
+                    .iter()
+                    .map(|it| table::cell(profile, *it, edge.amounts)),
+            );
+            cells.push(table::function(&profile.rows[*other as usize]));
+            cells
+        });
+        let names = measures.iter().map(|it| it.name());
+        let headings = Vec::from_iter(["total%"].into_iter().chain(names).chain([heading]));
+        text += &columns(&headings, &mut rows, top);
     }
     text
 }

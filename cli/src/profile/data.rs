@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use ringtrace_core::heap::Estimate;
 use serde::{Deserialize, Serialize};
+
+use super::measure::{Amounts, Measure};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Recording {
@@ -73,9 +76,32 @@ pub struct Run {
     pub sources: BTreeMap<String, u32>,
     /// What limits the result, each as a line for the user.
     pub warnings: Vec<String>,
+    /// If it is a profile of the heap. It then has no times and no counts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub heap: Option<Heap>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Heap {
+    /// The longest period that a sample had: the mean number of bytes between two.
+    pub period: u64,
+    /// One snapshot from a trace has none.
+    pub has_peak: bool,
+    /// What the figures are of, each as a line for the user.
+    pub notes: Vec<String>,
 }
 
 impl Run {
+    /// What the profile has. The first is shown unless another is asked for.
+    pub fn measures(&self) -> &'static [Measure] {
+        match &self.heap {
+            None => &[Measure::Cpu, Measure::Wait],
+            Some(Heap { has_peak: true, .. }) => &[Measure::Peak, Measure::Live],
+            Some(_) => &[Measure::Live],
+        }
+    }
+
     pub fn runs(&self) -> u64 {
         u64::from(self.repeats) + 1
     }
@@ -98,7 +124,7 @@ pub enum Sampler {
     Timer,
     /// Another profiler made the file. It has no waits and no counts.
     Foreign,
-    /// Both were denied. There are counts, and no function has CPU time.
+    /// Both were denied, or the heap was sampled instead. No function has CPU time.
     #[default]
     None,
 }
@@ -149,13 +175,21 @@ pub struct Stack {
     pub frames: Vec<u32>,
     /// Where each frame is in its function. Empty if that is known of none.
     pub lines: Vec<Line>,
-    /// Which run it is of, from 0. Its times are divided by the number of runs, so that their sum is the mean.
+    /// Which run it is of, from 0. Its amounts are divided by the number of runs, so that their sum is the mean.
     pub run: u32,
     /// How many samples gave `cpu_nanos`. It is 0 where the kernel's accounting did.
     pub samples: u64,
     pub cpu_nanos: u64,
     /// The time for which a thread was blocked here.
     pub wait_nanos: u64,
+    /// The bytes that were allocated here, and held at the heap's peak and at the end.
+    pub held: [Estimate; 2],
+}
+
+impl Stack {
+    pub fn amounts(&self) -> Amounts {
+        Amounts::new(self.cpu_nanos, self.wait_nanos, self.held)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -12,19 +12,23 @@ use super::fold::{Folded, FunctionRow};
 use super::{footer, table};
 use crate::terminal::{many, say};
 
-/// The call paths that have CPU time.
+/// The call paths that have any of the profile's measure.
 pub fn call_tree(profile: &Folded) -> Profile {
     let mut builder = ProfileBuilder::<foldhash::fast::RandomState>::default();
     let function =
         |row: &FunctionRow| builder.function(row.name, table::short_file(row.file), row.line);
     let functions: Vec<_> = profile.rows.iter().map(function).collect();
-    for stack in profile.stacks.iter().filter(|stack| stack.cpu_nanos > 0) {
+    let amounts = profile
+        .stacks
+        .iter()
+        .map(|it| (it, it.amounts()[profile.measure].value));
+    for (stack, amount) in amounts.filter(|it| it.1 > 0) {
         let call = |caller, &frame: &u32| Some(builder.path(caller, functions[frame as usize]));
         if let Some(path) = stack.frames.iter().fold(None, call) {
-            builder.add(path, 0, stack.cpu_nanos);
+            builder.add(path, 0, amount);
         }
     }
-    builder.finish(Origin::Samples)
+    builder.finish(profile.measure.origin())
 }
 
 /// Turns a graph over: each function's self time is at the bottom, with its callers above it.
@@ -49,19 +53,34 @@ pub fn invert(tree: &mut Profile, annotations: &mut Annotations) {
             builder.add(path, 0, nanos);
         }
     }
-    *tree = builder.finish(Origin::Samples);
-    annotations.notes.push(
-        "Inverted: a function's self time is at the bottom, and its callers are above it.".into(),
-    );
+    let (origin, own) = match tree.origin() {
+        Origin::Heap => (Origin::Heap, "what a function allocated itself"),
+        _ => (Origin::Samples, "a function's self time"),
+    };
+    *tree = builder.finish(origin);
+    (annotations.notes).push(format!(
+        "Inverted: {own} is at the bottom, and its callers are above it."
+    ));
 }
 
 pub(super) fn annotations(profile: &Folded) -> Annotations {
-    let samples = many(profile.samples(), "sample");
+    let (measure, mut notes) = (profile.measure, vec![command_line(&profile.run.command)]);
+    match &profile.run.heap {
+        Some(heap) => {
+            notes.push(format!(
+                "The {}: {}",
+                measure.noun(),
+                measure.spell(profile.sum(measure))
+            ));
+            notes.extend(heap.notes.clone());
+        }
+        None => notes.push(format!(
+            "CPU time, from {}",
+            many(profile.samples(), "sample")
+        )),
+    }
     Annotations {
-        notes: vec![
-            command_line(&profile.run.command),
-            format!("CPU time, from {samples}"),
-        ],
+        notes,
         warnings: footer::warnings(profile),
         marks: Vec::new(),
     }

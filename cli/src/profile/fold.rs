@@ -4,9 +4,11 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use anyhow::{Result, bail};
+use ringtrace_core::heap::Estimate;
 use serde::{Deserialize, Serialize};
 
 use super::data::{Allocations, Function, Line, Owner, Recording, Run, Stack};
+use super::measure::{Amounts, Measure};
 use super::memory;
 use crate::column::Column;
 
@@ -50,10 +52,9 @@ pub struct FunctionRow<'a> {
     pub name: &'a str,
     pub file: &'a str,
     pub line: u32,
-    pub self_nanos: u64,
-    pub total_nanos: u64,
-    /// The time blocked with this as the innermost function.
-    pub wait_nanos: u64,
+    /// Of the stacks in which it is the innermost function, and of all that it is in.
+    pub own: Amounts,
+    pub total: Amounts,
     pub calls: Option<u64>,
     pub allocations: Option<Allocations>,
 }
@@ -78,6 +79,8 @@ pub struct Folded<'a> {
     pub recording: &'a Recording,
     pub run: &'a Run,
     pub frames: Frames,
+    /// What shares, orders and the flame graph go by.
+    pub measure: Measure,
     pub rows: Vec<FunctionRow<'a>>,
     /// Their frames are indices of rows, and each has a line. Two may have the same frames.
     pub stacks: Vec<Stack>,
@@ -136,27 +139,45 @@ impl<'a> Folded<'a> {
         for (index, stack) in stacks.iter().enumerate() {
             for &frame in &stack.frames {
                 if std::mem::replace(&mut last_stack[frame as usize], index) != index {
-                    rows[frame as usize].total_nanos += stack.cpu_nanos;
+                    rows[frame as usize].total += stack.amounts();
                 }
             }
-            let innermost = &mut rows[stack.frames[stack.frames.len() - 1] as usize];
-            innermost.self_nanos += stack.cpu_nanos;
-            innermost.wait_nanos += stack.wait_nanos;
+            rows[stack.frames[stack.frames.len() - 1] as usize].own += stack.amounts();
         }
         Self {
             recording,
             run,
             frames,
+            measure: run.measures()[0],
             rows,
             stacks,
         }
     }
 
-    /// The rows, the largest self time first.
+    /// Goes by the measure of this column, if the profile has one for it.
+    pub fn measured_by(mut self, column: Option<Column>) -> Self {
+        if column == Some(Column::Live) && self.run.heap.is_some() {
+            self.measure = Measure::Live;
+        }
+        self
+    }
+
+    /// The measures that a function has both an own and a total amount of.
+    pub fn main_measures(&self) -> impl Iterator<Item = Measure> + Clone + use<> {
+        self.run
+            .measures()
+            .iter()
+            .copied()
+            .filter(|it| *it != Measure::Wait)
+    }
+
+    /// The rows, the largest own amount first.
     pub fn ranked(&self) -> Vec<&FunctionRow<'a>> {
         let mut rows: Vec<_> = self.rows.iter().collect();
         rows.sort_by_key(|row| {
-            let figures = (row.self_nanos, row.total_nanos, row.wait_nanos, row.calls);
+            let [own, total] = [row.own, row.total].map(|it| it[self.measure].value);
+            let others = [Measure::Wait, Measure::Live, Measure::Peak].map(|it| row.own[it].value);
+            let figures = (own, total, others, row.calls);
             (Reverse(figures), row.name, row.file, row.line)
         });
         rows
@@ -165,17 +186,26 @@ impl<'a> Folded<'a> {
     /// The same, by any column that the table has.
     pub fn sorted(&self, column: Column) -> Result<Vec<&FunctionRow<'a>>> {
         let (mut rows, run) = (self.ranked(), self.run);
-        let figure: fn(&FunctionRow) -> Option<u64> = match column {
+        let (measure, has) = (self.measure, |it| run.measures().contains(&it));
+        let figure: &dyn Fn(&FunctionRow) -> Option<u64> = match column {
             Column::Own => return Ok(rows),
+            Column::Peak if has(Measure::Peak) => return Ok(rows),
+            Column::Live if has(Measure::Live) => return Ok(rows),
             Column::Function => {
                 rows.sort_by_key(|row| row.name);
                 return Ok(rows);
             }
-            Column::Total => |row| Some(row.total_nanos),
-            Column::Wait => |row| Some(row.wait_nanos),
-            Column::Calls if run.counts_calls => |row| row.calls,
-            Column::Allocs if run.counts_allocations => |row| Some(row.allocations?.count),
-            Column::Bytes if run.counts_allocations => |row| Some(row.allocations?.bytes),
+            Column::Total => &|row| Some(row.total[measure].value),
+            _ if run.heap.is_some() => {
+                bail!("cannot sort by {column}: this heap has no such column")
+            }
+            Column::Peak | Column::Live => {
+                bail!("cannot sort by {column}: the profile was made without --heap")
+            }
+            Column::Wait => &|row| Some(row.own[Measure::Wait].value),
+            Column::Calls if run.counts_calls => &|row| row.calls,
+            Column::Allocs if run.counts_allocations => &|row| Some(row.allocations?.count),
+            Column::Bytes if run.counts_allocations => &|row| Some(row.allocations?.bytes),
             Column::Calls => bail!("cannot sort by calls: the profile was made without --counts"),
             Column::Allocs | Column::Bytes => {
                 bail!("cannot sort by {column}: the profile was made without --allocations")
@@ -186,13 +216,17 @@ impl<'a> Folded<'a> {
         Ok(rows)
     }
 
-    /// The sum of the self times, which leaves out the counters' time.
+    /// The sum of the rows, which leaves out the counters' time.
+    pub fn sum(&self, measure: Measure) -> Estimate {
+        self.rows.iter().map(|row| row.own[measure]).sum()
+    }
+
     pub fn cpu_nanos(&self) -> u64 {
-        self.rows.iter().map(|row| row.self_nanos).sum()
+        self.sum(Measure::Cpu).value
     }
 
     pub fn wait_nanos(&self) -> u64 {
-        self.rows.iter().map(|row| row.wait_nanos).sum()
+        self.sum(Measure::Wait).value
     }
 
     pub fn samples(&self) -> u64 {

@@ -1,10 +1,11 @@
 //! The lines under a sampled profile's table: how it was measured, and how far to trust it.
 
-use ringtrace::__private::{format_nanos, share};
+use ringtrace::__private::{format_bytes, format_nanos, share};
+use ringtrace_core::heap::Estimate;
 
-use super::data::Sampler;
+use super::data::{Heap, Sampler};
 use super::fold::{Folded, Frames};
-use super::memory;
+use super::{Measure, memory};
 use crate::terminal::many;
 
 /// With fewer samples the margin of error is about 5 percentage points or more.
@@ -16,6 +17,35 @@ const TICK_BIAS: &str = ", and up to 15 more in a thread that blocks every few m
 const COUNTED_TIMES: &str = "the times are those of a build with counters, in which a tight loop can be several times slower; --runs 1 adds an untouched run";
 
 pub fn lines(profile: &Folded) -> Vec<String> {
+    let mut lines = match &profile.run.heap {
+        Some(heap) => of_heap(profile, heap),
+        None => of_times(profile),
+    };
+    lines.extend(warnings(profile));
+    lines
+}
+
+fn of_heap(profile: &Folded, heap: &Heap) -> Vec<String> {
+    let sum = |measure: Measure| {
+        let when = if measure == Measure::Peak {
+            "peak"
+        } else {
+            "end"
+        };
+        format!("{} held at the {when}", measure.spell(profile.sum(measure)))
+    };
+    let mut lines = vec![Vec::from_iter(profile.main_measures().map(sum)).join(", ")];
+    lines.extend(
+        (profile.run.repeats > 0)
+            .then(|| format!("figures are the mean of {} runs", profile.run.runs())),
+    );
+    let unseen = format_bytes(Estimate::default().margin(heap.period));
+    lines.push(format!("estimated from samples: ± has 95% confidence, and up to {unseen} of one owner may have gone unseen"));
+    lines.extend(heap.notes.clone());
+    lines
+}
+
+fn of_times(profile: &Folded) -> Vec<String> {
     let run = profile.run;
     let cpu = profile.cpu_nanos().saturating_add(run.overhead_nanos());
     let mut times = format!(
@@ -78,7 +108,6 @@ pub fn lines(profile: &Folded) -> Vec<String> {
         ));
         lines.push(COUNTED_TIMES.to_owned());
     }
-    lines.extend(warnings(profile));
     lines
 }
 
@@ -93,7 +122,7 @@ fn memory_costs(profile: &Folded) -> Option<String> {
         let row = unfolded
             .rows
             .iter()
-            .find(|it| it.name == name && it.total_nanos > whole / 100)?;
+            .find(|it| it.name == name && it.total[Measure::Cpu].value > whole / 100)?;
         let with = if name == "[drop]" {
             " with what it frees"
         } else {
@@ -102,7 +131,7 @@ fn memory_costs(profile: &Folded) -> Option<String> {
         Some(format!(
             "{} {}{with}",
             name.trim_matches(['[', ']']),
-            share(row.total_nanos, whole)
+            share(row.total[Measure::Cpu].value, whole)
         ))
     };
     let costs = Vec::from_iter(memory::KINDS.into_iter().filter_map(cost)).join(", ");

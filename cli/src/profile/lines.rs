@@ -1,31 +1,31 @@
-//! `--lines`: a function's source, with the time of each line.
+//! `--lines`: a function's source, with the time or the memory of each line.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
-use ringtrace::__private::{columns, format_nanos, paragraph, share};
+use ringtrace::__private::{columns, paragraph};
 use serde_json::{Value, json};
 
 use super::fold::{Folded, FunctionRow};
-use super::{select, table};
+use super::{Amounts, select, table};
 
 /// A larger file is not source code.
 const MAX_SOURCE_BYTES: u64 = 64 << 20;
 
 #[derive(Default)]
-struct Times {
-    self_nanos: u64,
-    total_nanos: u64,
+struct Sums {
+    own: Amounts,
+    total: Amounts,
     /// The last stack that added to the total, so that recursion counts once.
     last_stack: Option<usize>,
 }
 
 /// By file and line. Line 0 is unknown.
-type Lines<'a> = BTreeMap<(&'a str, u32), Times>;
+type Lines<'a> = BTreeMap<(&'a str, u32), Sums>;
 
-/// Each function that `name` matches, with its lines that have CPU time.
+/// Each function that `name` matches, with its lines that have any amount.
 fn find<'a>(profile: &'a Folded, name: &str) -> Result<Vec<(&'a FunctionRow<'a>, Lines<'a>)>> {
     let rows = select::rows(profile, name)?;
     ensure!(
@@ -38,12 +38,11 @@ fn find<'a>(profile: &'a Folded, name: &str) -> Result<Vec<(&'a FunctionRow<'a>,
     );
     let lines_of = |function: u32| {
         let (row, mut lines) = (&profile.rows[function as usize], Lines::new());
-        for (index, stack) in profile
-            .stacks
-            .iter()
-            .enumerate()
-            .filter(|it| it.1.cpu_nanos > 0)
-        {
+        for (index, stack) in profile.stacks.iter().enumerate().filter(|it| {
+            profile
+                .main_measures()
+                .any(|by| it.1.amounts()[by].value > 0)
+        }) {
             for (at, line) in stack
                 .lines
                 .iter()
@@ -53,12 +52,12 @@ fn find<'a>(profile: &'a Folded, name: &str) -> Result<Vec<(&'a FunctionRow<'a>,
                 let file = line
                     .file
                     .map_or(row.file, |it| &profile.recording.files[it as usize]);
-                let times = lines.entry((file, line.number)).or_default();
-                if times.last_stack.replace(index) != Some(index) {
-                    times.total_nanos += stack.cpu_nanos;
+                let sums = lines.entry((file, line.number)).or_default();
+                if sums.last_stack.replace(index) != Some(index) {
+                    sums.total += stack.amounts();
                 }
                 if at + 1 == stack.frames.len() {
-                    times.self_nanos += stack.cpu_nanos;
+                    sums.own += stack.amounts();
                 }
             }
         }
@@ -70,14 +69,14 @@ fn find<'a>(profile: &'a Folded, name: &str) -> Result<Vec<(&'a FunctionRow<'a>,
 pub fn json(profile: &Folded, name: &str) -> Result<Value> {
     let mut all = Vec::new();
     for (row, lines) in find(profile, name)? {
-        all.extend(lines.iter().map(|(&(file, line), times)| {
-            json!({
+        all.extend(lines.iter().map(|(&(file, line), sums)| {
+            let mut object = json!({
                 "function": row.name,
                 "file": (!file.is_empty()).then_some(file),
                 "line": (line > 0).then_some(line),
-                "self_ns": times.self_nanos,
-                "total_ns": times.total_nanos,
-            })
+            });
+            super::json::add_amounts(profile, &mut object, &[sums.own, sums.total]);
+            object
         }));
     }
     Ok(all.into())
@@ -105,7 +104,7 @@ fn section<'a>(profile: &Folded, row: &FunctionRow<'a>, mut lines: Lines<'a>) ->
     }
     let mut lines = Vec::from_iter(lines);
     lines.sort_by_key(|&((file, number), _)| (number == 0, file != row.file));
-    let mut rows = lines.iter().map(|&((file, number), ref times)| {
+    let mut rows = lines.iter().map(|&((file, number), ref sums)| {
         let text = sources
             .get(file)
             .and_then(|it| it.as_ref().ok()?.get((number as usize).checked_sub(1)?));
@@ -121,25 +120,16 @@ fn section<'a>(profile: &Folded, row: &FunctionRow<'a>, mut lines: Lines<'a>) ->
                 crate::terminal::harmless(table::short_file(file))
             ),
         };
-        let figures = [
-            share(times.self_nanos, row.self_nanos),
-            format_nanos(times.self_nanos),
-            format_nanos(times.total_nanos),
-        ];
-        let figures = figures.map(|it| {
-            if times.total_nanos > 0 {
-                it
-            } else {
-                String::new()
-            }
-        });
-        figures.into_iter().chain([place, text]).collect()
+        let whole = row.own[profile.measure].value;
+        let mut cells = table::amount_cells(profile, [sums.own, sums.total], whole);
+        if sums.last_stack.is_none() {
+            cells.fill(String::new());
+        }
+        cells.into_iter().chain([place, text]).collect()
     });
-    let table = columns(
-        &["self%", "self", "total", "line", "source"],
-        &mut rows,
-        None,
-    );
+    let mut headings = table::amount_headings(profile);
+    headings.extend(["line", "source"]);
+    let table = columns(&headings, &mut rows, None);
     let problems = Vec::from_iter(sources.into_values().filter_map(Result::err));
     table::heading(profile, row) + "\n" + &table + &paragraph(&problems)
 }

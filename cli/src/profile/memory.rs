@@ -10,6 +10,7 @@ pub const KINDS: [(&str, &[&str]); 4] = [
             "realloc",
             "posix_memalign",
             "aligned_alloc",
+            "memalign",
             "__rust_alloc",
             "__rust_alloc_zeroed",
             "__rust_realloc",

@@ -2,6 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 use ringtrace::__private::share;
+use ringtrace_core::heap::Estimate;
 
 use super::data::Recording;
 use super::fold::Folded;
@@ -49,7 +50,7 @@ pub fn rows(profile: &Folded, name: &str) -> Result<Vec<u32>> {
     let row = |index: &u32| &profile.rows[*index as usize];
     let mut found =
         Vec::from_iter((0..profile.rows.len() as u32).filter(|it| is_called(row(it).name, name)));
-    found.sort_by_key(|it| std::cmp::Reverse(row(it).total_nanos));
+    found.sort_by_key(|it| std::cmp::Reverse(row(it).total[profile.measure].value));
     if found.is_empty() {
         functions(profile.recording, name)?;
         bail!("`{name}` is folded into its callers; add --frames all");
@@ -99,8 +100,14 @@ pub fn focus(recording: &Recording, name: &str) -> Result<Recording> {
     }
     focused.drop_unused_functions();
 
-    let [part, whole] =
-        [&focused, recording].map(|it| it.stacks.iter().map(|it| it.cpu_nanos).sum());
+    let measure = recording.run.measures()[0];
+    let amounts = |it: &Recording| {
+        it.stacks
+            .iter()
+            .map(|it| it.amounts()[measure])
+            .sum::<Estimate>()
+    };
+    let [part, whole] = [&focused, recording].map(|it| amounts(it).value);
     let run = &mut focused.run;
     let counts = if run.counts_calls {
         "; counts are of the whole run"
@@ -111,7 +118,8 @@ pub fn focus(recording: &Recording, name: &str) -> Result<Recording> {
     run.warnings.insert(
         0,
         format!(
-            "only the stacks through `{name}` are shown, which have {share} of the CPU time{counts}"
+            "only the stacks through `{name}` are shown, which have {share} of the {}{counts}",
+            measure.noun()
         ),
     );
     (run.counter_nanos, run.sampler_nanos) = (0, 0);

@@ -1,28 +1,37 @@
 //! The columns of a sampled profile's table. The library lays them out.
 
-use ringtrace::__private::{columns, format_nanos, paragraph, share};
+use ringtrace::__private::{columns, paragraph, share};
 
 use super::data::Sampler;
 use super::fold::{Folded, FunctionRow};
+use super::footer;
+use super::measure::{Amounts, Measure};
 use crate::terminal::{grouped, many};
 
 /// The first `top` rows, without the footer.
 pub fn text(profile: &Folded, rows: Vec<&FunctionRow>, top: Option<usize>) -> String {
-    let mut headings = vec!["self%", "self", "total", "wait", "calls"];
-    if profile.run.counts_allocations {
+    let (run, mut headings) = (profile.run, amount_headings(profile));
+    if run.heap.is_none() {
+        headings.extend(["wait", "calls"]);
+    }
+    if run.counts_allocations {
         headings.extend(["allocs", "bytes"]);
     }
     headings.push("function");
-    let whole = profile.cpu_nanos();
+    let whole = profile.sum(profile.measure).value;
     let cells = |row: &FunctionRow| {
-        let mut cells = vec![share(row.self_nanos, whole)];
-        cells.extend([row.self_nanos, row.total_nanos].map(format_nanos));
-        cells.push(wait(profile, row.wait_nanos));
-        if profile.run.sampler == Sampler::None && row.total_nanos == 0 && row.wait_nanos == 0 {
-            cells.fill("-".to_owned());
+        let mut cells = amount_cells(profile, [row.own, row.total], whole);
+        if run.heap.is_none() {
+            cells.push(cell(profile, Measure::Wait, row.own));
+            if run.sampler == Sampler::None
+                && row.total[Measure::Cpu].value == 0
+                && row.own[Measure::Wait].value == 0
+            {
+                cells.fill("-".to_owned());
+            }
+            cells.push(count(row.calls));
         }
-        cells.push(count(row.calls));
-        if profile.run.counts_allocations {
+        if run.counts_allocations {
             cells.push(count(row.allocations.map(|it| it.count)));
             cells.push(count(row.allocations.map(|it| it.bytes)));
         }
@@ -32,24 +41,69 @@ pub fn text(profile: &Folded, rows: Vec<&FunctionRow>, top: Option<usize>) -> St
     columns(&headings, &mut rows.into_iter().map(cells), top)
 }
 
-/// A function and its figures, above its callers or its lines.
-pub(super) fn heading(profile: &Folded, row: &FunctionRow) -> String {
-    let [own, total] = [row.self_nanos, row.total_nanos].map(format_nanos);
-    let mut figures = format!(
-        "{own} self, {total} total, {} wait",
-        wait(profile, row.wait_nanos)
-    );
-    if let Some(calls) = row.calls {
-        figures += &format!(", {}", many(calls, "call"));
-    }
-    paragraph(&[function(row), figures])
+/// The first `top` rows and the footer of a heap whose rows call nothing.
+pub fn of_owners(heap: &Folded, top: Option<usize>) -> String {
+    let whole = heap.sum(Measure::Live).value;
+    let mut rows = heap.ranked().into_iter().map(|row| {
+        let live = row.own[Measure::Live];
+        vec![
+            share(live.value, whole),
+            Measure::Live.cell(live),
+            function(row),
+        ]
+    });
+    columns(&["live%", "live", "owner"], &mut rows, top) + "\n" + &paragraph(&footer::lines(heap))
 }
 
-/// A time of waiting, or `-` if the profiler does not measure that.
-pub(super) fn wait(profile: &Folded, nanos: u64) -> String {
-    match profile.run.sampler {
-        Sampler::Foreign => "-".to_owned(),
-        _ => format_nanos(nanos),
+/// The first columns for a function or a line: its share, and its own and its total amount of each main measure.
+pub(super) fn amount_headings(profile: &Folded) -> Vec<&'static str> {
+    let amounts = profile
+        .main_measures()
+        .flat_map(|it| it.headings().into_iter().skip(1));
+    [profile.measure.headings()[0]]
+        .into_iter()
+        .chain(amounts)
+        .collect()
+}
+
+pub(super) fn amount_cells(
+    profile: &Folded,
+    both @ [own, _]: [Amounts; 2],
+    whole: u64,
+) -> Vec<String> {
+    let amounts = profile
+        .main_measures()
+        .flat_map(|measure| both.map(|it| measure.cell(it[measure])));
+    [share(own[profile.measure].value, whole)]
+        .into_iter()
+        .chain(amounts)
+        .collect()
+}
+
+/// A function and its figures, above its callers or its lines.
+pub(super) fn heading(profile: &Folded, row: &FunctionRow) -> String {
+    let mut figures = Vec::new();
+    for measure in profile.main_measures() {
+        let ([_, own, total], spell) =
+            (measure.headings(), |it: Amounts| measure.spell(it[measure]));
+        figures.push(format!(
+            "{} {own}, {} {total}",
+            spell(row.own),
+            spell(row.total)
+        ));
+    }
+    if profile.run.heap.is_none() {
+        figures.push(cell(profile, Measure::Wait, row.own) + " wait");
+    }
+    figures.extend(row.calls.map(|calls| many(calls, "call")));
+    paragraph(&[function(row), figures.join(", ")])
+}
+
+/// One of the amounts, or `-` if the profiler does not measure that.
+pub(super) fn cell(profile: &Folded, measure: Measure, amounts: Amounts) -> String {
+    match (measure, profile.run.sampler) {
+        (Measure::Wait, Sampler::Foreign) => "-".to_owned(),
+        _ => measure.cell(amounts[measure]),
     }
 }
 

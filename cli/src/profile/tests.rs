@@ -39,11 +39,10 @@ pub fn example() -> Recording {
     });
     let stack = |frames: &[u32], samples, wait| Stack {
         frames: frames.to_vec(),
-        lines: Vec::new(),
-        run: 0,
         samples,
         cpu_nanos: samples * MS,
         wait_nanos: wait * MS,
+        ..Stack::default()
     };
     Recording {
         run: Run {
@@ -114,8 +113,8 @@ fn folding_moves_time_and_loses_none() {
         let rows = profile
             .ranked()
             .into_iter()
-            .filter(|row| row.self_nanos > 0);
-        Vec::from_iter(rows.map(|row| (row.name, row.self_nanos / MS)))
+            .filter(|row| row.own[Measure::Cpu].value > 0);
+        Vec::from_iter(rows.map(|row| (row.name, row.own[Measure::Cpu].value / MS)))
     };
     let counted = ("<serde::Text as serde::Parse>::parse", 150);
     assert_eq!(

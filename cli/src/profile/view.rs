@@ -13,6 +13,7 @@ use super::data::Recording;
 use super::fold::{Folded, Frames};
 use super::{callers, flame, footer, json, lines, select, table};
 use crate::column::Column;
+use crate::terminal::harmless;
 
 #[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 pub struct View {
@@ -22,13 +23,13 @@ pub struct View {
     /// In place of a profile's table, show who calls this function and what it calls
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub callers: Option<String>,
-    /// In place of a profile's table, show this function's source with the time of each line
+    /// In place of a profile's table, show this function's source with the time or the memory of each line
     #[arg(long, value_name = "NAME", conflicts_with = "callers", value_parser = NonEmptyStringValueParser::new())]
     pub lines: Option<String>,
     /// Keep only a profile's stacks that go through this function
     #[arg(long, value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
     pub focus: Option<String>,
-    /// Order the table by this column [default: self]
+    /// Order the table by this column [default: self]. With live_bytes, a heap's flame graph shows those too
     #[arg(long, value_enum, value_name = "COLUMN", conflicts_with_all = ["callers", "lines"])]
     pub sort: Option<Column>,
     /// Show the first N rows [default: 30 on a terminal, else all]
@@ -61,9 +62,11 @@ impl View {
     /// Every row and the run's facts, as a line of JSON.
     pub fn json(&self, recording: &Recording) -> Result<String> {
         self.show(recording, |profile| {
-            let lines = self.lines.as_ref().map(|name| lines::json(profile, name));
-            let rows = profile.sorted(self.sort.unwrap_or_default())?;
-            Ok(json::text(profile, rows, lines.transpose()?))
+            let mut report = json::report(profile, profile.sorted(self.sort.unwrap_or_default())?);
+            if let Some(name) = &self.lines {
+                report["lines"] = lines::json(profile, name)?;
+            }
+            Ok(harmless(&report.to_string()) + "\n")
         })
     }
 
@@ -103,6 +106,6 @@ impl View {
             Some(name) => Cow::Owned(select::focus(recording, name)?),
             None => Cow::Borrowed(recording),
         };
-        render(&Folded::new(&recording, self.frames.unwrap_or_default()))
+        render(&Folded::new(&recording, self.frames.unwrap_or_default()).measured_by(self.sort))
     }
 }

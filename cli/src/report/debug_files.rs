@@ -3,29 +3,23 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use ringtrace_trace::calls::Stacks;
 
-pub const ADVICE: &str =
+const ADVICE: &str =
     "some stacks are of a stripped binary: give --debug-file its debug file, or an unstripped copy";
 
-pub fn has_nameless_code(stacks: &Stacks) -> bool {
+/// What to do, if any of these stacks has code without a name.
+pub fn advice<'a>(stacks: impl IntoIterator<Item = &'a String>) -> Option<&'static str> {
     let is_nameless = |line: &str| line.starts_with('[') && line.contains("+0x");
-    stacks
-        .texts
-        .iter()
-        .any(|text| text.lines().any(is_nameless))
+    let mut lines = stacks.into_iter().flat_map(|text| text.lines());
+    lines.any(is_nameless).then_some(ADVICE)
 }
 
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-pub fn apply(paths: &[PathBuf], stacks: &mut Stacks) -> Result<()> {
+pub fn apply<'a>(paths: &[PathBuf], stacks: impl Iterator<Item = &'a mut String>) -> Result<()> {
     let files = ringtrace_stacks::symbols::DebugFiles::open(paths);
     let mut files = files
         .map_err(|(path, error)| anyhow::anyhow!("cannot read {}: {error}", path.display()))?;
-    for text in stacks
-        .texts
-        .iter_mut()
-        .filter(|it| !paths.is_empty() && it.contains("+0x"))
-    {
+    for text in stacks.filter(|it| !paths.is_empty() && it.contains("+0x")) {
         *text = files.rename(text);
     }
     for path in files.unused() {
@@ -38,7 +32,7 @@ pub fn apply(paths: &[PathBuf], stacks: &mut Stacks) -> Result<()> {
 }
 
 #[cfg(not(all(target_os = "linux", target_arch = "x86_64")))]
-pub fn apply(paths: &[PathBuf], _: &mut Stacks) -> Result<()> {
+pub fn apply<'a>(paths: &[PathBuf], _: impl Iterator<Item = &'a mut String>) -> Result<()> {
     anyhow::ensure!(paths.is_empty(), "--debug-file needs Linux on x86-64");
     Ok(())
 }

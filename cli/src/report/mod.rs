@@ -1,6 +1,7 @@
-//! What `ringtrace report` says about traces: a `summary` by name, or the `slowest` calls of one name.
+//! What `ringtrace report` says about traces: a `summary` by name, the owners of the `heap`, or the `slowest` calls of one name.
 
 mod debug_files;
+pub mod heap;
 mod query;
 mod slowest;
 mod stack_flame;

@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use ringtrace_trace::calls::{Keep, Trace};
 use ringtrace_trace::spans::ThreadInfo;
 
 use super::debug_files;
+use super::heap::{self, NO_HEAP, Rows};
+use crate::profile::Recording;
 use crate::terminal::{counted, say};
 
 #[derive(Clone, Copy)]
@@ -30,10 +32,22 @@ impl<'a> Query<'a> {
         }
     }
 
+    /// The heap by call path.
+    pub fn heap(self) -> Result<Recording> {
+        let (trace, _) = self.read(Keep::None)?;
+        let recording = heap::recording(&trace.heaps, trace.spans.window.last(), Rows::Paths);
+        recording.with_context(|| format!("cannot show the heap of {}: {NO_HEAP}", trace.name))
+    }
+
     /// The trace, and for each of its threads whether that counts.
     pub(super) fn read(self, keep: Keep) -> Result<(Trace, Vec<bool>)> {
         let mut trace = Trace::new(self.by, keep).read(self.files)?;
-        debug_files::apply(self.debug_files, &mut trace.stacks)?;
+        let stacks = trace
+            .stacks
+            .texts
+            .iter_mut()
+            .chain(trace.heaps.stacks_mut());
+        debug_files::apply(self.debug_files, stacks)?;
         if let Some(by) = self.by.filter(|_| !trace.tasks.has_groups()) {
             say(&format!("no span has an argument called `{by}`"));
         }

@@ -43,9 +43,7 @@ impl Flame {
             path.into_iter()
                 .for_each(|path| builder.add(path, 0, nanos));
         }
-        let warnings = Vec::from_iter(
-            debug_files::has_nameless_code(stacks).then(|| debug_files::ADVICE.to_owned()),
-        );
+        let warnings = Vec::from_iter(debug_files::advice(&stacks.texts).map(String::from));
         Self {
             paths: builder.finish(Origin::Samples),
             annotations: Annotations {

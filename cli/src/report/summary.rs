@@ -1,4 +1,4 @@
-//! A trace as two tables, one of threads' spans and tasks and one of other async spans, in text or JSON.
+//! A trace as two tables, one of threads' spans and tasks and one of other async spans, and then its heap, in text or JSON.
 
 use std::cmp::Reverse;
 
@@ -9,9 +9,12 @@ use ringtrace_trace::calls::{Keep, RowStats, Tasks, Totals};
 use ringtrace_trace::spans::{Filters, ThreadInfo};
 use serde_json::{Value, json};
 
+use super::heap::{self, Rows};
 use super::query::{Query, drop_warning};
 use super::stack_flame::Flame;
 use crate::column::Column;
+use crate::profile::fold::{Folded, Frames};
+use crate::profile::{Recording, json, table};
 use crate::terminal::{counted, harmless};
 
 pub const MERGED_PATHS: &str =
@@ -24,6 +27,8 @@ pub struct Summary {
     pub tasks: Tasks,
     /// If paths are wanted and it has stacks.
     pub stacks: Option<Flame>,
+    /// The live heap by owner, if the trace has it.
+    pub heap: Option<Recording>,
     /// From the first event to the last, and the time for which the process was paused, in nanoseconds.
     length: u64,
     paused: u64,
@@ -39,6 +44,7 @@ impl Summary {
         );
         let stacks = (wants_paths && !trace.stacks.is_empty())
             .then(|| Flame::of_trace(&trace.stacks, &trace.spans.index.threads, &chosen));
+        let heap = heap::recording(&trace.heaps, trace.spans.window.last(), Rows::Owners);
         let (name, tasks) = (trace.name, trace.tasks);
         let mut totals = Totals::new(trace.spans, &tasks, &trace.states, &chosen, wants_paths)?;
         totals.flaws.say(&name);
@@ -49,6 +55,7 @@ impl Summary {
             totals,
             tasks,
             stacks,
+            heap,
             length,
             paused,
             stalls: trace.stacks.stalls.len() as u64,
@@ -76,6 +83,7 @@ impl Summary {
             Column::Max => |row| row.durations[3],
             Column::Cpu if self.totals.outermost.1.known() > 0 => |row| row.cpu_nanos,
             Column::Cpu => bail!("cannot sort by cpu: the trace has no thread states"),
+            Column::Peak | Column::Live => bail!("cannot sort by {column}: add --heap"),
             Column::Wait | Column::Allocs | Column::Bytes => {
                 bail!("cannot sort by {column}: only a profile has that column")
             }
@@ -180,6 +188,10 @@ impl Summary {
         lines.extend(with_drops.map(|thread| format!("  {} on thread {thread}", thread.dropped)));
         lines.iter().for_each(|line| out(&(harmless(line) + "\n")));
         out(&index.filters.to_string());
+        if let Some(heap) = &self.heap {
+            out("\nThe live heap by owner. --heap shows its call paths, lines and flame graph.\n");
+            out(&table::of_owners(&Folded::new(heap, Frames::All), top));
+        }
     }
 
     /// What limits the result, for a flame graph's heading and for `diff`.
@@ -252,6 +264,10 @@ impl Summary {
         }
         if !index.filters.is_empty() {
             report["filters"] = json!(index.filters);
+        }
+        if let Some(heap) = &self.heap {
+            let heap = Folded::new(heap, Frames::All);
+            report["heap"] = json::report(&heap, heap.ranked());
         }
         out(&format!("],{}\n", harmless(&report.to_string()[1..])));
     }

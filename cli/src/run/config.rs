@@ -55,14 +55,16 @@ pub enum Probe {
     Calls,
     /// Counters of calls and of allocations.
     Allocations,
+    /// Nothing. Only the allocators are wrapped, to sample the heap.
+    Heap,
 }
 
 impl Probe {
     pub fn noun(self) -> &'static str {
-        if self == Self::Timers {
-            "timers"
-        } else {
-            "counters"
+        match self {
+            Self::Timers => "timers",
+            Self::Calls | Self::Allocations => "counters",
+            Self::Heap => "the heap's sampler",
         }
     }
 

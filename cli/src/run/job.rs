@@ -27,6 +27,8 @@ pub struct Job {
     pub runs: u32,
     pub counting: Counting,
     pub counts_allocations: bool,
+    /// In place of the time.
+    pub samples_heap: bool,
     pub workspace: Workspace,
     pub debug_files: Vec<PathBuf>,
     /// The runner of the user's own configuration, with its arguments. It goes before the program.

@@ -33,13 +33,14 @@ const REJECTED: &[&str] = &[
     "future-incompat-report",
 ];
 
-/// Run a cargo project or any program at full speed, and print where its time went.
+/// Run a cargo project or any program at full speed, and print where its time went, or what holds its memory.
 #[derive(clap::Args)]
 #[command(
     mut_args(cargo_args::hide(REJECTED)),
     group(clap::ArgGroup::new("built").conflicts_with_all(["counts", "allocations", "count_crate"])),
     after_help = "Examples:
   ringtrace profile --flame -- ARGS
+  ringtrace profile --heap --sort live_bytes
   ringtrace profile --counts --runs 5
   ringtrace profile --program target/release/app -- ARGS
   ringtrace profile --pid 4711 --for 10s
@@ -59,6 +60,9 @@ pub struct Profile {
     /// Keep the program's arguments in the saved profile and the flame graph. They may hold secrets
     #[arg(long)]
     keep_args: bool,
+    /// Show what holds the memory, at its peak and at the end, in place of the time
+    #[arg(long, conflicts_with_all = ["counts", "allocations", "count_crate", "rate"])]
+    heap: bool,
     /// Count every call exactly. The counters can slow some functions much more than others
     #[arg(long, overrides_with = "no_counts")]
     counts: bool,
@@ -114,6 +118,10 @@ impl Profile {
         if self.program.is_none() && self.pid.is_none() {
             return self.run_cargo();
         }
+        ensure!(
+            !self.heap,
+            "--heap builds the program, so it takes neither --program nor --pid; one that has a ringtrace::Heap shows its heap to `ringtrace top`"
+        );
         if let Some(option) = self.cargo.except(&["quiet"]).first() {
             anyhow::bail!(
                 "{} is an option of cargo, and with --program or --pid nothing is built",
@@ -156,6 +164,7 @@ impl Profile {
             runs: self.runs.unwrap_or(1),
             counting: Counting::None,
             counts_allocations: self.allocations,
+            samples_heap: self.heap,
             workspace,
             debug_files: self
                 .debug_file
@@ -200,19 +209,23 @@ impl Profile {
         let toolchain = Toolchain::find(&self.cargo, &folder.join("probe"))?;
         let target = sampled_target(&toolchain)?;
         let (mut runtimes, mut crates) = (BTreeMap::new(), Vec::new());
-        if let Counting::Together | Counting::Before(_) = job.counting {
-            let runtime = runtime::counters(&toolchain, target, &folder.join("counters"))?;
+        if self.heap || matches!(job.counting, Counting::Together | Counting::Before(_)) {
+            let name = if self.heap { "heap" } else { "counters" };
+            let runtime = runtime::of_profile(name, &toolchain, target, &folder)?;
             runtimes.insert(target.into(), runtime);
             crates.extend(self.count_crate.iter().map(|name| name.replace('-', "_")));
             crates.sort();
         }
-        // Cargo would find a dependency fresh that was built without counters.
+        // Cargo would find a dependency fresh that was built without counters, or with its allocator as it is.
         let build_folder = folder.join(match &*crates {
+            [] if self.heap => "profile-heap".into(),
             [] => "profile".into(),
             crates => format!("profile-{}", files::digest(crates)),
         });
         let config = WrapperConfig {
-            probe: if self.allocations && !runtimes.is_empty() {
+            probe: if self.heap {
+                Probe::Heap
+            } else if self.allocations && !runtimes.is_empty() {
                 Probe::Allocations
             } else {
                 Probe::Calls

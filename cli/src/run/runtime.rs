@@ -39,13 +39,23 @@ const PROFILE: [&str; 8] = [
     "incremental=false",
 ];
 
-/// The runtime of `ringtrace profile` for `triple`, built in `folder` unless it is there already.
-pub fn counters(toolchain: &Toolchain, triple: &str, folder: &Path) -> Result<Runtime> {
-    const SOURCE: &str = "cli/runtime/counters/";
+/// A runtime of `ringtrace profile` for `triple`, built in `folder` unless it is there already. It is `counters` or `heap`.
+pub fn of_profile(
+    name: &str,
+    toolchain: &Toolchain,
+    triple: &str,
+    folder: &Path,
+) -> Result<Runtime> {
+    let parts = [
+        "cli/runtime/counters/",
+        "cli/runtime/heap/",
+        "core/src/heap/",
+        "core/src/os/own_stack.rs",
+    ];
     let sources = SOURCES
         .iter()
-        .filter_map(|(path, text)| Some((path.strip_prefix(SOURCE)?, text)));
-    let sources: Vec<_> = sources.collect();
+        .filter(|(path, _)| parts.iter().any(|it| path.starts_with(it)));
+    let (sources, folder) = (Vec::from_iter(sources), folder.join(name));
     let identity = digest((&sources, &toolchain.version, &toolchain.sysroot, triple));
     let folder = folder.join(&identity);
     let files = ["rlib", "rmeta"].map(|kind| folder.join(format!("lib{RUNTIME_CRATE}.{kind}")));
@@ -69,8 +79,12 @@ pub fn counters(toolchain: &Toolchain, triple: &str, folder: &Path) -> Result<Ru
             "-Cdebuginfo=1",
             "--out-dir",
         ]);
-        output_of(rustc.arg(&folder).arg(folder.join("lib.rs")))
-            .context("cannot build the counters")?;
+        output_of(
+            rustc
+                .arg(&folder)
+                .arg(folder.join(format!("cli/runtime/{name}/lib.rs"))),
+        )
+        .with_context(|| format!("cannot build the runtime for the {name}"))?;
     }
     Ok(Runtime {
         files,

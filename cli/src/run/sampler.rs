@@ -38,12 +38,15 @@ pub fn launch(mut job: Job, program: &Path, arguments: &[OsString]) -> Result<Ex
         .then(|| SharedCounts::create(&mut command))
         .transpose()?;
     let mut launcher = Launcher::new()?;
-    let (offset, period) = (job.input_offset, job.period);
+    let (offset, period, samples_heap) = (job.input_offset, job.period, job.samples_heap);
     let mut run_once = |launcher: &mut Launcher| {
         if let Some(offset) = offset {
             standard_input()?.seek(SeekFrom::Start(offset))?;
         }
-        launcher.run(&mut command, program, period)
+        match samples_heap {
+            true => launcher.sample_heap(&mut command, program),
+            false => launcher.sample_time(&mut command, program, period),
+        }
     };
     let (outcome, first_status) = run_once(&mut launcher)?;
 

@@ -186,6 +186,16 @@ impl Child {
     }
 }
 
+/// If the child has ended: how, and the most memory that it had resident, in bytes.
+pub fn reap(pid: pid_t) -> Option<(ExitStatus, u64)> {
+    // SAFETY: zeroes are a valid `rusage`, and the pointers are to live values.
+    unsafe {
+        let (mut status, mut usage) = (0, zeroed());
+        let has_ended = libc::wait4(pid, &mut status, libc::WNOHANG, &mut usage) == pid;
+        has_ended.then(|| (ExitStatus::from_raw(status), usage.ru_maxrss as u64 * 1024))
+    }
+}
+
 /// Stops this process with a signal of job control, until it is continued.
 pub fn stop_with(signal: c_int) {
     // SAFETY: the default action involves no code of ours, and the set is valid.

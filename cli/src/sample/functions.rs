@@ -9,6 +9,7 @@ use ringtrace_stacks::symbols::names::without_closures;
 use ringtrace_stacks::symbols::{self, Symbol, Symbols};
 use ringtrace_stacks::{Frame, Method, Outcome, Weight};
 
+use super::Sampled;
 use super::counts::{Counts, Site};
 use super::owner::Owners;
 use crate::profile::{Function, Line, Owner, Recording, Run, Sampler, Stack, lines};
@@ -89,7 +90,12 @@ impl<'a> Functions<'a> {
     }
 
     /// Adds the samples of one run. A stripped binary's symbols may be in one of the `debug_files`.
-    pub fn add_run(&mut self, outcome: Outcome, debug_files: &[PathBuf]) {
+    pub fn add_run(&mut self, Sampled { outcome, heap }: Sampled, debug_files: &[PathBuf]) {
+        if let Some(heap) = heap {
+            let period = heap.period;
+            let known = self.recording.run.heap.get_or_insert(heap);
+            known.period = known.period.max(period);
+        }
         let samples = &outcome.samples;
         let symbols = Symbols::new(samples, debug_files);
         let code: HashMap<_, _> = symbols
@@ -159,6 +165,7 @@ impl<'a> Functions<'a> {
                 samples,
                 cpu_nanos,
                 wait_nanos,
+                held,
             } = weight;
             self.recording.stacks.push(Stack {
                 frames,
@@ -167,6 +174,7 @@ impl<'a> Functions<'a> {
                 samples,
                 cpu_nanos,
                 wait_nanos,
+                held,
             });
         }
 
@@ -224,6 +232,10 @@ impl<'a> Functions<'a> {
             &mut run.counter_nanos,
         ]) {
             *time /= u64::from(self.runs);
+        }
+        for held in recording.stacks.iter_mut().flat_map(|it| &mut it.held) {
+            held.value /= u64::from(self.runs);
+            held.variance /= f64::from(self.runs).powi(2);
         }
         let own = recording
             .functions

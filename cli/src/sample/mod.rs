@@ -1,14 +1,16 @@
 //! Runs a program, or joins one that runs, and samples it for `ringtrace profile`.
 //!
-//! `child` starts the program and passes signals on, while `ringtrace_stacks` samples it. When it has ended, `counts`
+//! `child` starts the program and passes signals on, while `ringtrace_stacks` samples it, or `heap` reads the samples that it sends. When it has ended, `counts`
 //! reads the call counters, and `functions` joins those with the samples. `owner` says whose code a function is.
 
 mod child;
 mod counts;
 mod functions;
+mod heap;
 mod owner;
 
 use std::io;
+use std::os::fd::RawFd;
 use std::path::Path;
 use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
@@ -20,12 +22,55 @@ use child::Signals;
 pub use child::end_like;
 pub use counts::{Counts, SharedCounts};
 pub use functions::Functions;
+use heap::{HeapSampler, SharedHeap};
+
+use crate::profile::Heap;
 
 const ENDINGS: [i32; 4] = [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT];
 /// A traced thread cannot take a signal while we are stopped. So we stop for one of these only once the program has,
 /// and its children have had this long to handle it.
 const STOPS: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 const STOP_DELAY: Duration = Duration::from_millis(50);
+
+/// What one run has given.
+pub struct Sampled {
+    pub outcome: Outcome,
+    pub heap: Option<Heap>,
+}
+
+/// What follows a program while it runs. It is used as a [`Sampler`] is.
+trait Observer {
+    fn update(&mut self) -> bool;
+    fn descriptors(&self) -> impl Iterator<Item = RawFd>;
+    fn timeout(&self) -> Duration;
+    fn target_is_stopped(&self) -> bool;
+    fn finish(self) -> Sampled;
+}
+
+impl Observer for Sampler {
+    fn update(&mut self) -> bool {
+        self.update()
+    }
+
+    fn descriptors(&self) -> impl Iterator<Item = RawFd> {
+        self.descriptors()
+    }
+
+    fn timeout(&self) -> Duration {
+        self.timeout()
+    }
+
+    fn target_is_stopped(&self) -> bool {
+        self.target_is_stopped()
+    }
+
+    fn finish(self) -> Sampled {
+        Sampled {
+            outcome: self.finish(),
+            heap: None,
+        }
+    }
+}
 
 /// Runs programs. Until it is dropped, this process's signals go to them.
 pub struct Launcher {
@@ -44,19 +89,43 @@ impl Launcher {
     }
 
     /// Runs `command` to its end, and samples it every `period` of CPU time. It is or starts the `program`.
-    pub fn run(
+    pub fn sample_time(
         &mut self,
         command: &mut Command,
         program: &Path,
         period: Duration,
-    ) -> Result<(Outcome, ExitStatus)> {
+    ) -> Result<(Sampled, ExitStatus)> {
+        self.run(command, |pid| {
+            Sampler::start(
+                Target {
+                    pid,
+                    is_child: true,
+                },
+                Some(program),
+                period,
+            )
+        })
+    }
+
+    /// The same for the heap, of a program that has the runtime for that.
+    pub fn sample_heap(
+        &mut self,
+        command: &mut Command,
+        program: &Path,
+    ) -> Result<(Sampled, ExitStatus)> {
+        let shared = SharedHeap::create(command)
+            .context("cannot make shared memory for the heap's samples")?;
+        self.run(command, |pid| HeapSampler::new(shared, pid, program))
+    }
+
+    fn run<O: Observer>(
+        &mut self,
+        command: &mut Command,
+        start: impl FnOnce(i32) -> O,
+    ) -> Result<(Sampled, ExitStatus)> {
         let cannot_run = format!("cannot run {}", command.get_program().display());
         let mut child = self.signals.fork(command).context(cannot_run.clone())?;
-        let target = Target {
-            pid: child.pid,
-            is_child: true,
-        };
-        let mut sampler = Sampler::start(target, Some(program), period);
+        let mut sampler = start(child.pid);
         child.release();
         let mut stop = None;
         while sampler.update() {
@@ -74,15 +143,18 @@ impl Launcher {
                 child::stop_with(signal);
             }
         }
-        let outcome = sampler.finish();
+        let sampled = sampler.finish();
         child.exec_result().context(cannot_run)?;
-        let status = outcome.status.context("the program's end was missed")?;
-        Ok((outcome, status))
+        let status = sampled
+            .outcome
+            .status
+            .context("the program's end was missed")?;
+        Ok((sampled, status))
     }
 }
 
 /// Samples a process until it ends, `length` has passed, or the user interrupts.
-pub fn attach(pid: i32, length: Option<Duration>, period: Duration) -> Result<Outcome> {
+pub fn attach(pid: i32, length: Option<Duration>, period: Duration) -> Result<Sampled> {
     let mut signals = Signals::hold().context("cannot take over the signals")?;
     let mut sampler = Sampler::start(
         Target {
@@ -114,7 +186,7 @@ pub fn attach(pid: i32, length: Option<Duration>, period: Duration) -> Result<Ou
             break;
         }
     }
-    Ok(sampler.finish())
+    Ok(Observer::finish(sampler))
 }
 
 /// The program that a process runs, and its arguments.

@@ -4,6 +4,8 @@
 mod fork;
 mod loaded;
 mod once;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub mod own_stack;
 mod pages;
 mod thread_end;
 mod waiting;

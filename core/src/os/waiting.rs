@@ -18,7 +18,7 @@ pub fn never_wait() {
 }
 
 /// Runs `work`, during which a full ring refuses whatever the stream's policy. The work may hold what
-/// the writer needs, and a global allocator may record in the middle of it.
+/// the writer needs, and a global allocator may record in the middle of it. What it allocates counts as the library's own.
 pub fn never_waiting<T>(work: impl FnOnce() -> T) -> T {
     struct Restore(bool);
     impl Drop for Restore {

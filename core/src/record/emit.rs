@@ -11,7 +11,7 @@
 use super::cleanup;
 use super::entry::{Arg, Entry, Text};
 use super::local::{self, registry};
-use super::slot::MAX_HEAD_TEXT;
+use super::slot::{MAX_HEAD_TEXT, head};
 use crate::gate::{self, Gate};
 use crate::{clock, os};
 
@@ -109,6 +109,20 @@ pub fn refuse(count: u64) {
         Some(recorder) => recorder.refuse(count),
         None => registry().count_untracked_drops(count),
     }
+}
+
+/// Whether this thread has a span open in its ring.
+pub fn is_in_span() -> bool {
+    local::with_recorder(|recorder| recorder.depth() > 0) == Some(true)
+}
+
+/// Has the reader find the spans around the heap's sample with this `number`, if the ring has room.
+pub fn heap_sample(number: u64) {
+    let entry = Entry {
+        value: number,
+        ..Entry::new(head::HEAP_SAMPLE, Text::Static(""), Text::Static(""))
+    };
+    local::with_recorder(|recorder| recorder.push_note(&entry));
 }
 
 /// Ends the innermost span. That is never refused, since its begin reserved a record (rule 2).

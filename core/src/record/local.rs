@@ -379,6 +379,19 @@ pub fn open_spans() -> Option<usize> {
     Some(thread.state.recorder.as_ref().map_or(0, Recorder::depth))
 }
 
+/// Whether the thread is within the recorder, as its allocator may find it.
+pub fn is_recording() -> bool {
+    local().is_some_and(|local| local.mode.get() == BUSY)
+}
+
+/// Gives `work` the thread's recorder, if it has one that is not borrowed. It neither allocates nor locks.
+pub(super) fn with_recorder<T>(work: impl FnOnce(&mut Recorder) -> T) -> Option<T> {
+    local().filter(|local| !local.state.get().is_null())?;
+    let mut thread = borrow_slow()?;
+    thread.leave_parent();
+    thread.state.recorder.as_mut().map(work)
+}
+
 /// Counts the events of a re-entrant call.
 #[cold]
 pub(super) fn refuse_reentrant(count: u64) {

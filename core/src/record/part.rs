@@ -291,7 +291,7 @@ impl PartBuffer {
 
     #[inline]
     pub fn push_text(&mut self, key: &'static str, tag: u8, text: &str) {
-        self.add_text(key, tag, |all| all.push_str(text));
+        self.add_text(key, tag, |all| push_str(all, text));
     }
 
     /// Formatting runs the application's code only because tracing is on, so its panic stops here.
@@ -303,7 +303,8 @@ impl PartBuffer {
                 if self.0.len() > self.1 {
                     return Err(fmt::Error);
                 }
-                self.0.write_str(piece)
+                push_str(self.0, piece);
+                Ok(())
             }
         }
         self.add_text(key, part::STR, |text| {
@@ -379,6 +380,24 @@ impl PartBuffer {
         if part.key.len() > MAX_PART_TEXT {
             self.text_slots = NEVER_FITS;
         }
-        self.parts.push(part);
+        match self.parts.len() == self.parts.capacity() {
+            true => growing(|| self.parts.push(part)),
+            false => self.parts.push(part),
+        }
     }
+}
+
+#[inline(always)]
+fn push_str(all: &mut String, text: &str) {
+    match all.capacity() - all.len() < text.len() {
+        true => growing(|| all.push_str(text)),
+        false => all.push_str(text),
+    }
+}
+
+/// Marks an allocation as the library's own.
+#[cold]
+#[inline(never)]
+fn growing(work: impl FnOnce()) {
+    crate::os::never_waiting(work);
 }

@@ -222,6 +222,13 @@ impl Recorder {
         Some(ticks)
     }
 
+    /// Pushes a record that is no event, if there is room and no span has just been refused. It neither waits nor counts.
+    pub fn push_note(&mut self, entry: &Entry<'_>) {
+        if !self.in_hole && (self.has_room(1) || self.find_room(1, || false)) {
+            self.push(entry, || false);
+        }
+    }
+
     /// The fast path: pushes an event that needs no formatting and is known to fit in the block. Returns its ticks.
     #[inline(always)]
     pub fn try_push_entry(&mut self, entry: &Entry<'_>) -> Option<u64> {

@@ -42,7 +42,9 @@ pub mod head {
     pub const REMOTE_START: u8 = 15;
     /// The id of an arrow from another process.
     pub const REMOTE_END: u8 = 16;
-    pub const LAST: u8 = REMOTE_END;
+    /// The number of a sample of the heap, which was taken in the spans that are open here. It is no event.
+    pub const HEAP_SAMPLE: u8 = 17;
+    pub const LAST: u8 = HEAP_SAMPLE;
 }
 
 /// Tags of parts, which are from 32 to 63, where those of heads are below 32. Those up to `STR` are arguments.

@@ -4,10 +4,10 @@ use std::sync::{Arc, Mutex, Weak};
 use std::{io, thread};
 
 use ringtrace_stacks::inside::{InsideSampler, Seen, Sighting};
-use ringtrace_stacks::symbols::Namer;
 use ringtrace_stacks::{Binary, Unwound};
 use ringtrace_writer::stack::Stack;
 
+use crate::names::Names;
 use crate::os::{self, PerProcess, lock};
 
 /// A queue that is this long takes no more stacks.
@@ -18,7 +18,7 @@ static CURRENT: PerProcess<Mutex<Weak<Shared>>> = PerProcess::new(Mutex::default
 struct Shared {
     sampling: Mutex<Sampling>,
     /// Apart from the sampler, which must not wait while debug information is read.
-    namer: Mutex<Namer>,
+    names: Names,
 }
 
 struct Sampling {
@@ -67,7 +67,7 @@ impl Shared {
                 sampler: InsideSampler::start()?,
                 queues: Vec::new(),
             }),
-            namer: Mutex::default(),
+            names: Names::shared(),
         });
         let weak = Arc::downgrade(&shared);
         let look = move || Some(lock(&weak.upgrade()?.sampling).hand_out(InsideSampler::look));
@@ -125,6 +125,6 @@ impl Feed {
     }
 
     pub fn with_names<T>(&self, stack: &Unwound, use_it: impl FnOnce(&Stack<'_>) -> T) -> T {
-        use_it(&lock(&self.shared.namer).name(stack, &self.binaries))
+        self.shared.names.with(stack, &self.binaries, use_it)
     }
 }

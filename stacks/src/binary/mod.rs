@@ -4,6 +4,7 @@ mod deleted;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::hash::BuildHasher;
 use std::io::Write;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -11,6 +12,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use foldhash::quality::FixedState;
 use framehop::x86_64::UnwinderX86_64;
 use framehop::{ExplicitModuleSectionInfo, Module, Unwinder};
 use libc::pid_t;
@@ -44,6 +46,8 @@ const RUNTIMES: [&str; 12] = [
 
 pub struct Binary {
     pub path: PathBuf,
+    /// The same for each reading of one file.
+    pub id: u64,
     /// Kept open, since a program may delete what it ran. It is read and not mapped, so that a file that
     /// shrinks is an error and no `SIGBUS`.
     pub file: KeptFile,
@@ -102,7 +106,9 @@ impl Binary {
         });
         let name = path.file_name().unwrap_or_default().as_bytes();
         let id = elf.build_id().ok().flatten();
+        let version = version(&file.metadata().ok()?);
         Some(Self {
+            id: FixedState::default().hash_one(version),
             build: id.map_or("?".into(), |id| {
                 id.iter()
                     .take(6)
@@ -111,7 +117,7 @@ impl Binary {
             }),
             path: path.to_owned(),
             is_runtime: RUNTIMES.iter().any(|it| name.starts_with(it.as_bytes())),
-            version: version(&file.metadata().ok()?),
+            version,
             offset_table: range(".got").unwrap_or_default(),
             segments: segments.collect(),
             unwinder,
@@ -142,6 +148,12 @@ impl Binary {
     /// descriptor has been closed.
     pub fn has_changed(&self) -> bool {
         !(self.file.metadata()).is_ok_and(|about| version(&about) == self.version)
+    }
+
+    /// The same file anew, if the program has closed our descriptor, as a daemon does.
+    pub fn reopened(&self) -> Option<Self> {
+        let file = self.has_changed().then(|| File::open(&self.path).ok())??;
+        Self::read(&self.path, file).filter(|it| it.id == self.id)
     }
 
     pub fn inode(&self) -> u64 {

@@ -1,16 +1,15 @@
 //! Where a thread leaves a copy of its own stack, for the sampler to unwind.
 //!
-//! All that the thread does here is safe in a signal handler, and leaves `errno` alone. Beyond reading the clock, its
-//! only system call is `rt_sigprocmask`, which any filter that allows threads allows.
+//! All that the thread does here is safe in a signal handler, and leaves `errno` alone. Beyond reading the clock, it
+//! makes only the system calls of `own_stack`.
 
-use std::arch::asm;
 use std::io;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU8, AtomicU64, Ordering};
 
 use libc::pid_t;
+use ringtrace_core::os::own_stack;
 
-use super::raw;
 use crate::procfs;
 use crate::system::{nanos, read_clock};
 use crate::unwind::Registers;
@@ -18,9 +17,6 @@ use crate::unwind::Registers;
 /// A slot takes memory only as far as it has been written, and the first free one is used.
 const SLOTS: usize = 128;
 const SLOT_BYTES: usize = 256 << 10;
-/// Of a deeper stack only the registers are kept.
-const DEEPEST: u64 = 8 << 20;
-const PAGE: u64 = 4096;
 
 const FREE: u8 = 0;
 const TAKEN: u8 = 1;
@@ -79,18 +75,19 @@ pub fn prepare(pid: pid_t) -> io::Result<()> {
         };
         MEMORY.store(memory.cast(), Ordering::Release);
     }
-    // SAFETY: it takes a number. The kernel puts these bytes on the first stack, above its frames.
-    MAIN_TOP.store(
-        unsafe { libc::getauxval(libc::AT_RANDOM) },
-        Ordering::Relaxed,
-    );
+    note_main_thread(pid);
+    // Those of an earlier sampler. After a fork, a slot that a thread of the parent was writing stays taken.
+    drain(|_, _| {});
+    Ok(())
+}
+
+/// It must come before the first [`depth`].
+pub fn note_main_thread(pid: pid_t) {
+    MAIN_TOP.store(own_stack::first_top(), Ordering::Relaxed);
     MAIN_THREAD.store(
         if procfs::is_forked(pid) { 0 } else { pid },
         Ordering::Relaxed,
     );
-    // Those of an earlier sampler. After a fork, a slot that a thread of the parent was writing stays taken.
-    drain(|_, _| {});
-    Ok(())
 }
 
 /// The calling thread's id, with no system call.
@@ -101,23 +98,10 @@ pub fn own_tid() -> pid_t {
     !(clock >> 3)
 }
 
-/// How many bytes from `sp` on are the calling thread's own stack. 0 if it runs on another, whose end is not known.
-fn depth(tid: pid_t, sp: u64) -> u64 {
-    let main_top = MAIN_TOP.load(Ordering::Relaxed);
-    let top =
-        match tid == MAIN_THREAD.load(Ordering::Relaxed) || main_top.wrapping_sub(sp) <= DEEPEST {
-            true => main_top,
-            // SAFETY: it takes nothing. glibc and musl keep a thread's descriptor at the top of its stack.
-            false => unsafe { libc::pthread_self() as u64 },
-        };
-    // The kernel reads the mask before it finds the request wrong.
-    // SAFETY: a request of -1 changes nothing.
-    let is_readable = |page: u64| unsafe { raw::syscall(libc::SYS_rt_sigprocmask, [usize::MAX, page as usize, 0, 8, 0, 0]) } == -i64::from(libc::EINVAL);
-    // Between any other stack and the top of this one lies its guard page, unless the program has done away with that.
-    let is_own = sp < top
-        && top - sp <= DEEPEST
-        && (sp / PAGE..=(top - 1) / PAGE).all(|page| is_readable(page * PAGE));
-    if is_own { top - sp } else { 0 }
+/// [`own_stack::depth`] for the calling thread.
+pub fn depth(sp: u64, proven: &mut u64) -> u64 {
+    let is_first = own_tid() == MAIN_THREAD.load(Ordering::Relaxed);
+    own_stack::depth(sp, MAIN_TOP.load(Ordering::Relaxed), is_first, proven)
 }
 
 fn take(from: u8) -> impl Iterator<Item = (&'static AtomicU8, *mut Slot)> {
@@ -144,9 +128,9 @@ pub fn leave(occasion: Occasion, registers: Registers) {
         return;
     };
     let (tid, time) = (own_tid(), nanos(read_clock(libc::CLOCK_MONOTONIC)));
-    let length = (depth(tid, registers.sp) as usize).min(SLOT_BYTES - size_of::<Header>());
-    // SAFETY: the slot is ours and has room. The source is part of this thread's stack, which stays mapped. It is copied
-    // in assembly since it holds padding, and what others have borrowed.
+    let length =
+        (depth(registers.sp, &mut { u64::MAX }) as usize).min(SLOT_BYTES - size_of::<Header>());
+    // SAFETY: the slot is ours and has room. The source is part of this thread's stack, which stays mapped.
     unsafe {
         (&raw mut (*slot).header).write(Header {
             tid,
@@ -155,7 +139,7 @@ pub fn leave(occasion: Occasion, registers: Registers) {
             registers,
             length,
         });
-        asm!("rep movsb", inout("rsi") registers.sp => _, inout("rdi") &raw mut (*slot).stack => _, inout("rcx") length => _, options(nostack, preserves_flags));
+        own_stack::copy(registers.sp, (&raw mut (*slot).stack).cast(), length);
     }
     state.store(FULL, Ordering::Release);
 }
@@ -163,19 +147,7 @@ pub fn leave(occasion: Occasion, registers: Registers) {
 /// The same from here on.
 #[inline(never)]
 pub fn leave_from_here(occasion: Occasion) {
-    let (ip, sp, bp): (u64, u64, u64);
-    // SAFETY: it only reads registers.
-    unsafe {
-        asm!("lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp", out("rax") ip, out("rcx") sp, out("rdx") bp, options(nomem, preserves_flags))
-    };
-    leave(
-        occasion,
-        Registers {
-            ip,
-            sp,
-            bp: Some(bp),
-        },
-    );
+    leave(occasion, own_stack::registers().into());
     // This frame must outlast the copy, so that is no tail call.
     std::hint::black_box(());
 }

@@ -2,10 +2,11 @@
 //!
 //! A running thread leaves `copies` of its stack when its `timer` fires, and when it ends a long wait (`wakes`). A blocked one
 //! is not disturbed: the sampler looks at each thread's CPU clock, and reads the stack of one that stands still through `/proc`.
+//! Apart from that, a thread can unwind itself: see `here`.
 
 mod calls;
 mod copies;
-mod raw;
+mod here;
 mod sighting;
 mod timer;
 pub mod wakes;
@@ -26,6 +27,7 @@ use crate::procfs::{self, Memory, State, Status, word_in};
 use crate::system::{nanos, read_clock};
 use crate::unwind::{Registers, Unwinder, Unwound};
 use copies::{Occasion, own_tid};
+pub use here::OwnStacks;
 pub use sighting::{Call, Seen, Sighting};
 use timer::Timer;
 use wakes::Watched;

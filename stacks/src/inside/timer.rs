@@ -8,9 +8,9 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use libc::pid_t;
+use ringtrace_core::os::own_stack;
 
 use super::copies::{self, Occasion};
-use super::raw;
 use crate::system::RESERVED_SIGNAL;
 use crate::unwind::Registers;
 
@@ -87,7 +87,7 @@ extern "C" fn return_from_signal() {
 fn call(number: i64, arguments: [usize; 4]) -> io::Result<()> {
     let [a, b, c, d] = arguments;
     // SAFETY: each caller in this file passes numbers, and pointers to live values of the types that its call takes.
-    match unsafe { raw::syscall(number, [a, b, c, d, 0, 0]) } {
+    match unsafe { own_stack::syscall(number, [a, b, c, d, 0, 0]) } {
         0 => Ok(()),
         error => Err(io::Error::from_raw_os_error(-error as i32)),
     }

@@ -6,8 +6,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use ringtrace_core::os::own_stack;
+
 use super::copies::{self, Occasion};
-use super::raw;
 
 /// Each has an address, and in the two bits below it how many more copies it may cause until the sampler's next look.
 static WATCHED: [AtomicU64; 4096] = [const { AtomicU64::new(0) }; _];
@@ -91,7 +92,7 @@ pub unsafe fn syscall(number: i64, arguments: [usize; 6]) -> i64 {
     }
     // SAFETY: the caller answers for the call. `errno` is the thread's own.
     unsafe {
-        match raw::syscall(number, arguments) {
+        match own_stack::syscall(number, arguments) {
             error @ -4095..0 => {
                 *libc::__errno_location() = -error as i32;
                 -1

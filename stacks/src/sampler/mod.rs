@@ -34,13 +34,14 @@ const LULL: Duration = Duration::from_millis(1);
 /// After this many stops in a row, the rest of our work has a turn.
 const STOPS_AT_ONCE: usize = 64;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum Method {
     PerfEvents,
     /// The same, but the kernel's code is not sampled.
     PerfEventsUserOnly,
     Timers,
-    /// Both were denied.
+    /// Both were denied, or not wanted.
+    #[default]
     None,
 }
 
@@ -60,6 +61,7 @@ pub struct Sampler {
     outcome: Outcome,
 }
 
+#[derive(Default)]
 pub struct Outcome {
     pub samples: Samples,
     /// How sampling began.
@@ -114,13 +116,8 @@ impl Sampler {
             outcome: Outcome {
                 samples,
                 method,
-                handover: None,
-                status: None,
-                wall: Duration::ZERO,
-                cpu_nanos: 0,
-                hidden_kernel_nanos: 0,
-                overhead_nanos: 0,
                 warnings,
+                ..Outcome::default()
             },
         }
     }

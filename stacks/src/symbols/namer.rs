@@ -122,9 +122,13 @@ impl Named {
         let mut code = names.code_at(binary, address);
         // The functions that take the stack are no part of it.
         let takes_it = |it: &Symbol| {
-            ["stacks::inside::", "core::record::wakes::"]
-                .iter()
-                .any(|module| it.path.contains(module))
+            [
+                "stacks::inside::",
+                "core::record::wakes::",
+                "ringtrace::heap::",
+            ]
+            .iter()
+            .any(|module| it.path.contains(module))
         };
         code.functions.retain(|it| !takes_it(it));
         code.callee.take_if(|it| takes_it(it));
@@ -157,42 +161,42 @@ impl Named {
     }
 }
 
-/// Names the stacks of a program that runs.
+/// Names the stacks of a program that runs, whichever unwinder they are from.
 #[derive(Default)]
 pub struct Namer {
-    binaries: HashMap<u32, BinaryNames>,
-    code: HashMap<Address, Named>,
+    /// By [`Binary::id`], as `code` is too.
+    binaries: HashMap<u64, (Arc<Binary>, BinaryNames)>,
+    code: HashMap<(u64, u64), Named>,
 }
 
 impl Namer {
+    fn read(binary: &Arc<Binary>) -> (Arc<Binary>, BinaryNames) {
+        let binary = binary.reopened().map_or(Arc::clone(binary), Arc::new);
+        let names = match binary.is_runtime {
+            true => BinaryNames::new(&binary, None, &[], 0),
+            false => {
+                let debug_file = debug_file::find(&binary, &[], None);
+                BinaryNames::new(&binary, debug_file.as_deref(), &[], MAX_DEBUG_BYTES)
+            }
+        };
+        (binary, names)
+    }
+
     /// `binaries` are those that the stack was unwound with.
     pub fn name(&mut self, stack: &Unwound, binaries: &[Arc<Binary>]) -> Stack<'_> {
         if self.code.len() > MAX_ADDRESSES {
             self.code.clear();
         }
-        for &at in &stack.frames {
-            let binary = &binaries[at.binary as usize];
-            let names = self
-                .binaries
-                .entry(at.binary)
-                .or_insert_with(|| match binary.is_runtime {
-                    true => BinaryNames::new(binary, None, &[], 0),
-                    false => BinaryNames::new(
-                        binary,
-                        debug_file::find(binary, &[], None).as_deref(),
-                        &[],
-                        MAX_DEBUG_BYTES,
-                    ),
-                });
-            self.code
-                .entry(at)
-                .or_insert_with(|| Named::new(names, binary, at.address));
+        let key = |at: &Address| (binaries[at.binary as usize].id, at.address);
+        for at in &stack.frames {
+            self.code.entry(key(at)).or_insert_with(|| {
+                let read = || Self::read(&binaries[at.binary as usize]);
+                let (binary, names) = self.binaries.entry(key(at).0).or_insert_with(read);
+                Named::new(names, binary, at.address)
+            });
         }
         let mut frames = Vec::new();
-        stack
-            .frames
-            .iter()
-            .for_each(|at| self.code[at].add_to(&mut frames));
+        (stack.frames.iter()).for_each(|at| self.code[&key(at)].add_to(&mut frames));
         frames
             .extend((stack.end != End::ThreadStart).then(|| Frame::new(TRUNCATED, Origin::Other)));
         Stack::shortened(frames)

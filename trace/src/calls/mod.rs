@@ -1,8 +1,9 @@
-//! A trace as calls: its spans, with the `tasks` that they belong to and their threads' `states` and `stacks`.
+//! A trace as calls: its spans, with the `tasks` that they belong to, their threads' `states` and `stacks`, and the `heap`.
 //!
 //! From those, the `profiler` sums up `rows` by name.
 
 mod durations;
+mod heap;
 mod profiler;
 mod rows;
 mod stacks;
@@ -16,6 +17,7 @@ use foldhash::HashMap;
 use ringtrace::__private::counted;
 use ringtrace_writer::chrome::HOST;
 
+pub use self::heap::{HeapOwner, HeapSnapshot, Heaps};
 pub use self::profiler::Totals;
 pub use self::rows::{RowStats, Table, label};
 pub use self::stacks::{Activity, Sighting, Stacks, Stall, TextId};
@@ -46,6 +48,7 @@ pub struct Trace {
     pub tasks: Tasks,
     pub states: States,
     pub stacks: Stacks,
+    pub heaps: Heaps,
     pub events: Spool,
     /// The name and the host of each.
     pub processes: HashMap<Id, [Option<String>; 2]>,
@@ -83,6 +86,7 @@ impl Visitor for Trace {
         } else if event.phase == Phase::Metadata {
             self.states.note_row(event, &mut self.spans.index.threads);
             self.stacks.note_row(event, &mut self.spans.index.threads);
+            self.heaps.add(event);
             if event.is_named("process_name") {
                 let text =
                     |key| Some(event.args.get(key).text().into_owned()).filter(|it| !it.is_empty());

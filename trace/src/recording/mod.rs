@@ -18,6 +18,7 @@ use foldhash::HashMap;
 use foldhash::quality::FixedState;
 use ringtrace_writer::Value;
 use ringtrace_writer::chrome::CLOCK;
+use ringtrace_writer::heap::SNAPSHOT;
 use ringtrace_writer::link::SEEN_FOR;
 
 use self::ids::Collisions;
@@ -144,7 +145,10 @@ impl Joined {
 const TOO_FAR: &str = "the files' wall-clock anchors are too far apart for one timeline";
 
 fn has_time(event: &TraceEvent<'_>) -> bool {
-    event.phase != Phase::Metadata || event.end_time().is_some() || event.gap().is_some()
+    event.phase != Phase::Metadata
+        || event.end_time().is_some()
+        || event.gap().is_some()
+        || event.is_named(SNAPSHOT)
 }
 
 /// What a span that is open in one file has in the next: its start, whether it is async, and its thread.

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use foldhash::HashMap;
 use ringtrace::__private::format_nanos;
 use ringtrace_writer::chrome::{FILTER, HAS_SUMS};
+use ringtrace_writer::heap::SNAPSHOT;
 use ringtrace_writer::link::FILTERED;
 use ringtrace_writer::{MinDuration, Object, Value};
 
@@ -109,6 +110,7 @@ impl Selection {
         self.position += 1;
         let verdict = self.verdicts.get(self.position as usize / 4);
         let stays = match verdict.map_or(0, |bits| bits >> (self.position % 4 * 2) & 3) {
+            0 if event.is_metadata(SNAPSHOT) => event.ts.is_some_and(|ts| self.in_window((ts, ts))),
             0 => event.extent().is_none_or(|it| self.in_window(it)),
             verdict => verdict == 3,
         };

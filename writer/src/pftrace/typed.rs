@@ -71,7 +71,9 @@ impl Encoder {
                     ..named(event::INSTANT, ts)
                 },
             ),
-            Kind::Counter(value) => self.counter(out, &event, &Value::count(value)),
+            Kind::Counter(value) | Kind::LiveBytes(value) => {
+                self.counter(out, &event, &Value::count(value))
+            }
             Kind::Gauge(value) => self.counter(out, &event, &Value::Float(value)),
             Kind::Async { id, .. } | Kind::AsyncOpen { id } => {
                 self.item(
@@ -112,7 +114,11 @@ impl Encoder {
                     );
                 }
             }
-            Kind::Dropped(_) | Kind::LostStates(_) | Kind::Gap | Kind::ThreadName(_) => {
+            Kind::Dropped(_)
+            | Kind::LostStates(_)
+            | Kind::Gap
+            | Kind::ThreadName(_)
+            | Kind::Heap => {
                 (Objects::of(&event, pid).iter())
                     .for_each(|raw| self.raw(out, raw, Portion::Whole));
             }

@@ -8,6 +8,6 @@ mod queue;
 mod trace_file;
 
 pub use file::FileSink;
-pub use flight::{Dump, FlightRecorder, SlowSpan};
+pub use flight::{Dump, FlightRecorder, LargeHeap, SlowSpan};
 pub use queue::{QueueSink, QueueSource, queue};
 pub use trace_file::TraceFile;

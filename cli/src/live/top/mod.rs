@@ -27,7 +27,7 @@ const REFRESH: Duration = Duration::from_secs(1);
 /// How soon a key, a signal or the program's end is noticed.
 const POLL: Duration = Duration::from_millis(50);
 
-/// Watch a running program's spans, counters and stuck work. With no PID, list the programs that listen
+/// Watch a running program's spans, counters, stuck work and heap. With no PID, list the programs that listen
 #[derive(clap::Args)]
 #[command(after_help = "\
 On a terminal: s sorts, / filters, space pauses, q quits. A pipe gets a table each second.

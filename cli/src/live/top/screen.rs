@@ -148,16 +148,20 @@ impl Screen {
             Constraint::Length(title.height() as u16),
             Constraint::Min(2),
             height(&tables[1..3]),
-            height(&tables[3..]),
+            height(&tables[3..4]),
+            height(&tables[4..]),
             Constraint::Length(1),
         ];
-        let [heading, spans, lower, threads, status] =
+        let [heading, spans, lower, threads, heap, status] =
             Layout::vertical(rows).spacing(1).areas(frame.area());
         let [open, counters] = Layout::horizontal([Constraint::Fill(3), Constraint::Fill(2)])
             .spacing(2)
             .areas(lower);
         frame.render_widget(title, heading);
-        for (table, area) in tables.into_iter().zip([spans, open, counters, threads]) {
+        for (table, area) in tables
+            .into_iter()
+            .zip([spans, open, counters, threads, heap])
+        {
             let mut text = Text::from(table);
             if let Some(headings) = text.lines.first_mut() {
                 *headings = std::mem::take(headings).reversed();

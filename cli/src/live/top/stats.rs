@@ -12,7 +12,8 @@ use ringtrace_writer::Link;
 use super::open::{OpenSpan, OpenSpans, short};
 use super::places::Places;
 use super::view::{RateRow, View};
-use ringtrace_trace::calls::Tasks;
+use crate::report::heap;
+use ringtrace_trace::calls::{HeapSnapshot, Tasks};
 use ringtrace_trace::spans::{Filters, Names, Unended, async_track};
 use ringtrace_trace::{Phase, TraceEvent};
 
@@ -94,6 +95,8 @@ pub struct Stats {
     pub open: OpenSpans,
     /// In the present period.
     places: Places,
+    /// The latest.
+    heap: Option<HeapSnapshot>,
     /// The names of which a task has ended.
     task_names: HashSet<Box<str>>,
     /// The program's time as it last told it, and else the Unix time of its `ts` 0.
@@ -225,6 +228,8 @@ impl Stats {
                 .insert(tid, short(event.args.get("name")).into_owned());
         } else if event.is_named(OPEN_SPANS) {
             (self.open, self.now) = (OpenSpans::of_message(event), event.ts);
+        } else if let Some(heap) = HeapSnapshot::of(event) {
+            self.heap = Some(heap);
         }
     }
 
@@ -305,6 +310,11 @@ impl Stats {
         });
         View {
             places: places.collect(),
+            owners: self.heap.iter().flat_map(heap::owners).collect(),
+            owners_age: self
+                .heap
+                .as_ref()
+                .map_or(0, |it| now.saturating_sub(it.ts).max(0).cast_unsigned()),
             title: title.to_owned(),
             length,
             rows: sums.into_iter().map(row).collect(),

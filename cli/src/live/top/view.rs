@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use ringtrace::__private::{columns, format_nanos};
+use ringtrace_core::heap::Estimate;
 
+use crate::profile::Measure;
 use crate::terminal::harmless;
 
+const SHOWN_OWNERS: usize = 20;
 const EARLIER_UNKNOWN: &str =
     "what began before top connected is unknown: the program was not recording";
 
@@ -52,6 +55,9 @@ pub struct View {
     pub open: Vec<(String, String, u64)>,
     /// Each thread with where it is, and how long it has been seen blocked there.
     pub places: Vec<(String, Option<u64>)>,
+    /// Those of the live heap, the largest first, and how old that list is.
+    pub owners: Vec<(String, Estimate)>,
+    pub owners_age: u64,
     /// In that time, and in all.
     pub dropped: [u64; 2],
 }
@@ -89,8 +95,8 @@ impl View {
         }
     }
 
-    /// The tables of spans, of open spans, of counters and of threads. One without rows is empty.
-    pub fn tables(&self, order: &Order) -> [String; 4] {
+    /// The tables of spans, of open spans, of counters, of threads and of the heap. One without rows is empty.
+    pub fn tables(&self, order: &Order) -> [String; 5] {
         let filter = order.filter.to_lowercase();
         let is_wanted = |name: &str| name.to_lowercase().contains(&filter);
         let mut rows = Vec::from_iter(self.rows.iter().filter(|row| is_wanted(&row.name)));
@@ -121,6 +127,16 @@ impl View {
         let places = self.places.iter().filter(|(text, _)| is_wanted(text));
         let places =
             places.map(|(text, age)| vec![age.map_or("-".into(), format_nanos), text.clone()]);
+        let owners = self
+            .owners
+            .iter()
+            .filter(|(name, _)| is_wanted(name))
+            .take(SHOWN_OWNERS);
+        let owners = owners.map(|(name, bytes)| vec![Measure::Live.cell(*bytes), name.clone()]);
+        let owner = match self.owners_age {
+            ..3_000_000_000 => "owner".into(),
+            age => format!("owner, {} ago", format_nanos(age)),
+        };
         let table = |headings: &[&str], rows: Vec<_>| match rows.is_empty() {
             true => String::new(),
             false => columns(headings, &mut rows.into_iter(), None),
@@ -133,6 +149,7 @@ impl View {
             table(&["open for", "span"], open.collect()),
             table(&["value", "counter"], counters.collect()),
             table(&["seen for", "thread"], places.collect()),
+            table(&["live heap", &owner], owners.collect()),
         ]
     }
 

@@ -5,6 +5,7 @@ use std::collections::hash_map::{Entry, HashMap};
 
 use anyhow::{Context, Result, bail, ensure};
 use prost::Message;
+use ringtrace_core::heap::Estimate;
 
 use super::schema::{self, *};
 use crate::profile::data::{Allocations, Function, Line, MAX_RUNS, Owner, Recording, Run, Stack};
@@ -56,7 +57,7 @@ pub fn decode(bytes: &[u8]) -> Result<Recording> {
             .sample_types()
             .context("it is damaged or cut short")?;
         ensure!(
-            types != SAMPLE_TYPES,
+            types != SAMPLE_TYPES && types != HEAP_TYPES,
             "it is cut short: its format version is missing"
         );
         return super::foreign::recording(&profile);
@@ -112,7 +113,7 @@ impl Profile {
             .context("the run's facts are missing")?;
         let run: Run = serde_json::from_str(run).context("the run's facts are not valid")?;
         ensure!(
-            self.sample_types()? == SAMPLE_TYPES,
+            self.sample_types()? == sample_types(&run),
             "its sample types are not ringtrace's"
         );
 
@@ -131,9 +132,12 @@ impl Profile {
         } = &mut recording;
         let mut sums = [0_i64; SAMPLE_TYPES.len()];
         for sample in &self.sample {
-            let [samples, cpu_nanos, wait_nanos, calls, count, bytes] = sample.value[..] else {
-                bail!("a sample has {} values", sample.value.len());
-            };
+            let ([samples, cpu_nanos, wait_nanos, calls, count, bytes], held) =
+                match (&run.heap, &sample.value[..]) {
+                    (None, &[a, b, c, d, e, f]) => ([a, b, c, d, e, f], [0; 2]),
+                    (Some(_), &[peak, live]) => ([0; 6], [peak, live]),
+                    (_, values) => bail!("a sample has {} values", values.len()),
+                };
             for (sum, &value) in sums.iter_mut().zip(&sample.value) {
                 *sum = sum
                     .checked_add_unsigned(value)
@@ -173,6 +177,12 @@ impl Profile {
                     samples,
                     cpu_nanos,
                     wait_nanos,
+                    held: [0, 1].map(|at| {
+                        Estimate::with_deviation(
+                            held[at],
+                            label(DEVIATIONS[at]).map_or(0, |it| it.num),
+                        )
+                    }),
                 }),
                 Some(CALLS) if calls > 0 && function.calls.is_none() => {
                     function.calls = Some(calls)

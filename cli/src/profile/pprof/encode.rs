@@ -33,11 +33,18 @@ pub fn encode(recording: &Recording) -> Profile {
     // pprof requires the empty string first.
     strings.index("");
     let facts = serde_json::to_string(run).expect("a run is plain data");
+    let (main, period) = match &run.heap {
+        Some(heap) => (HEAP_TYPES[0], heap.period),
+        None => (CPU, run.period_nanos),
+    };
     let mut profile = Profile {
-        sample_type: SAMPLE_TYPES.map(|it| strings.value_type(it)).into(),
-        default_sample_type: strings.index(CPU.0),
-        period_type: Some(strings.value_type(CPU)),
-        period: run.period_nanos,
+        sample_type: sample_types(run)
+            .iter()
+            .map(|it| strings.value_type(*it))
+            .collect(),
+        default_sample_type: strings.index(main.0),
+        period_type: Some(strings.value_type(main)),
+        period,
         duration_nanos: run.wall_nanos,
         comment: vec![
             strings.index(&format!("{VERSION_COMMENT}{VERSION}")),
@@ -72,15 +79,30 @@ pub fn encode(recording: &Recording) -> Profile {
         let location_id = frames
             .map(|(at, &function)| locations.id(function, line(at)))
             .collect();
-        let label = (run.repeats > 0).then(|| Label {
-            key: locations.strings.index(RUN),
-            num: u64::from(stack.run) + 1,
-            ..Label::default()
-        });
+        let mut labels =
+            Vec::from_iter((run.repeats > 0).then_some((RUN, u64::from(stack.run) + 1)));
+        let mut value = vec![stack.samples, stack.cpu_nanos, stack.wait_nanos, 0, 0, 0];
+        if run.heap.is_some() {
+            value = stack.held.map(|it| it.value).into();
+            labels.extend(
+                DEVIATIONS
+                    .into_iter()
+                    .zip(stack.held.map(|it| it.deviation())),
+            );
+        }
+        let label = labels
+            .into_iter()
+            .filter(|it| it.1 > 0)
+            .map(|(key, num)| Label {
+                key: locations.strings.index(key),
+                num,
+                ..Label::default()
+            });
+        let label = label.collect();
         locations.profile.sample.push(Sample {
             location_id,
-            value: vec![stack.samples, stack.cpu_nanos, stack.wait_nanos, 0, 0, 0],
-            label: label.into_iter().collect(),
+            value,
+            label,
         });
     }
     let Locations {

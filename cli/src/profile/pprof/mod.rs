@@ -8,6 +8,7 @@
 //! | A line in another file | A location that has a `Function` of that file inlined, under the same name |
 //! | Its owner | The location's mapping: `[dependencies]`, `[system]`, `[labels]`, or the program's name |
 //! | A stack | A sample with values for `samples`, `cpu` and `wait`, and with several runs the label `run` |
+//! | A stack of the heap | The same with only `peak_bytes` and `live_bytes`, and a label for the standard deviation of each |
 //! | A function's calls, or its allocations | A sample of that one frame, with the label `counted=calls` or `counted=allocations` |
 //!
 //! Format 1 has one run, and one location for each function, at the line where it is defined.

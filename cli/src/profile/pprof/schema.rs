@@ -5,7 +5,7 @@
 
 use prost::Message;
 
-use crate::profile::data::Owner;
+use crate::profile::data::{Owner, Run};
 
 pub const VERSION: u32 = 2;
 pub const VERSION_COMMENT: &str = "ringtrace profile, format ";
@@ -21,6 +21,18 @@ pub const SAMPLE_TYPES: [(&str, &str); 6] = [
     ("alloc_space", "bytes"),
 ];
 pub const CPU: (&str, &str) = ("cpu", "nanoseconds");
+
+/// Those of a profile of the heap, and the label that has the standard deviation of each.
+pub const HEAP_TYPES: [(&str, &str); 2] = [("peak_bytes", "bytes"), ("live_bytes", "bytes")];
+pub const DEVIATIONS: [&str; 2] = ["peak_deviation", "live_deviation"];
+
+pub fn sample_types(run: &Run) -> &'static [(&'static str, &'static str)] {
+    if run.heap.is_some() {
+        &HEAP_TYPES
+    } else {
+        &SAMPLE_TYPES
+    }
+}
 
 /// The label of a sample that holds counts, and its two values.
 pub const COUNTED: &str = "counted";

@@ -8,6 +8,7 @@ use super::decode::{MAX_BYTES, MAX_ENTRIES, decode};
 use super::encode::encode;
 use super::schema::Profile;
 use super::*;
+use crate::profile::Measure;
 use crate::profile::fold::{Folded, Frames};
 use crate::profile::tests::example;
 use crate::profile::{Allocations, Recording, Stack, View, flame};
@@ -165,10 +166,13 @@ fn another_profilers_own_frames_get_no_time() {
     };
     let recording = decode(&profile.encode_to_vec()).unwrap();
     let folded = Folded::new(&recording, Frames::default());
-    let rows = folded
-        .ranked()
-        .into_iter()
-        .map(|it| (it.name, it.self_nanos, it.total_nanos));
+    let rows = folded.ranked().into_iter().map(|it| {
+        (
+            it.name,
+            it.own[Measure::Cpu].value,
+            it.total[Measure::Cpu].value,
+        )
+    });
     assert_eq!(
         Vec::from_iter(rows),
         [("hot", 70, 80), ("[unknown]", 10, 10), ("main", 0, 80)]

@@ -68,7 +68,7 @@ pub struct Overview {
     pub has_stacks: bool,
     /// Some thread was seen to end another's wait.
     pub has_wakes: bool,
-    pub has_nameless_code: bool,
+    pub advice_on_names: Option<&'static str>,
 }
 
 impl Overview {
@@ -108,7 +108,7 @@ impl Overview {
             has_wakes: stacks
                 .all()
                 .any(|it| it.activity == Activity::Waking && it.futex.is_some()),
-            has_nameless_code: debug_files::has_nameless_code(stacks),
+            advice_on_names: debug_files::advice(&stacks.texts),
         }
     }
 

@@ -9,7 +9,6 @@ use serde_json::json;
 
 use super::critical_path::{Beside, Child, Division};
 use super::{Call, Slowest};
-use crate::report::debug_files;
 use crate::report::query::drop_warning;
 use crate::terminal::{counted, harmless};
 
@@ -210,9 +209,7 @@ impl Slowest {
             .then_some(no_stacks),
             (!self.overview.has_wakes && self.calls.iter().any(|it| it.cause.lacks_waker()))
                 .then_some(no_wakes),
-            self.overview
-                .has_nameless_code
-                .then_some(debug_files::ADVICE),
+            self.overview.advice_on_names,
             self.is_partial.then_some(Tasks::PARTIAL),
             (self.calls.iter().any(|call| call.is_unsure)).then_some(Tasks::UNSURE),
             (self.calls.iter().any(|call| call.held_for.is_some())).then_some(Tasks::HELD),

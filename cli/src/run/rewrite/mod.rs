@@ -2,6 +2,7 @@
 //!
 //! Nothing is removed and no line break is added, so every line keeps its number.
 
+pub mod allocator;
 mod body;
 mod counters;
 mod crate_index;

@@ -7,7 +7,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use crate::run::config::NEEDS_TIMERS_VARIABLE;
+use crate::run::RUNTIME_CRATE;
+use crate::run::config::{NEEDS_TIMERS_VARIABLE, Runtime};
 use crate::run::files::digest;
 
 #[derive(Clone)]
@@ -60,6 +61,12 @@ impl Invocation {
 
     pub fn add(&mut self, name: &str, value: impl Into<String>) {
         self.words.extend([name.into(), value.into()]);
+    }
+
+    pub fn add_runtime(&mut self, runtime: &Runtime) {
+        for file in &runtime.files {
+            self.add("--extern", format!("{RUNTIME_CRATE}={}", file.display()));
+        }
     }
 
     /// Replaces every use of an option. The new one goes last, so the index of the input stays valid.

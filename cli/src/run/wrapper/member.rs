@@ -15,7 +15,7 @@ use super::mirror::Mirror;
 use super::{dep_info, diagnostics};
 use crate::run::config::{CONFIG_VARIABLE, NEEDS_TIMERS_VARIABLE, Runtime, WrapperConfig};
 use crate::run::launch;
-use crate::run::rewrite::{self, RUNTIME_CRATE, Skip};
+use crate::run::rewrite::{self, Skip};
 use crate::terminal::say;
 
 /// After each failure timers are taken out: of the bodies with errors, and at last of their files.
@@ -166,9 +166,7 @@ fn instrument(
     let (mut attempt, mut errors) = (1, String::new());
     loop {
         let mut unit = mirror.write(shared_names)?;
-        for file in &runtime.files {
-            unit.add("--extern", format!("{RUNTIME_CRATE}={}", file.display()));
-        }
+        unit.add_runtime(runtime);
         // The check has given the warnings, at their true columns.
         unit.set("--cap-lints", "allow");
         let output = run(&unit)?;
@@ -179,7 +177,9 @@ fn instrument(
         let _ = fs::write(log, &errors);
         let error = diagnostics::first_error(&output.stderr);
         let error = error.unwrap_or_else(|| output.status.to_string());
-        if error.contains("global allocator") && take(&mut mirror.adds_allocator) {
+        if error.contains("global allocator") && take(&mut mirror.adds_allocator)
+            || take(&mut mirror.hides_malloc)
+        {
             continue;
         }
         let places = diagnostics::error_places(&output.stderr);

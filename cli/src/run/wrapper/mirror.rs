@@ -12,8 +12,10 @@ use super::places::{Places, root};
 use crate::run::config::{Probe, WrapperConfig};
 use crate::run::files::{self, without_parent_folders};
 use crate::run::rewrite::{
-    self, Body, Counters, CrateIndex, Edit, Include, Skip, Splicer, Treatment,
+    self, Body, Counters, CrateIndex, Edit, Include, RUNTIME_CRATE, Skip, Splicer, Treatment,
 };
+
+const WRAP_MALLOC: &str = "link-arg=-Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=free,--wrap=posix_memalign,--wrap=aligned_alloc,--wrap=memalign";
 
 struct Source {
     /// As the compiler names it.
@@ -34,6 +36,8 @@ pub struct Mirror<'a> {
     probe: Probe,
     /// The root gets a global allocator. Only the compiler knows whether the program has one already.
     pub adds_allocator: bool,
+    /// The root hides the C library's `malloc`. Only the linker knows whether the program has one already, which it then wraps.
+    pub hides_malloc: bool,
 }
 
 impl<'a> Mirror<'a> {
@@ -66,7 +70,7 @@ impl<'a> Mirror<'a> {
             });
         }
         let mut matched = BTreeSet::new();
-        for source in &mut sources {
+        for source in sources.iter_mut().filter(|_| config.probe != Probe::Heap) {
             let file = display_name(&source.path);
             source.bodies = rewrite::find_bodies(
                 &source.text,
@@ -91,6 +95,7 @@ impl<'a> Mirror<'a> {
             matched,
             probe: config.probe,
             adds_allocator: config.probe == Probe::Allocations && unit.is_program(),
+            hides_malloc: config.probe == Probe::Heap && unit.is_program() && !unit.is_static(),
         })
     }
 
@@ -127,6 +132,14 @@ impl<'a> Mirror<'a> {
                     shared_names,
                 };
                 splicer.splice(&source.text, &source.bodies, edits.collect())
+            } else if self.probe == Probe::Heap {
+                let own = rewrite::allocator::edits(&source.text).into_iter();
+                let mut text = rewrite::assemble(&source.text, own.chain(edits), is_root, is_2015);
+                if is_root && is_program {
+                    let how = if self.hides_malloc { "hide" } else { "wrap" };
+                    text += &format!("\n::{RUNTIME_CRATE}::program!({how});");
+                }
+                text
             } else {
                 let path = without_parent_folders(&std::path::absolute(&source.path)?);
                 let own = counters
@@ -142,6 +155,9 @@ impl<'a> Mirror<'a> {
         }
 
         let mut unit = self.unit.clone();
+        if self.probe == Probe::Heap && unit.is_program() && !self.hides_malloc {
+            unit.add("-C", WRAP_MALLOC);
+        }
         let input = self.unit.input();
         unit.set_input(&self.places.of(input));
         let files = self

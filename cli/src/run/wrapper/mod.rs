@@ -21,7 +21,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
-use super::config::{ALL_CRATES_WRAPPER, MEMBER_WRAPPER, PROBE_WRAPPER, WrapperConfig};
+use super::config::{ALL_CRATES_WRAPPER, MEMBER_WRAPPER, PROBE_WRAPPER, Probe, WrapperConfig};
 use super::launch;
 use super::toolchain::CompilerCall;
 use crate::terminal::say;
@@ -85,7 +85,14 @@ fn wrap() -> Result<ExitCode> {
     if let Some(sampling) = &config.sampling {
         if unit.value("--target").is_some() {
             sampled::add_debug_info(&mut unit);
-            if runtime.is_some() && (is_member || sampling.counted_crates.contains(&unit.package()))
+            if let Some(found) = runtime.filter(|_| config.probe == Probe::Heap) {
+                if is_member || sampled::may_set_allocator(&unit) {
+                    return member::compile(&unit, &config, runtime);
+                }
+                // It may use another crate's macro that sets one.
+                unit.add_runtime(found);
+            } else if runtime.is_some()
+                && (is_member || sampling.counted_crates.contains(&unit.package()))
             {
                 sampled::prepare_for_counters(&mut unit, sampling);
                 return member::compile(&unit, &config, runtime);

@@ -1,7 +1,11 @@
 //! The compiler's options under `ringtrace profile`. Each comes last, and so overrides the project's.
 
+use std::fs;
+use std::path::Path;
+
 use super::invocation::Invocation;
 use crate::run::config::Sampling;
+use crate::run::rewrite::allocator;
 
 /// What the sampler needs to unwind a stack and to name its frames. None of it changes the code.
 pub fn add_debug_info(unit: &mut Invocation) {
@@ -50,4 +54,20 @@ pub fn prepare_for_counters(unit: &mut Invocation, sampling: &Sampling) {
     if !unit.is_program() && !sampling.has_shared_library && !unit.has_word("relocation-model") {
         unit.add("-C", "relocation-model=pie");
     }
+}
+
+/// Whether a file beside or below a library's root sets a global allocator.
+pub fn may_set_allocator(unit: &Invocation) -> bool {
+    fn has_one(path: &Path) -> bool {
+        match fs::read_dir(path) {
+            Ok(entries) => entries
+                .flatten()
+                .any(|it| it.file_type().is_ok_and(|it| !it.is_symlink()) && has_one(&it.path())),
+            Err(_) => {
+                path.extension().is_some_and(|it| it == "rs")
+                    && fs::read_to_string(path).is_ok_and(|it| !allocator::edits(&it).is_empty())
+            }
+        }
+    }
+    unit.is_part_of_program() && unit.input().parent().is_some_and(has_one)
 }

@@ -72,7 +72,7 @@ pub struct Dump {
     pub(super) evicted: u64,
     /// When it was taken, which is how long the open spans are known to have lasted.
     pub(super) now: u64,
-    /// The spans that were open.
+    /// The spans that were open, and the live heap.
     pub(super) open: EventLog,
     pub(super) process: Process,
     pub(super) filters: Filters,

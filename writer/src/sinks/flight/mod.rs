@@ -14,12 +14,12 @@ use std::time::Duration;
 
 use dump::Chunk;
 pub use dump::Dump;
-pub use watch::SlowSpan;
 use watch::{Due, Watch};
+pub use watch::{LargeHeap, SlowSpan};
 
 use crate::{
-    Event, EventLog, Filters, MinDuration, NamedThread, Process, Reason, Series, Sink, Source,
-    Status, nanos,
+    Event, EventLog, Filters, Kind, MinDuration, NamedThread, Process, Reason, Series, Sink,
+    Source, Status, nanos,
 };
 
 /// The window is let go of in pieces of at most this share of its size, and at most this many bytes.
@@ -54,6 +54,12 @@ pub struct FlightRecorder {
 
 impl Sink for FlightRecorder {
     fn event(&mut self, event: &Event<'_>) {
+        match event.kind {
+            // A dump gets one of its own.
+            Kind::Heap => return,
+            Kind::LiveBytes(bytes) => self.watch.heap_has(bytes),
+            _ => {}
+        }
         let is_kept = self.min_duration.apply(event, &mut |event| {
             self.watch.closed(event);
             // One that could never fit must not push out the rest.
@@ -116,10 +122,10 @@ impl Sink for FlightRecorder {
 }
 
 impl FlightRecorder {
-    /// Keeps the last `window` of events, within `max_bytes`, and dumps by itself for `slow_spans`.
+    /// Keeps the last `window` of events, within `max_bytes`, and dumps by itself for `slow_spans` and a `large_heap`.
     pub fn new(
         (window, max_bytes): (Duration, usize),
-        slow_spans: Vec<SlowSpan>,
+        (slow_spans, large_heap): (Vec<SlowSpan>, Option<LargeHeap>),
         process: Process,
         min_duration: Duration,
         status: &Arc<Status>,
@@ -137,7 +143,7 @@ impl FlightRecorder {
             chunks: VecDeque::new(),
             bytes: 0,
             evicted: 0,
-            watch: Watch::new(slow_spans, nanos(window)),
+            watch: Watch::new(slow_spans, large_heap, nanos(window)),
             waiting: Vec::new(),
             dumping: None,
             failure: None,
@@ -151,6 +157,7 @@ impl FlightRecorder {
             self.min_duration
                 .show_open(event, &mut |event| open.push(event))
         });
+        source.heap(&mut |event| open.push(event));
         let now = source.now();
         Dump {
             chunks: self.chunks.iter().cloned().collect(),

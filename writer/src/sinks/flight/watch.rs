@@ -1,4 +1,4 @@
-//! Decides when a slow span calls for a dump.
+//! Decides when a slow span or a large heap calls for a dump.
 
 use std::time::Duration;
 
@@ -14,6 +14,15 @@ pub struct SlowSpan {
     pub name: String,
     /// How long it may run.
     pub limit: Duration,
+    /// Where its dumps go.
+    pub series: Series,
+}
+
+/// A size of the heap to watch for.
+#[derive(Debug)]
+pub struct LargeHeap {
+    /// The live bytes above which the next dump is taken. Each dump raises it to a quarter more than the heap then has.
+    pub limit: u64,
     /// Where its dumps go.
     pub series: Series,
 }
@@ -76,11 +85,14 @@ impl Rule {
 #[derive(Debug)]
 pub(super) struct Watch {
     rules: Vec<Rule>,
+    large_heap: Option<LargeHeap>,
+    heap_is_over: bool,
+    live_bytes: u64,
     window: u64,
 }
 
 impl Watch {
-    pub fn new(spans: Vec<SlowSpan>, window: u64) -> Self {
+    pub fn new(spans: Vec<SlowSpan>, large_heap: Option<LargeHeap>, window: u64) -> Self {
         let rule = |span: SlowSpan| Rule {
             name: span.name,
             limit: nanos(span.limit),
@@ -92,12 +104,20 @@ impl Watch {
         };
         Self {
             rules: spans.into_iter().map(rule).collect(),
+            large_heap,
+            heap_is_over: false,
+            live_bytes: 0,
             window,
         }
     }
 
     pub fn rule_count(&self) -> usize {
-        self.rules.len()
+        self.rules.len() + usize::from(self.large_heap.is_some())
+    }
+
+    pub fn heap_has(&mut self, bytes: u64) {
+        self.live_bytes = bytes;
+        self.heap_is_over |= self.large_heap.as_ref().is_some_and(|it| bytes > it.limit);
     }
 
     pub fn closed(&mut self, event: &Event<'_>) {
@@ -127,6 +147,17 @@ impl Watch {
     /// 60 seconds, and all at the `last` pass. One is taken sooner, and waits, if its span ended by `leaving` and so
     /// is about to leave the window. While one waits, a span that has `left` gets none.
     pub fn take_due(&mut self, now: u64, [left, leaving]: [u64; 2], last: bool) -> Option<Due> {
+        if std::mem::take(&mut self.heap_is_over)
+            && let Some(LargeHeap { limit, series }) = &mut self.large_heap
+        {
+            let reached = self.live_bytes.max(*limit);
+            *limit = reached.saturating_add(reached / 4);
+            return Some(Due {
+                series: series.clone(),
+                from: now,
+                span_end: now,
+            });
+        }
         let gap = (self.window / 2).clamp(SECOND, 60 * SECOND);
         self.rules.iter_mut().find_map(|rule| {
             let is_waiting = rule.written > Some(now);

@@ -1,0 +1,124 @@
+//! What runs around every allocation and every `free`. The thread is paused meanwhile, so an allocator that calls `malloc` counts once.
+
+use crate::from_core::heap::countdown::{self, Pause};
+use crate::from_core::heap::{Addresses, Limits, Pace, now};
+use crate::layout::Message;
+use crate::{libc, queue, total};
+
+static ADDRESSES: Addresses = Addresses::new();
+static PACE: Pace = Pace::new(Limits {
+    shortest: 16,
+    longest: 512 << 10,
+    parts: 32,
+    doubling: 2048,
+});
+
+/// `taken` says how many bytes an allocation takes, as `free` will be told.
+#[inline(always)]
+pub fn allocate(
+    size: usize,
+    taken: impl FnOnce(*mut u8) -> usize,
+    inner: impl FnOnce() -> *mut u8,
+) -> *mut u8 {
+    let pause = Pause::begin();
+    let memory = inner();
+    if pause.is_some() && !memory.is_null() {
+        allocated(memory, size, taken(memory));
+    }
+    memory
+}
+
+#[inline(always)]
+pub fn free(memory: *mut u8, taken: impl FnOnce(*mut u8) -> usize, inner: impl FnOnce()) {
+    let pause = Pause::begin();
+    if pause.is_some() && !memory.is_null() {
+        freeing(memory, taken(memory));
+    }
+    inner();
+}
+
+/// The whole of the new `size` is the caller's. If that fails, the old one is. `taken` is told which of the two it is asked about.
+#[inline(always)]
+pub fn reallocate(
+    memory: *mut u8,
+    size: usize,
+    taken: impl Fn(*mut u8, bool) -> usize,
+    inner: impl FnOnce() -> *mut u8,
+) -> *mut u8 {
+    let Some(_pause) = Pause::begin() else {
+        return inner();
+    };
+    let before = (!memory.is_null()).then(|| taken(memory, false));
+    before.inspect(|before| freeing(memory, *before));
+    let moved = inner();
+    match before {
+        _ if !moved.is_null() => allocated(moved, size, taken(moved, true)),
+        // In C, a size of 0 frees.
+        Some(before) if size > 0 => allocated(memory, before, before),
+        _ => {}
+    }
+    moved
+}
+
+#[inline(always)]
+fn allocated(memory: *mut u8, size: usize, taken: usize) {
+    total::add(taken.cast_signed());
+    if countdown::is_due(size) {
+        sample(memory.addr(), size);
+    }
+}
+
+/// It comes before the real `free`, after which another thread may get the address.
+#[inline(always)]
+fn freeing(memory: *mut u8, taken: usize) {
+    if ADDRESSES.may_contain(memory.addr()) {
+        end_sample(memory.addr());
+    }
+    total::add(-taken.cast_signed());
+}
+
+fn keeping_errno(work: impl FnOnce()) {
+    // SAFETY: it points to this thread's `errno`.
+    let before = unsafe { *libc::__errno_location() };
+    work();
+    // SAFETY: as above.
+    unsafe { *libc::__errno_location() = before };
+}
+
+#[cold]
+#[inline(never)]
+fn sample(address: usize, size: usize) {
+    keeping_errno(|| {
+        let start = now();
+        let Some(period) = countdown::next(size, PACE.period(ADDRESSES.count(), start), start)
+        else {
+            return;
+        };
+        if queue::is_open() && ADDRESSES.add(address).is_some() {
+            queue::send(Message {
+                address: address as u64,
+                period,
+                size: size as u64,
+                total: total::get(),
+                ..Message::default()
+            });
+        }
+        PACE.charge(start);
+    });
+}
+
+#[cold]
+#[inline(never)]
+fn end_sample(address: usize) {
+    if let Some(cell) = ADDRESSES.find(address) {
+        ADDRESSES.remove(cell);
+        let (address, total) = (address as u64, total::get());
+        keeping_errno(|| {
+            queue::send(Message {
+                address,
+                total,
+                ..Message::default()
+            })
+        });
+    }
+}

@@ -131,10 +131,10 @@ mod manual {
     struct Crashes;
     #[doc = include_str!("../docs/live.md")]
     struct Live;
-    #[doc = include_str!("../docs/stacks.md")]
-    struct Stacks;
-    #[doc = include_str!("../docs/libraries.md")]
-    struct Libraries;
+    #[doc = include_str!("../docs/slow.md")]
+    struct Slow;
+    #[doc = include_str!("../docs/memory.md")]
+    struct Memory;
 }
 
 /// For the macros and the `ringtrace` command. Not a supported interface, but sound for any safe caller.

@@ -4,8 +4,9 @@
 //! state, a forked child keeps it, since the child has the memory that it describes. So the locks are held across a fork, as `malloc`'s are.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use ringtrace_core::gate;
 use ringtrace_core::heap::countdown::{self, Pause};
@@ -14,12 +15,16 @@ use ringtrace_core::record::{emit, local};
 
 use super::stacks::{Binaries, Stack, Unwinder, registers};
 use crate::collect::frame::{CUT_LABEL_BYTES, Frame};
+use crate::os;
 #[cfg(unix)]
 use crate::os::action::keeping_errno;
-use crate::os::{self, lock};
+use crate::os::spin_lock::{Guard, SpinLock};
 
 /// A sample keeps this many of its innermost spans.
 const MAX_SPANS: usize = 16;
+
+/// A fork that holds the locks for more nanoseconds may be waiting, in another handler, for a thread that waits for them.
+const LONGEST_FORK: u64 = 100_000_000;
 
 pub(super) static ADDRESSES: Addresses = Addresses::new();
 pub(super) static PACE: Pace = Pace::new(Limits {
@@ -30,8 +35,8 @@ pub(super) static PACE: Pace = Pace::new(Limits {
 });
 
 /// It has a lock of its own, which no reader takes: a thread whose stack overflows is likely to die holding it.
-static UNWINDER: Mutex<Unwinder> = Mutex::new(Unwinder::NEW);
-static TABLE: Mutex<Table> = Mutex::new(Table {
+static UNWINDER: SpinLock<Unwinder> = SpinLock::new(Unwinder::NEW);
+static TABLE: SpinLock<Table> = SpinLock::new(Table {
     samples: BTreeMap::new(),
     count: 0,
     binaries: Binaries::NEW,
@@ -41,12 +46,35 @@ static TABLE: Mutex<Table> = Mutex::new(Table {
 static LIVE_BYTES: AtomicU64 = AtomicU64::new(0);
 static HIGHEST: AtomicU64 = AtomicU64::new(0);
 
+/// When the fork that is under way began, or 0. Relaxed: it only ends a wait.
+static FORKING_SINCE: AtomicU64 = AtomicU64::new(0);
+/// A sample has left `ADDRESSES`, and could not leave the table. It is set with Release and taken with Acquire.
+static HAS_STALE: AtomicBool = AtomicBool::new(false);
+
 struct Table {
     /// By their cell in `ADDRESSES`.
     samples: BTreeMap<usize, Sample>,
     /// How many there have ever been.
     count: u64,
     binaries: Binaries,
+}
+
+impl Table {
+    fn lock() -> Option<Guard<'static, Self>> {
+        let mut table = TABLE.lock_unless(is_fork_stuck)?;
+        if HAS_STALE.swap(false, Acquire) {
+            let stale = table
+                .samples
+                .extract_if(.., |cell, _| !ADDRESSES.is_taken(*cell));
+            stale.for_each(|(_, sample)| sample.end());
+        }
+        Some(table)
+    }
+}
+
+fn is_fork_stuck() -> bool {
+    let since = FORKING_SINCE.load(Relaxed);
+    since != 0 && now().abs_diff(since) > LONGEST_FORK
 }
 
 #[derive(Clone)]
@@ -58,6 +86,14 @@ pub(super) struct Sample {
     pub is_own: bool,
     pub spans: Spans,
     pub stack: Option<Stack>,
+}
+
+impl Sample {
+    fn end(self) {
+        if !self.is_own {
+            LIVE_BYTES.fetch_sub(self.held.value, Relaxed);
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -103,6 +139,8 @@ pub(super) fn allocated(address: usize, size: usize) {
     let is_own = !os::may_wait() || local::is_recording();
     let registers = registers();
     let sample = || {
+        #[cfg(unix)]
+        fork::watch();
         let start = now();
         let period = countdown::next(size, PACE.period(ADDRESSES.count(), start), start);
         if let Some(period) = period.filter(|_| address != 0) {
@@ -121,13 +159,15 @@ pub(super) fn allocated(address: usize, size: usize) {
 }
 
 fn add(address: usize, held: Estimate, is_own: bool, registers: &[u64; 3]) -> Option<()> {
-    #[cfg(unix)]
-    fork::watch();
     let is_traced = !is_own && gate::load().traces();
     let is_in_span = is_traced && emit::is_in_span();
-    let mut unwinder = (!is_own).then(|| lock(&UNWINDER));
+    let mut unwinder = if is_own {
+        None
+    } else {
+        Some(UNWINDER.lock_unless(is_fork_stuck)?)
+    };
     let stack = unwinder.as_mut().and_then(|it| it.unwind(*registers));
-    let mut table = lock(&TABLE);
+    let mut table = Table::lock()?;
     unwinder
         .into_iter()
         .for_each(|it| table.binaries.follow(&it));
@@ -146,7 +186,11 @@ fn add(address: usize, held: Estimate, is_own: bool, registers: &[u64; 3]) -> Op
         },
         stack,
     };
-    table.samples.insert(cell, sample);
+    table
+        .samples
+        .insert(cell, sample)
+        .into_iter()
+        .for_each(Sample::end);
     if is_in_span {
         // First, so that a reader which sees the bytes will find their spans.
         emit::heap_sample(number);
@@ -166,19 +210,21 @@ pub(super) fn freed(address: usize) {
     let Some(cell) = ADDRESSES.find(address) else {
         return;
     };
-    paused(|| {
-        let mut table = lock(&TABLE);
-        ADDRESSES.remove(cell);
-        if let Some(sample) = table.samples.remove(&cell).filter(|it| !it.is_own) {
-            LIVE_BYTES.fetch_sub(sample.held.value, Relaxed);
-        }
-    });
+    let remove = || {
+        let sample = Table::lock()?.samples.remove(&cell);
+        sample.map(Sample::end)
+    };
+    let has_left = paused(remove).flatten().is_some();
+    ADDRESSES.remove(cell);
+    if !has_left {
+        HAS_STALE.store(true, Release);
+    }
 }
 
 /// Gives the sample with this `number` the spans that were open around it, if it is still live.
 pub(crate) fn place(number: u64, open: &[Frame]) {
     paused(|| {
-        let (mut table, cell) = (lock(&TABLE), number as usize % (1 << CELL_BITS));
+        let (mut table, cell) = (Table::lock()?, number as usize % (1 << CELL_BITS));
         let sample = table
             .samples
             .get_mut(&cell)
@@ -196,28 +242,22 @@ pub(crate) fn place(number: u64, open: &[Frame]) {
 /// The samples, and the binaries of their stacks.
 pub(super) fn copy() -> Option<(Vec<Sample>, Binaries)> {
     paused(|| {
-        let table = lock(&TABLE);
-        (
+        let table = Table::lock()?;
+        Some((
             table.samples.values().cloned().collect(),
             table.binaries.clone(),
-        )
-    })
+        ))
+    })?
 }
 
 #[cfg(unix)]
 mod fork {
     use std::cell::Cell;
     use std::mem::ManuallyDrop;
-    use std::sync::MutexGuard;
 
-    use super::{Pause, TABLE, Table, UNWINDER, Unwinder};
-    use crate::os::{self, AtLeastOnce, lock};
+    use super::*;
 
-    type Held = (
-        MutexGuard<'static, Table>,
-        MutexGuard<'static, Unwinder>,
-        Pause,
-    );
+    type Held = (Guard<'static, Table>, Guard<'static, Unwinder>, Pause);
 
     thread_local! {
         static HELD: Cell<Option<ManuallyDrop<Held>>> = const { Cell::new(None) };
@@ -225,7 +265,7 @@ mod fork {
 
     /// The first call follows one of the wrapped allocator, so a fork takes our locks before it takes those.
     pub fn watch() {
-        static WATCHING: AtLeastOnce = AtLeastOnce::new();
+        static WATCHING: os::AtLeastOnce = os::AtLeastOnce::new();
         WATCHING.call(|| {
             os::stay_loaded();
             // SAFETY: the handlers have the required signature, and stay loaded.
@@ -235,12 +275,18 @@ mod fork {
 
     extern "C" fn before() {
         if let Some(pause) = Pause::begin() {
-            let unwinder = lock(&UNWINDER);
-            HELD.set(Some(ManuallyDrop::new((lock(&TABLE), unwinder, pause))));
+            let unwinder = UNWINDER.lock();
+            HELD.set(Some(ManuallyDrop::new((TABLE.lock(), unwinder, pause))));
+            FORKING_SINCE.store(now(), Relaxed);
         }
     }
 
     extern "C" fn after() {
-        drop(HELD.take().map(ManuallyDrop::into_inner));
+        if let Some(held) = HELD.take() {
+            FORKING_SINCE.store(0, Relaxed);
+            // Or all children would take their first sample at the same byte.
+            countdown::forget();
+            drop(ManuallyDrop::into_inner(held));
+        }
     }
 }

@@ -29,11 +29,11 @@ use tracing_subscriber::registry::{LookupSpan, SpanData as _};
 
 use super::life::{self, nanos};
 use super::open_spans::read_parts;
-use super::spin_lock::SpinLock;
 use super::state::SpanKey;
 use super::table::{self, LOCK_TIMEOUT, SpanData};
 use crate::collect::frame::Frame;
 use crate::collect::pairs::{Pairs, UnpairedEvent};
+use crate::os::spin_lock::SpinLock;
 use crate::os::{OnceBox, PerProcess, lock};
 use ringtrace_core::record::slot::head;
 use ringtrace_core::record::tickets::Ticket;

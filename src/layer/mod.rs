@@ -11,7 +11,7 @@
 //! | [`arrows`], [`open_spans`], [`life`] | `follows_from`; the open spans that a reader shows; a whole life |
 //! | [`table`], [`options`] | The open spans; the settings |
 //! | [`sites`], [`usage`] | Call sites, and whether the spans of each are tasks |
-//! | [`state`], [`fields`], [`limits`], [`spin_lock`] | What those are built from |
+//! | [`state`], [`fields`], [`limits`] | What those are built from |
 
 mod arrows;
 mod entry;
@@ -24,7 +24,6 @@ pub(crate) mod open_spans;
 mod options;
 mod sites;
 mod spans;
-mod spin_lock;
 mod stack;
 mod state;
 mod table;

@@ -11,12 +11,12 @@ use ringtrace_writer::{Event, Kind};
 
 use super::fields::label;
 use super::sites::CallSite;
-use super::spin_lock::SpinLock;
 use super::state::{Moment, SpanState, Tracking};
 use super::table::{self, LOCK_TIMEOUT, Shard, SpanData};
 use super::usage::Verdict;
 use super::{life, limits};
 use crate::collect::frame::{CUT_LABEL_BYTES, Detail, Frame, MAX_OPEN_BYTES};
+use crate::os::spin_lock::SpinLock;
 use ringtrace_core::clock;
 use ringtrace_core::record::entry::{Arg, PartBuffer, Value};
 use ringtrace_core::record::slot::part;

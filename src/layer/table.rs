@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use super::fields::{KEPT_TEXT, gate_of, label};
 use super::sites::CallSite;
-use super::spin_lock::{Guard, SpinLock};
 use super::state::{SpanKey, SpanState, Tracking};
+use crate::os::spin_lock::{Guard, SpinLock};
 use crate::os::{PerProcess, never_waiting};
 use ringtrace_core::gate::Gate;
 use ringtrace_core::record::cross_thread::{AsyncSpan, Flow};

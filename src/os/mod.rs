@@ -1,4 +1,4 @@
-//! What the library needs from the process around it, beyond what recording does: threads, a console,
+//! What the library needs from the process around it, beyond what recording does: threads, a lock, a console,
 //! signals' actions, its environment, its CPU time and the machine's name.
 
 #[cfg(unix)]
@@ -8,6 +8,11 @@ mod cpu_time;
 mod environment;
 mod host_name;
 mod spawn;
+#[cfg_attr(
+    not(feature = "tracing"),
+    allow(dead_code, reason = "the layer uses the rest")
+)]
+pub(crate) mod spin_lock;
 
 pub(crate) use console::{Console, block_write_signals, say};
 pub(crate) use cpu_time::cpu_time;

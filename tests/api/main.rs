@@ -20,6 +20,7 @@ mod instrument;
 mod layer;
 #[cfg(unix)]
 mod listen;
+mod manual;
 mod memory;
 mod plugin;
 mod profile_flame;

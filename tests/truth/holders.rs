@@ -2,6 +2,7 @@
 
 use std::hint::black_box;
 use std::mem::forget;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::sync_channel;
 use std::thread;
 
@@ -9,6 +10,11 @@ const MB: usize = 1_000_000;
 
 unsafe extern "C" {
     safe fn fork() -> i32;
+    safe fn pthread_atfork(
+        before: extern "C" fn(),
+        in_parent: extern "C" fn(),
+        in_child: extern "C" fn(),
+    ) -> i32;
     safe fn wait(status: &mut i32) -> i32;
     safe fn raise(signal: i32) -> i32;
     safe fn _exit(code: i32) -> !;
@@ -114,6 +120,50 @@ fn forks(in_the_child: fn()) {
     tell("in_parent", 100 * MB, 100 * MB);
 }
 
+/// A child has ended before its parent allocates more.
+fn child_first() {
+    if fork() == 0 {
+        forget(in_child(70 * MB));
+        _exit(0);
+    }
+    wait(&mut 0);
+    drop(in_parent(100 * MB));
+    tell("in_child", 0, 70 * MB);
+    tell("in_parent", 100 * MB, 0);
+}
+
+/// Each fork waits for a lock, under which the case `forks_under_a_lock` allocates.
+pub extern "C" fn lock_at_forks() {
+    extern "C" fn unlock() {
+        IS_LOCKED.store(false, SeqCst);
+    }
+    assert_eq!(pthread_atfork(lock, unlock, unlock), 0);
+}
+
+static IS_LOCKED: AtomicBool = AtomicBool::new(false);
+
+extern "C" fn lock() {
+    while IS_LOCKED.swap(true, SeqCst) {
+        thread::yield_now();
+    }
+}
+
+fn forks_under_a_lock() {
+    lock();
+    let doomed = churns(20 * MB);
+    let holder = thread::spawn(|| {
+        thread::sleep(std::time::Duration::from_millis(50));
+        drop((doomed, churns(20 * MB)));
+        IS_LOCKED.store(false, SeqCst);
+    });
+    if fork() == 0 {
+        _exit(0);
+    }
+    holder.join().unwrap();
+    forget(leaks(50 * MB));
+    println!("live_bytes churns 0\nlive_bytes leaks {}", 50 * MB);
+}
+
 #[inline(never)]
 fn in_c() {
     let mut aligned = std::ptr::null_mut();
@@ -136,6 +186,8 @@ pub fn run(case: &str, in_the_child: fn()) {
         "grows" => grows(),
         "threads" => threads(),
         "forks" => forks(in_the_child),
+        "child_first" => child_first(),
+        "forks_under_a_lock" => forks_under_a_lock(),
         "in_c" => in_c(),
         "killed" => {
             forget(blocks(leaks, 1000, 30 * MB));

@@ -2,11 +2,17 @@
 //!
 //! `with_heap CASE...` runs each in a span of its name. At the case `wait` it says `ready`, and waits for a line of input.
 
-#[cfg(unix)]
+#[cfg(target_os = "linux")]
 mod holders;
 
 #[global_allocator]
 static HEAP: ringtrace::Heap = ringtrace::Heap::new(std::alloc::System);
+
+/// Before `Heap` has its own handlers, as a C library would.
+#[cfg(target_os = "linux")]
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = holders::lock_at_forks;
 
 fn main() {
     ringtrace::init_from_env();
@@ -19,12 +25,12 @@ fn main() {
             }
             // A flight recorder keeps them, in memory of its own.
             "spans" => (0..400_000).for_each(|_| drop(ringtrace::span("brief"))),
-            #[cfg(unix)]
+            #[cfg(target_os = "linux")]
             _ => holders::run(&case, || {
                 ringtrace::Stream::builder("child.json").start().unwrap();
                 ringtrace::stop_streaming().unwrap();
             }),
-            #[cfg(not(unix))]
+            #[cfg(not(target_os = "linux"))]
             _ => {}
         }
     }

@@ -1,7 +1,7 @@
 //! The arguments that tie a task's life to its polls, that say how sure the recorder is of that, and that say what
 //! the trace lacks of a span.
 //!
-//! `docs/slow.md` describes them for users.
+//! `docs/async.md` describes them for users.
 
 use std::collections::HashSet;
 

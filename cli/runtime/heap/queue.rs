@@ -1,13 +1,12 @@
 //! This process's way to the command. A full queue makes the program wait, so no sample is lost.
 
 use std::cell::Cell;
-use std::ffi::CStr;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr};
-use std::time::Duration;
-use std::{process, ptr, thread};
+use std::{process, ptr};
 
-use crate::from_core::heap::countdown::Pause;
+use crate::from_core::heap::countdown::{self, Pause};
 use crate::from_core::os::own_stack;
 use crate::layout::*;
 use crate::{libc, total};
@@ -20,7 +19,14 @@ static QUEUE: AtomicPtr<Queue> = AtomicPtr::new(ptr::null_mut());
 /// Taken with Acquire and given up with Release. A forked child must be able to break it, which rules out a `Mutex`.
 static IS_LOCKED: AtomicBool = AtomicBool::new(false);
 
+/// System calls. Those of libc would let `pthread_cancel` end a thread within `malloc`.
+const OPENAT: i64 = 257;
+const CLOSE: i64 = 3;
+const NANOSLEEP: i64 = 35;
+
 thread_local! {
+    /// The handlers of shared libraries run in between ours, and must not reach the parent's queue from the child.
+    static FORKING: Cell<Option<ManuallyDrop<Pause>>> = const { Cell::new(None) };
     static IS_FIRST_THREAD: Cell<bool> = const { Cell::new(false) };
     static PROVEN: Cell<u64> = const { Cell::new(u64::MAX) };
 }
@@ -43,9 +49,17 @@ pub unsafe extern "C" fn start() {
         HEADER.store(header, Relaxed);
         IS_FIRST_THREAD.set(true);
         total::start();
-        libc::pthread_atfork(None, None, Some(in_forked_child));
+        libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_forked_child));
         libc::atexit(at_exit);
     }
+}
+
+extern "C" fn before_fork() {
+    FORKING.set(Pause::begin().map(ManuallyDrop::new));
+}
+
+extern "C" fn after_fork() {
+    drop(FORKING.take().map(ManuallyDrop::into_inner));
 }
 
 /// The command ignores the `free` of a sample that the child has inherited.
@@ -53,6 +67,9 @@ extern "C" fn in_forked_child() {
     QUEUE.store(ptr::null_mut(), Relaxed);
     IS_LOCKED.store(false, Relaxed);
     total::reset();
+    // Or all children would take their first sample at the same byte.
+    countdown::forget();
+    after_fork();
 }
 
 /// The command can find a library that was loaded a moment ago only while the process lasts.
@@ -63,23 +80,43 @@ extern "C" fn at_exit() {
     }
 }
 
-fn map<T>(offset: usize) -> Option<*mut T> {
-    // SAFETY: the path is a C string. The mapping is new, and if `open` fails, so does `mmap`.
+fn sleep(micros: usize) {
+    let time = [0, micros * 1000];
+    // SAFETY: that is a `timespec`.
     unsafe {
-        let path = CStr::from_ptr(PATH.load(Relaxed).as_ref().map(ptr::from_ref)?.cast());
-        let file = libc::open(path.as_ptr(), libc::O_RDWR_CLOEXEC);
+        own_stack::syscall(
+            NANOSLEEP,
+            [time.as_ptr().expose_provenance(), 0, 0, 0, 0, 0],
+        )
+    };
+}
+
+fn map<T>(offset: usize) -> Option<*mut T> {
+    let (path, flags) = (
+        PATH.load(Relaxed).expose_provenance(),
+        libc::O_RDWR_CLOEXEC as usize,
+    );
+    // SAFETY: the path is absolute and a C string, or else null, which the kernel refuses. The descriptor and the mapping are new.
+    unsafe {
+        let file = usize::try_from(own_stack::syscall(OPENAT, [0, path, flags, 0, 0, 0])).ok()?;
         let (access, bytes) = (libc::PROT_READ_WRITE, size_of::<T>());
         let start = libc::mmap(
             ptr::null_mut(),
             bytes,
             access,
             libc::MAP_SHARED,
-            file,
+            file as i32,
             offset as i64,
         );
-        libc::close(file);
+        own_stack::syscall(CLOSE, [file, 0, 0, 0, 0, 0]);
         (start != libc::MAP_FAILED).then(|| start.cast())
     }
+}
+
+/// This process sends nothing more.
+fn give_up(header: &Header) {
+    header.is_incomplete.store(true, Relaxed);
+    HEADER.store(ptr::null_mut(), Relaxed);
 }
 
 /// `None` unless a command reads.
@@ -95,11 +132,11 @@ pub(crate) fn is_open() -> bool {
 /// `None` if the command has stopped reading.
 fn wait_until_read(queue: &Queue, position: u64) -> Option<()> {
     while queue.read.0.load(Acquire) < position {
-        let command = &header()?.command;
-        if libc::is_gone(command.load(Relaxed)) {
-            command.store(0, Relaxed);
+        let header = header()?;
+        if libc::is_gone(header.command.load(Relaxed)) {
+            give_up(header);
         }
-        thread::sleep(Duration::from_micros(100));
+        sleep(100);
     }
     Some(())
 }
@@ -110,8 +147,7 @@ fn claim(header: &Header) -> Option<&'static Queue> {
     let mut owners = header.owners.iter();
     let index = owners.position(|it| it.compare_exchange(0, pid, Acquire, Relaxed).is_ok());
     let Some(queue) = index.and_then(|index| map::<Queue>(offset_of(index))) else {
-        header.is_incomplete.store(true, Relaxed);
-        HEADER.store(ptr::null_mut(), Relaxed);
+        give_up(header);
         return None;
     };
     QUEUE.store(queue, Relaxed);
@@ -144,10 +180,13 @@ fn push(queue: &Queue, message: Message) -> Option<()> {
     Some(())
 }
 
-/// Adds the stack to a message that has a period.
+/// Adds the total to a message, and the stack to one that has a period. The total gets its `change` under the lock, so that no
+/// other message has these bytes while the command lacks the sample.
 #[inline(never)]
-pub(crate) fn send(mut message: Message) {
+pub(crate) fn send(mut message: Message, change: isize) {
     let Some(header) = header() else { return };
+    // SAFETY: it points to this thread's `errno`.
+    let errno = unsafe { *libc::__errno_location() };
     if message.period > 0 {
         message.registers = own_stack::registers();
         let (sp, mut proven) = (message.registers[1], PROVEN.get());
@@ -167,11 +206,16 @@ pub(crate) fn send(mut message: Message) {
         match tries {
             _ if !IS_LOCKED.load(Relaxed) && !IS_LOCKED.swap(true, Acquire) => break,
             ..100 => std::hint::spin_loop(),
-            _ => thread::sleep(Duration::from_micros(20)),
+            _ => sleep(20),
         }
     }
+    total::add(change.max(0));
+    message.total = total::get();
+    total::add(change.min(0));
     // SAFETY: a queue is never unmapped.
     let queue = unsafe { QUEUE.load(Relaxed).as_ref() };
     (queue.or_else(|| claim(header))).and_then(|queue| push(queue, message));
     IS_LOCKED.store(false, Release);
+    // SAFETY: as above.
+    unsafe { *libc::__errno_location() = errno };
 }

@@ -3,7 +3,7 @@
 use crate::from_core::heap::countdown::{self, Pause};
 use crate::from_core::heap::{Addresses, Limits, Pace, now};
 use crate::layout::Message;
-use crate::{libc, queue, total};
+use crate::{queue, total};
 
 static ADDRESSES: Addresses = Addresses::new();
 static PACE: Pace = Pace::new(Limits {
@@ -62,63 +62,52 @@ pub fn reallocate(
 
 #[inline(always)]
 fn allocated(memory: *mut u8, size: usize, taken: usize) {
-    total::add(taken.cast_signed());
-    if countdown::is_due(size) {
-        sample(memory.addr(), size);
+    if !(countdown::is_due(size) && sample(memory.addr(), size, taken)) {
+        total::add(taken.cast_signed());
     }
 }
 
 /// It comes before the real `free`, after which another thread may get the address.
 #[inline(always)]
 fn freeing(memory: *mut u8, taken: usize) {
-    if ADDRESSES.may_contain(memory.addr()) {
-        end_sample(memory.addr());
+    if !(ADDRESSES.may_contain(memory.addr()) && end_sample(memory.addr(), taken)) {
+        total::add(-taken.cast_signed());
     }
-    total::add(-taken.cast_signed());
 }
 
-fn keeping_errno(work: impl FnOnce()) {
-    // SAFETY: it points to this thread's `errno`.
-    let before = unsafe { *libc::__errno_location() };
-    work();
-    // SAFETY: as above.
-    unsafe { *libc::__errno_location() = before };
-}
-
+/// Says whether it is a sample. If so, the queue has added it to the total.
 #[cold]
 #[inline(never)]
-fn sample(address: usize, size: usize) {
-    keeping_errno(|| {
-        let start = now();
-        let Some(period) = countdown::next(size, PACE.period(ADDRESSES.count(), start), start)
-        else {
-            return;
-        };
-        if queue::is_open() && ADDRESSES.add(address).is_some() {
-            queue::send(Message {
-                address: address as u64,
-                period,
-                size: size as u64,
-                total: total::get(),
-                ..Message::default()
-            });
-        }
-        PACE.charge(start);
-    });
+fn sample(address: usize, size: usize, taken: usize) -> bool {
+    let start = now();
+    let period = countdown::next(size, PACE.period(ADDRESSES.count(), start), start);
+    let Some(period) = period.filter(|_| queue::is_open() && ADDRESSES.add(address).is_some())
+    else {
+        return false;
+    };
+    let message = Message {
+        address: address as u64,
+        period,
+        size: size as u64,
+        ..Message::default()
+    };
+    queue::send(message, taken.cast_signed());
+    PACE.charge(start);
+    true
 }
 
+/// The same for a `free`.
 #[cold]
 #[inline(never)]
-fn end_sample(address: usize) {
-    if let Some(cell) = ADDRESSES.find(address) {
-        ADDRESSES.remove(cell);
-        let (address, total) = (address as u64, total::get());
-        keeping_errno(|| {
-            queue::send(Message {
-                address,
-                total,
-                ..Message::default()
-            })
-        });
-    }
+fn end_sample(address: usize, taken: usize) -> bool {
+    let Some(cell) = ADDRESSES.find(address) else {
+        return false;
+    };
+    ADDRESSES.remove(cell);
+    let message = Message {
+        address: address as u64,
+        ..Message::default()
+    };
+    queue::send(message, -taken.cast_signed());
+    true
 }

@@ -65,6 +65,10 @@ impl Addresses {
         Some(cell)
     }
 
+    pub fn is_taken(&self, cell: usize) -> bool {
+        self.cells[cell].load(Relaxed) != 0
+    }
+
     /// Takes a cell that `find` or `add` has given.
     pub fn remove(&self, cell: usize) {
         let counter = self.counter(self.cells[cell].swap(0, Relaxed));

@@ -55,9 +55,15 @@ fn counter(trace: &Trace) -> Vec<u64> {
 #[test]
 fn a_file_has_each_cases_bytes_under_its_function_and_its_span() {
     let folder = program(|_| {});
-    for (case, machine) in ["leak", "grows", "threads", "short_peak"]
-        .into_iter()
-        .zip(MACHINES.into_iter().cycle())
+    for (case, machine) in [
+        "leak",
+        "grows",
+        "threads",
+        "short_peak",
+        "forks_under_a_lock",
+    ]
+    .into_iter()
+    .zip(MACHINES.into_iter().cycle())
     {
         let file = if case == "grows" {
             "trace.pftrace"

@@ -56,9 +56,17 @@ fn check(folder: &Program, machine: Machine, options: &str, case: &str) -> Value
 #[test]
 fn every_case_has_its_own_bytes() {
     let folder = project("", "");
-    for (case, machine) in ["leak", "short_peak", "grows", "threads", "in_c", "killed"]
-        .into_iter()
-        .zip(MACHINES.into_iter().cycle())
+    for (case, machine) in [
+        "leak",
+        "short_peak",
+        "grows",
+        "threads",
+        "in_c",
+        "killed",
+        "child_first",
+    ]
+    .into_iter()
+    .zip(MACHINES.into_iter().cycle())
     {
         check(&folder, machine, "", case);
     }

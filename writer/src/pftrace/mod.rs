@@ -1,7 +1,7 @@
 //! Perfetto's protobuf format: a row of packets, with nothing before or after them.
 //!
 //! Each thread is a sequence of packets, with its own default track, interned names and clocks. A
-//! span is a begin packet and an end packet. `docs/pftrace.md` says how every event is spelled.
+//! span is a begin packet and an end packet. `docs/format.md` says how every event is spelled.
 //!
 //! A timestamp is the distance from the last one on its clock, and cannot be negative. Spans come
 //! as they end, so a parent's begin is older than its children. It goes on the first of the

@@ -25,8 +25,9 @@ pub use shared::SharedHeap;
 /// The time between two readings of the queues, while samples come and while none do.
 const BUSY_PAUSE: Duration = Duration::from_millis(2);
 const IDLE_PAUSE: Duration = Duration::from_millis(10);
-/// The same between two searches for processes that have ended. There is one before each new process, too.
-const SWEEP_PAUSE: Duration = Duration::from_millis(100);
+/// Each reading begins with a search for processes that have ended. With more than so many, it is made this seldom.
+const MANY_PROCESSES: usize = 16;
+const SWEEP_PAUSE: Duration = Duration::from_millis(50);
 /// This much of the resident memory can be code, stacks and our queue.
 const RESIDENT_SLACK: u64 = 32 << 20;
 
@@ -114,7 +115,10 @@ impl HeapSampler {
                 .filter(|it| is_over(it.1.0))
                 .map(|it| *it.0),
         );
-        over.iter().for_each(|index| self.read(*index));
+        for index in &over {
+            self.processes.entry(*index).and_modify(|it| it.1.look());
+            self.read(*index);
+        }
         let end = |index| {
             let (pid, reader) = self.processes.remove(&index)?;
             let samples = &mut self.stacks.samples;
@@ -149,16 +153,25 @@ impl Observer for HeapSampler {
                 .owners()
                 .filter(|it| !self.processes.contains_key(&it.0)),
         );
-        if self.end.is_none() && (!new.is_empty() || self.swept.elapsed() >= SWEEP_PAUSE) {
+        // What is read below was sent before the search, so it never adds to the bytes of a process that had ended.
+        self.processes.values_mut().for_each(|it| it.1.look());
+        if self.processes.len() <= MANY_PROCESSES
+            || !new.is_empty()
+            || self.swept.elapsed() >= SWEEP_PAUSE
+        {
             self.swept = Instant::now();
+            let program = self.pid;
             // A process that comes again has called `exec`.
-            for reader in self.retire(|pid| new.iter().any(|it| it.1 == pid) || has_ended(pid)) {
+            for reader in self
+                .retire(|pid| new.iter().any(|it| it.1 == pid) || pid != program && has_ended(pid))
+            {
                 self.shared.release(reader);
             }
         }
         for (index, pid) in new {
             // If this fails, the process waits and it is tried again.
-            if let Ok(reader) = self.shared.open(index) {
+            if let Ok(mut reader) = self.shared.open(index) {
+                reader.look();
                 self.processes.insert(index, (pid, reader));
                 self.count += 1;
             }
@@ -192,7 +205,7 @@ impl Observer for HeapSampler {
         let header = self.shared.header();
         let warnings = [
             (self.count == 0).then_some("the heap is unknown: the program has no sampler, could not reach our memory, or allocated nothing"),
-            header.is_incomplete.load(Relaxed).then_some("some processes are missing: they got no memory for their samples"),
+            header.is_incomplete.load(Relaxed).then_some("some processes are missing: they got no memory for their samples, or cannot see the command"),
         ];
         let heap = Heap {
             period: header.longest_period.load(Relaxed),

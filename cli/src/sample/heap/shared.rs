@@ -56,7 +56,11 @@ impl SharedHeap {
 
     pub fn open(&self, index: usize) -> io::Result<Reader> {
         let memory = map::<Queue>(&self.file, offset_of(index))?;
-        Ok(Reader { index, memory })
+        Ok(Reader {
+            index,
+            memory,
+            end: 0,
+        })
     }
 
     /// Clears the queue of a process that has ended, for another to take.
@@ -84,14 +88,24 @@ impl Drop for SharedHeap {
 pub struct Reader {
     index: usize,
     memory: MmapRaw,
+    /// How far the program had written at the last look.
+    end: u64,
 }
 
 impl Reader {
-    /// Gives `take` the messages that wait, each with the copy of its stack, and then frees their room. Returns whether there were any.
-    pub fn read(&mut self, take: impl FnOnce(&mut dyn Iterator<Item = (Message, &[u8])>)) -> bool {
+    fn queue(&self) -> &Queue {
         // SAFETY: the mapping has its size and alignment, and all of it is atomic or in a cell.
-        let queue = unsafe { &*self.memory.as_ptr().cast::<Queue>() };
-        let (mut at, end) = (queue.read.0.load(Relaxed), queue.written.0.load(Acquire));
+        unsafe { &*self.memory.as_ptr().cast() }
+    }
+
+    pub fn look(&mut self) {
+        self.end = self.queue().written.0.load(Acquire);
+    }
+
+    /// Gives `take` the messages up to the last look, each with the copy of its stack, and then frees their room. Returns whether there were any.
+    pub fn read(&mut self, take: impl FnOnce(&mut dyn Iterator<Item = (Message, &[u8])>)) -> bool {
+        let queue = self.queue();
+        let (mut at, end) = (queue.read.0.load(Relaxed), self.end);
         // More can only be damage.
         let has_any = (1..=QUEUE_BYTES).contains(&end.wrapping_sub(at));
         take(&mut std::iter::from_fn(|| {

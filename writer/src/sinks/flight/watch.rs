@@ -21,7 +21,7 @@ pub struct SlowSpan {
 /// A size of the heap to watch for.
 #[derive(Debug)]
 pub struct LargeHeap {
-    /// The live bytes above which the next dump is taken. Each dump raises it to a quarter more than the heap then has.
+    /// The live bytes above which the first dump is taken.
     pub limit: u64,
     /// Where its dumps go.
     pub series: Series,
@@ -86,8 +86,10 @@ impl Rule {
 pub(super) struct Watch {
     rules: Vec<Rule>,
     large_heap: Option<LargeHeap>,
-    heap_is_over: bool,
-    live_bytes: u64,
+    /// The heap's bytes now, and its most ever. A peak that is over must not put off the dump of a heap that
+    /// stays, so each has a limit of its own: a quarter more than it had at its last dump.
+    heap_bytes: [u64; 2],
+    heap_limits: [u64; 2],
     window: u64,
 }
 
@@ -104,9 +106,9 @@ impl Watch {
         };
         Self {
             rules: spans.into_iter().map(rule).collect(),
+            heap_bytes: [0; 2],
+            heap_limits: [large_heap.as_ref().map_or(u64::MAX, |it| it.limit); 2],
             large_heap,
-            heap_is_over: false,
-            live_bytes: 0,
             window,
         }
     }
@@ -116,8 +118,7 @@ impl Watch {
     }
 
     pub fn heap_has(&mut self, bytes: u64) {
-        self.live_bytes = bytes;
-        self.heap_is_over |= self.large_heap.as_ref().is_some_and(|it| bytes > it.limit);
+        self.heap_bytes = [bytes, self.heap_bytes[1].max(bytes)];
     }
 
     pub fn closed(&mut self, event: &Event<'_>) {
@@ -147,11 +148,13 @@ impl Watch {
     /// 60 seconds, and all at the `last` pass. One is taken sooner, and waits, if its span ended by `leaving` and so
     /// is about to leave the window. While one waits, a span that has `left` gets none.
     pub fn take_due(&mut self, now: u64, [left, leaving]: [u64; 2], last: bool) -> Option<Due> {
-        if std::mem::take(&mut self.heap_is_over)
-            && let Some(LargeHeap { limit, series }) = &mut self.large_heap
-        {
-            let reached = self.live_bytes.max(*limit);
-            *limit = reached.saturating_add(reached / 4);
+        let mut is_over = false;
+        for (bytes, limit) in self.heap_bytes.into_iter().zip(&mut self.heap_limits) {
+            if bytes > *limit {
+                (is_over, *limit) = (true, bytes.saturating_add(bytes / 4));
+            }
+        }
+        if let Some(LargeHeap { series, .. }) = self.large_heap.as_ref().filter(|_| is_over) {
             return Some(Due {
                 series: series.clone(),
                 from: now,

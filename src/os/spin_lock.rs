@@ -1,6 +1,6 @@
-//! The lock of each shard of the table, for a few nanoseconds of work.
+//! A lock for brief work, whose waiters can give up.
 //!
-//! A span takes a lock four times, and this one costs half of what a `Mutex` does: no waiter has to be
+//! A span of the `tracing` layer takes one four times, and this costs half of what a `Mutex` does: no waiter has to be
 //! woken, so unlocking is a plain store.
 
 use std::cell::UnsafeCell;
@@ -15,7 +15,7 @@ const SLEEP: Duration = Duration::from_micros(20);
 
 #[derive(Default)]
 #[repr(align(128))]
-pub(super) struct SpinLock<T> {
+pub(crate) struct SpinLock<T> {
     held: AtomicBool,
     value: UnsafeCell<T>,
 }
@@ -24,9 +24,16 @@ pub(super) struct SpinLock<T> {
 unsafe impl<T: Send> Sync for SpinLock<T> {}
 
 /// The `PhantomData` makes a guard `Sync` only if the value is.
-pub(super) struct Guard<'a, T>(&'a SpinLock<T>, PhantomData<&'a mut T>);
+pub(crate) struct Guard<'a, T>(&'a SpinLock<T>, PhantomData<&'a mut T>);
 
 impl<T> SpinLock<T> {
+    pub const fn new(value: T) -> Self {
+        Self {
+            held: AtomicBool::new(false),
+            value: UnsafeCell::new(value),
+        }
+    }
+
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         if !self.try_acquire() {
@@ -37,8 +44,11 @@ impl<T> SpinLock<T> {
 
     /// Gives up at `deadline`.
     pub fn lock_before(&self, deadline: Instant) -> Option<Guard<'_, T>> {
-        (self.try_acquire() || self.wait(|| Instant::now() > deadline))
-            .then(|| Guard(self, PhantomData))
+        self.lock_unless(|| Instant::now() > deadline)
+    }
+
+    pub fn lock_unless(&self, give_up: impl Fn() -> bool) -> Option<Guard<'_, T>> {
+        (self.try_acquire() || self.wait(give_up)).then(|| Guard(self, PhantomData))
     }
 
     #[inline(always)]

@@ -51,12 +51,13 @@ static FORKING_SINCE: AtomicU64 = AtomicU64::new(0);
 /// A sample has left `ADDRESSES`, and could not leave the table. It is set with Release and taken with Acquire.
 static HAS_STALE: AtomicBool = AtomicBool::new(false);
 
-struct Table {
+#[derive(Clone)]
+pub(super) struct Table {
     /// By their cell in `ADDRESSES`.
-    samples: BTreeMap<usize, Sample>,
+    pub samples: BTreeMap<usize, Sample>,
     /// How many there have ever been.
-    count: u64,
-    binaries: Binaries,
+    pub count: u64,
+    pub binaries: Binaries,
 }
 
 impl Table {
@@ -89,6 +90,13 @@ pub(super) struct Sample {
 }
 
 impl Sample {
+    /// How many samples came after it, if there have been `count`, rounded down to a power of two.
+    pub fn age(&self, count: u64) -> u64 {
+        (count - (self.number >> CELL_BITS))
+            .checked_ilog2()
+            .map_or(0, |it| 1 << it)
+    }
+
     fn end(self) {
         if !self.is_own {
             LIVE_BYTES.fetch_sub(self.held.value, Relaxed);
@@ -239,15 +247,8 @@ pub(crate) fn place(number: u64, open: &[Frame]) {
     });
 }
 
-/// The samples, and the binaries of their stacks.
-pub(super) fn copy() -> Option<(Vec<Sample>, Binaries)> {
-    paused(|| {
-        let table = Table::lock()?;
-        Some((
-            table.samples.values().cloned().collect(),
-            table.binaries.clone(),
-        ))
-    })?
+pub(super) fn copy() -> Option<Table> {
+    paused(|| Some(Table::lock()?.clone()))?
 }
 
 #[cfg(unix)]

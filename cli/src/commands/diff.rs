@@ -14,7 +14,7 @@ use crate::diff::{self, Comparison, Limit, Side};
 use crate::output;
 use crate::profile::fold::{Folded, Frames};
 use crate::profile::{Recording, flame, pprof};
-use crate::report::{Query, Summary};
+use crate::report::{Query, Summary, heap};
 use crate::terminal::{self, say};
 
 /// Compare two profiles, or two traces: what grew and what shrank
@@ -62,7 +62,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         output::check_path(path, &[args.old.clone(), args.new.clone()])?;
     }
     let (mut per_call, mut heaps) = (None, None);
-    let [old, new] = match (read(&args.old, args)?, read(&args.new, args)?) {
+    let mut files = (read(&args.old, args)?, read(&args.new, args)?);
+    if let (File::Trace(old), File::Trace(new)) = &mut files {
+        old.heaps.cancel_shared(&mut new.heaps);
+        if args.heap {
+            let [old, new] = [old, new].map(|it| heap::paths(&it.heaps, &it.name));
+            files = (File::Profile(old?.into()), File::Profile(new?.into()));
+        }
+    }
+    let [old, new] = match files {
         (File::Profile(mut old), File::Profile(mut new)) => {
             let [old_name, new_name] = [&args.old, &args.new].map(|it| Input::name_of(it));
             ensure!(
@@ -99,7 +107,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             let heap = |it: &Summary| {
                 Some(Side::of_profile(
                     it.name.clone(),
-                    &Folded::new(it.heap.as_ref()?, Frames::All),
+                    &Folded::new(&heap::by_owner(&it.heaps)?, Frames::All),
                 ))
             };
             heaps = heap(&old).zip(heap(&new));
@@ -168,7 +176,6 @@ impl File {
 fn read(path: &Path, args: &Args) -> Result<File> {
     Ok(match pprof::is_profile(path) {
         true => File::Profile(pprof::load(path)?.into()),
-        false if args.heap => File::Profile(Query::all(&[path.to_owned()]).heap()?.into()),
         false => {
             File::Trace(Summary::read(Query::all(&[path.to_owned()]), args.flame.is_some())?.into())
         }

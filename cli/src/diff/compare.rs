@@ -138,17 +138,11 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    /// The same for the totals of a call path, whose own errors are not known.
-    pub fn path_is_noise(&self, old: u64, new: u64) -> bool {
-        let at_worst = |value: u64, period: u64| Estimate {
-            value,
-            variance: value as f64 * period as f64,
-        };
-        match self.old.period_bytes.zip(self.new.period_bytes) {
-            Some(periods) => {
-                self.bytes_are_noise([at_worst(old, periods.0), at_worst(new, periods.1)])
-            }
-            None => self.times_are_noise(old, new, [0.0; 2]),
+    /// The same for the totals of a call path.
+    pub fn path_is_noise(&self, totals @ [old, new]: [Estimate; 2]) -> bool {
+        match self.old.period_bytes {
+            Some(_) => self.bytes_are_noise(totals),
+            None => self.times_are_noise(old.value, new.value, [0.0; 2]),
         }
     }
 

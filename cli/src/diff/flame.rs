@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use ringtrace::__private::{Annotations, Mark, call_paths};
+use ringtrace_core::heap::Estimate;
 
 use super::compare::{Comparison, difference, percentage};
 use super::side::Side;
@@ -14,12 +15,12 @@ const GREY: [u8; 3] = [0xe2, 0xdf, 0xd9];
 struct Paths<'a> {
     /// By the caller's index and the function's name.
     indices: HashMap<(Option<usize>, &'a str), usize>,
-    /// The old and the new total time.
-    times: Vec<[u64; 2]>,
+    /// The old and the new total.
+    totals: Vec<[Estimate; 2]>,
 }
 
 impl<'a> Paths<'a> {
-    /// Adds the side's times to `column`, and returns the index of each of its paths.
+    /// Adds the side's totals to `column`, and returns the index of each of its paths.
     fn add(&mut self, side: &'a Side, column: usize) -> Vec<usize> {
         let mut indices = Vec::new();
         for path in call_paths(&side.call_tree) {
@@ -30,11 +31,13 @@ impl<'a> Paths<'a> {
                 .map_or("", |row| &row.name);
             let key = (path.parent.map(|parent| indices[parent]), name);
             let index = *self.indices.entry(key).or_insert_with(|| {
-                self.times.push([0; 2]);
-                self.times.len() - 1
+                self.totals.push(Default::default());
+                self.totals.len() - 1
             });
-            let time = &mut self.times[index][column];
-            *time = time.saturating_add(path.total);
+            self.totals[index][column] += Estimate {
+                value: path.total,
+                variance: side.path_variances.get(indices.len()).map_or(0.0, |it| *it),
+            };
             indices.push(index);
         }
         indices
@@ -47,7 +50,7 @@ pub fn annotations(comparison: &Comparison) -> Annotations {
     let drawn = paths.add(comparison.new, 1);
     let spell = |amount| comparison.new.call_tree.origin().format(amount);
     let mark = |index: usize| {
-        let [old, new] = paths.times[index];
+        let [old, new] = paths.totals[index].map(|it| it.value);
         let mut text = match percentage(old, new) {
             Some(percent) => {
                 let change = difference(old, new, spell);
@@ -55,7 +58,7 @@ pub fn annotations(comparison: &Comparison) -> Annotations {
             }
             None => "new".to_owned(),
         };
-        if comparison.path_is_noise(old, new) {
+        if comparison.path_is_noise(paths.totals[index]) {
             text += ", within the noise";
             return Mark { colour: GREY, text };
         }

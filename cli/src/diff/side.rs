@@ -95,7 +95,9 @@ pub struct Side {
     pub dropped: u64,
     pub warnings: Vec<String>,
     pub call_tree: Profile,
-    /// What that has.
+    /// For a heap, the variance of each of its paths.
+    pub path_variances: Vec<f64>,
+    /// What the paths have.
     pub drawn: &'static str,
 }
 
@@ -118,6 +120,9 @@ impl Side {
             runs: run.runs(),
             warnings: footer::warnings(profile),
             call_tree: flame::call_tree(profile),
+            path_variances: (run.heap.iter())
+                .flat_map(|_| flame::path_variances(profile))
+                .collect(),
             drawn: if run.heap.is_some() {
                 profile.measure.noun()
             } else {

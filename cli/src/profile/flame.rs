@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use ringtrace::__private::{Annotations, Origin, ProfileBuilder, call_paths, command_line};
 use ringtrace::profile::{Profile, Row};
+use ringtrace_core::heap::Estimate;
 use ringtrace_writer::WholeFile;
 
 use super::fold::{Folded, FunctionRow};
@@ -14,6 +15,21 @@ use crate::terminal::{many, say};
 
 /// The call paths that have any of the profile's measure.
 pub fn call_tree(profile: &Folded) -> Profile {
+    tree_of(profile, |amount| amount.value)
+}
+
+/// The sampling variance of the total of each of those paths.
+pub fn path_variances(profile: &Folded) -> Vec<f64> {
+    // A tree holds whole numbers, and this unit leaves room for the variance of terabytes.
+    const UNIT: f64 = 1e6;
+    let tree = tree_of(profile, |amount| (amount.variance / UNIT).ceil() as u64);
+    call_paths(&tree)
+        .iter()
+        .map(|it| it.total as f64 * UNIT)
+        .collect()
+}
+
+fn tree_of(profile: &Folded, figure: fn(Estimate) -> u64) -> Profile {
     let mut builder = ProfileBuilder::<foldhash::fast::RandomState>::default();
     let function =
         |row: &FunctionRow| builder.function(row.name, table::short_file(row.file), row.line);
@@ -21,11 +37,11 @@ pub fn call_tree(profile: &Folded) -> Profile {
     let amounts = profile
         .stacks
         .iter()
-        .map(|it| (it, it.amounts()[profile.measure].value));
-    for (stack, amount) in amounts.filter(|it| it.1 > 0) {
+        .map(|it| (it, it.amounts()[profile.measure]));
+    for (stack, amount) in amounts.filter(|it| it.1.value > 0) {
         let call = |caller, &frame: &u32| Some(builder.path(caller, functions[frame as usize]));
         if let Some(path) = stack.frames.iter().fold(None, call) {
-            builder.add(path, 0, amount);
+            builder.add(path, 0, figure(amount));
         }
     }
     builder.finish(profile.measure.origin())

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use anyhow::{Context, Result};
 use ringtrace::__private::{format_bytes, format_nanos};
 use ringtrace_core::heap::Estimate;
 use ringtrace_trace::calls::{HeapOwner, HeapSnapshot, Heaps};
@@ -18,7 +19,7 @@ const NO_SPAN: &str = "[no recorded span]";
 
 /// What the functions of the profile are.
 #[derive(Clone, Copy)]
-pub enum Rows {
+enum Rows {
     /// Each is a whole owner, as [`label`] calls it.
     Owners,
     /// Each is a span or a function. A stack has its spans first.
@@ -93,8 +94,8 @@ fn path(owner: &HeapOwner) -> Vec<(Function, u32)> {
     path
 }
 
-/// `None` if there is no snapshot. `end` is the trace's last time.
-pub fn recording(heaps: &Heaps, end: i64, rows: Rows) -> Option<Recording> {
+/// `None` if there is no snapshot.
+fn recording(heaps: &Heaps, rows: Rows) -> Option<Recording> {
     let all = || heaps.by_process.values();
     let has_peak =
         all().any(|[largest, last]| largest.ts != last.ts) && matches!(rows, Rows::Paths);
@@ -139,7 +140,7 @@ pub fn recording(heaps: &Heaps, end: i64, rows: Rows) -> Option<Recording> {
         heap: Some(Heap {
             period: last.iter().map(|it| it.period).max()?,
             has_peak,
-            notes: notes(heaps, &last, end, has_peak),
+            notes: notes(heaps, &last, has_peak),
         }),
         warnings: Vec::from_iter(debug_files::advice(stack_texts).map(String::from)),
         ..Run::default()
@@ -152,7 +153,17 @@ pub fn recording(heaps: &Heaps, end: i64, rows: Rows) -> Option<Recording> {
     })
 }
 
-fn notes(heaps: &Heaps, last: &[&HeapSnapshot], end: i64, has_peak: bool) -> Vec<String> {
+/// The heap by call path of the files that are called `name`.
+pub fn paths(heaps: &Heaps, name: &str) -> Result<Recording> {
+    recording(heaps, Rows::Paths)
+        .with_context(|| format!("cannot show the heap of {name}: {NO_HEAP}"))
+}
+
+pub fn by_owner(heaps: &Heaps) -> Option<Recording> {
+    recording(heaps, Rows::Owners)
+}
+
+fn notes(heaps: &Heaps, last: &[&HeapSnapshot], has_peak: bool) -> Vec<String> {
     let sum = |of: &dyn Fn(&[HeapSnapshot; 2]) -> u64| {
         heaps
             .by_process
@@ -167,7 +178,7 @@ fn notes(heaps: &Heaps, last: &[&HeapSnapshot], end: i64, has_peak: bool) -> Vec
     );
     let age = last
         .iter()
-        .map(|it| end.saturating_sub(it.ts))
+        .map(|it| heaps.end.saturating_sub(it.ts))
         .max()
         .unwrap_or(0);
     let owners = || last.iter().flat_map(|it| &it.owners);

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use ringtrace_trace::calls::{Keep, Trace};
 use ringtrace_trace::spans::ThreadInfo;
 
 use super::debug_files;
-use super::heap::{self, NO_HEAP, Rows};
+use super::heap;
 use crate::profile::Recording;
 use crate::terminal::{counted, say};
 
@@ -35,8 +35,7 @@ impl<'a> Query<'a> {
     /// The heap by call path.
     pub fn heap(self) -> Result<Recording> {
         let (trace, _) = self.read(Keep::None)?;
-        let recording = heap::recording(&trace.heaps, trace.spans.window.last(), Rows::Paths);
-        recording.with_context(|| format!("cannot show the heap of {}: {NO_HEAP}", trace.name))
+        heap::paths(&trace.heaps, &trace.name)
     }
 
     /// The trace, and for each of its threads whether that counts.

@@ -5,16 +5,16 @@ use std::cmp::Reverse;
 use anyhow::{Result, bail};
 use ringtrace::__private::{format_nanos, share};
 use ringtrace_trace::Flaw;
-use ringtrace_trace::calls::{Keep, RowStats, Tasks, Totals};
+use ringtrace_trace::calls::{Heaps, Keep, RowStats, Tasks, Totals};
 use ringtrace_trace::spans::{Filters, ThreadInfo};
 use serde_json::{Value, json};
 
-use super::heap::{self, Rows};
+use super::heap;
 use super::query::{Query, drop_warning};
 use super::stack_flame::Flame;
 use crate::column::Column;
 use crate::profile::fold::{Folded, Frames};
-use crate::profile::{Recording, json, table};
+use crate::profile::{json, table};
 use crate::terminal::{counted, harmless};
 
 pub const MERGED_PATHS: &str =
@@ -27,8 +27,7 @@ pub struct Summary {
     pub tasks: Tasks,
     /// If paths are wanted and it has stacks.
     pub stacks: Option<Flame>,
-    /// The live heap by owner, if the trace has it.
-    pub heap: Option<Recording>,
+    pub heaps: Heaps,
     /// From the first event to the last, and the time for which the process was paused, in nanoseconds.
     length: u64,
     paused: u64,
@@ -44,7 +43,6 @@ impl Summary {
         );
         let stacks = (wants_paths && !trace.stacks.is_empty())
             .then(|| Flame::of_trace(&trace.stacks, &trace.spans.index.threads, &chosen));
-        let heap = heap::recording(&trace.heaps, trace.spans.window.last(), Rows::Owners);
         let (name, tasks) = (trace.name, trace.tasks);
         let mut totals = Totals::new(trace.spans, &tasks, &trace.states, &chosen, wants_paths)?;
         totals.flaws.say(&name);
@@ -55,7 +53,7 @@ impl Summary {
             totals,
             tasks,
             stacks,
-            heap,
+            heaps: trace.heaps,
             length,
             paused,
             stalls: trace.stacks.stalls.len() as u64,
@@ -188,7 +186,7 @@ impl Summary {
         lines.extend(with_drops.map(|thread| format!("  {} on thread {thread}", thread.dropped)));
         lines.iter().for_each(|line| out(&(harmless(line) + "\n")));
         out(&index.filters.to_string());
-        if let Some(heap) = &self.heap {
+        if let Some(heap) = &heap::by_owner(&self.heaps) {
             out("\nThe live heap by owner. --heap shows its call paths, lines and flame graph.\n");
             out(&table::of_owners(&Folded::new(heap, Frames::All), top));
         }
@@ -265,7 +263,7 @@ impl Summary {
         if !index.filters.is_empty() {
             report["filters"] = json!(index.filters);
         }
-        if let Some(heap) = &self.heap {
+        if let Some(heap) = &heap::by_owner(&self.heaps) {
             let heap = Folded::new(heap, Frames::All);
             report["heap"] = json::report(&heap, heap.ranked());
         }

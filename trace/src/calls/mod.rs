@@ -161,6 +161,7 @@ impl Trace {
         self.stacks
             .finish(self.spans.window.last(), &self.spans.index.threads);
         self.tasks.finish();
+        (self.heaps.end, self.heaps.anchor) = (self.spans.window.last(), self.anchor());
     }
 
     /// The Unix time of `ts` 0.

@@ -78,15 +78,16 @@ fn releasing<T>(memory: *mut u8, release: impl FnOnce() -> T) -> T {
     }
 }
 
+// Inlined at every allocation, these would make its callers too large to be inlined themselves.
 // SAFETY: every call goes on to the other allocator as it is, and sampling does not unwind.
 unsafe impl<A: GlobalAlloc> GlobalAlloc for Heap<A> {
-    #[inline]
+    #[inline(never)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise is the same.
         counted(layout.size(), move || unsafe { self.0.alloc(layout) })
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the same.
         counted(layout.size(), move || unsafe {
@@ -95,7 +96,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Heap<A> {
     }
 
     /// The whole of the new size is the caller's. If that fails, the old one is.
-    #[inline]
+    #[inline(never)]
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         // SAFETY: the same.
         let resize = move || unsafe { self.0.realloc(memory, layout, size) };
@@ -106,7 +107,7 @@ unsafe impl<A: GlobalAlloc> GlobalAlloc for Heap<A> {
         moved
     }
 
-    #[inline]
+    #[inline(never)]
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
         // SAFETY: the same.
         releasing(memory, move || unsafe { self.0.dealloc(memory, layout) });

@@ -1,21 +1,20 @@
 //! What it costs to know the heap: `ringtrace::Heap` and `ringtrace profile --heap`, beside dhat and, if it is installed, heaptrack.
 //! It needs Linux on x86-64. `docs/performance.md` has the method.
 //!
-//! `heap [TURNS]`, or `heap long` for the memory over a long run.
+//! `heap [PART OF A ROW'S NAME]`, or `heap long` for the memory over a long run.
 
-use std::io;
+use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, ChildStdout, Command, Stdio};
 
-use ringtrace_benches::command::{ROOT, build_command, measure, stdout_of};
+use ringtrace_benches::command::{ROOT, build_command, stdout_of};
 use ringtrace_benches::quantile;
 
-/// Each with its rounds, for about a quarter of a second.
-const WORK: [(&str, usize); 3] = [
-    ("small", 20_000_000),
-    ("mixed", 15_000_000),
-    ("documents", 15_000),
-];
+/// Each with the rounds of a burst, of about 10 ms.
+const WORK: [(&str, usize); 3] = [("small", 600_000), ("mixed", 500_000), ("documents", 200)];
+/// A cell has this many pairs of processes, each with so many bursts.
+const STARTS: usize = 5;
+const BURSTS: usize = 50;
 const SUBJECT: [&str; 4] = ["--quiet", "--no-default-features", "--bin", "heap_subject"];
 
 struct Tool {
@@ -85,12 +84,12 @@ fn tools(folder: &Path) -> io::Result<Vec<Tool>> {
             recorder,
         ),
         tool("`profile --heap`", 1, &build_command(), &profile, &[]),
-        tool("dhat", 200, &subject("dhat", folder)?, &[], &[]),
+        tool("dhat", 100, &subject("dhat", folder)?, &[], &[]),
     ];
     if stdout_of(Command::new("heaptrack").arg("--version")).is_ok() {
         tools.push(tool(
             "heaptrack",
-            50,
+            20,
             "heaptrack".as_ref(),
             &["-o", &tracked, &plain.to_string_lossy()],
             &[],
@@ -99,89 +98,125 @@ fn tools(folder: &Path) -> io::Result<Vec<Tool>> {
     Ok(tools)
 }
 
-/// The three figures that the subject prints.
-fn run(tool: &Tool, work: &str, rounds: usize) -> io::Result<[f64; 3]> {
-    let printed = stdout_of((tool.command)().args([work, &(rounds / tool.slowness).to_string()]))?;
-    let figures = |line: &str| {
-        line.split(' ')
-            .map(|it| it.parse().ok())
-            .collect::<Option<Vec<_>>>()?
-            .try_into()
-            .ok()
-    };
-    printed
-        .lines()
-        .find_map(figures)
-        .ok_or(io::Error::other(printed.clone()))
+/// The subject under a tool.
+struct Running {
+    child: Child,
+    output: BufReader<ChildStdout>,
+    slowness: usize,
+}
+
+impl Running {
+    fn start(tool: &Tool, work: &str) -> io::Result<Self> {
+        let mut command = (tool.command)();
+        command
+            .arg(work)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
+        let mut child = command.spawn()?;
+        Ok(Self {
+            output: BufReader::new(child.stdout.take().expect("a pipe")),
+            child,
+            slowness: tool.slowness,
+        })
+    }
+
+    /// The CPU time of a round, and the resident MiB.
+    fn burst(&mut self, rounds: usize) -> io::Result<(f64, f64)> {
+        writeln!(
+            self.child.stdin.as_mut().expect("a pipe"),
+            "{}",
+            rounds.div_ceil(self.slowness)
+        )?;
+        let figures = |line: String| {
+            let (nanos, mib) = line.split_once(' ')?;
+            nanos.parse().ok().zip(mib.parse().ok())
+        };
+        let mut lines = (&mut self.output).lines().map_while(Result::ok);
+        lines
+            .find_map(figures)
+            .ok_or(io::Error::other("the subject has ended"))
+    }
+
+    /// The resident MiB of the process that was started, and the CPU time that it has had in ns.
+    fn own_cost(&self) -> io::Result<(f64, f64)> {
+        let figure = |file, at| {
+            let text = std::fs::read_to_string(format!("/proc/{}/{file}", self.child.id()))?;
+            text.split(' ')
+                .nth(at)
+                .and_then(|it| it.parse::<f64>().ok())
+                .ok_or(io::Error::other(text))
+        };
+        Ok((figure("statm", 1)? / 256.0, figure("schedstat", 0)?))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.wait();
+    }
+}
+
+fn long_run(tools: &[Tool]) -> io::Result<()> {
+    let start = |at: usize| Running::start(&tools[at], "documents");
+    let (mut all, mut done) = ([start(0)?, start(3)?, start(5)?], 0);
+    println!(
+        "| Documents | MiB alone | `Heap` with stacks | `--heap` | Its command | The command's CPU time ÷ the program's |"
+    );
+    for rounds in [100_000, 900_000] {
+        done += rounds;
+        let [alone, heap, profiled] = all.each_mut().map(|it| {
+            it.burst(1).and_then(|_| {
+                let before = it.own_cost()?.1;
+                let ((nanos, mib), (own_mib, after)) = (it.burst(rounds)?, it.own_cost()?);
+                Ok((mib, own_mib, (after - before) / (nanos * rounds as f64)))
+            })
+        });
+        let (mib, command, share) = profiled?;
+        println!(
+            "| {done} | {:.1} | {:.1} | {mib:.1} | {command:.1} | {share:.3} |",
+            alone?.0, heap?.0
+        );
+    }
+    Ok(())
 }
 
 fn main() -> io::Result<()> {
-    let (folder, argument) = (tempfile::tempdir()?, std::env::args().nth(1));
+    let (folder, argument) = (
+        tempfile::tempdir()?,
+        std::env::args().nth(1).unwrap_or_default(),
+    );
     let tools = tools(folder.path())?;
-    let (work, rounds) = WORK[2];
-    if argument.as_deref() == Some("long") {
-        println!(
-            "| Rounds | MiB alone | With `Heap` and stacks | Under `--heap` | The most of any process there |"
-        );
-        run(&tools[5], work, 1)?;
-        for rounds in [rounds * 20, rounds * 200] {
-            let [alone, heap, profiled] =
-                [0, 3, 5].map(|at| run(&tools[at], work, rounds).map(|it| it[2]));
-            let mut profile = (tools[5].command)();
-            let most = measure(
-                profile
-                    .args([work, &rounds.to_string()])
-                    .stderr(std::process::Stdio::null()),
-            )?
-            .memory
-                >> 20;
-            println!(
-                "| {rounds} | {:.1} | {:.1} | {:.1} | {most} |",
-                alone?, heap?, profiled?
-            );
-        }
-        return Ok(());
+    if argument == "long" {
+        return long_run(&tools);
     }
-
-    let turns = argument.map_or(21, |it| it.parse().expect("a number of turns"));
-    let mut rows = Vec::from_iter(tools.iter().map(|it| format!("| {} |", it.name)));
-    for (work, rounds) in WORK {
-        let mut times = vec![Vec::new(); tools.len()];
-        for turn in 0..turns {
-            for (tool, times) in tools
-                .iter()
-                .zip(&mut times)
-                .filter(|it| it.0.slowness == 1 || turn % 5 == 0)
-            {
-                times.push((turn, run(tool, work, rounds)?[0]));
+    println!("| | Small: ns more a pair | Mixed | Documents |");
+    for tool in tools[1..].iter().filter(|it| it.name.contains(&argument)) {
+        print!("| {} |", tool.name);
+        for (work, rounds) in WORK {
+            let mut figures = Vec::new();
+            for _ in 0..STARTS {
+                let mut pair = [
+                    Running::start(&tools[0], work)?,
+                    Running::start(tool, work)?,
+                ];
+                for burst in 0..BURSTS + 10 {
+                    let [alone, under] = pair.each_mut().map(|it| it.burst(rounds));
+                    let (alone, under) = (alone?.0, under?.0);
+                    figures.extend((burst >= 10).then_some(if work == "documents" {
+                        under / alone
+                    } else {
+                        under - alone
+                    }));
+                }
+            }
+            let [low, median, high] =
+                [0.25, 0.5, 0.75].map(|share| quantile(figures.clone(), share));
+            match work {
+                "documents" => println!(" {median:.3}× ({low:.2} to {high:.2}) |"),
+                _ => print!(" {median:.1} ({low:.1} to {high:.1}) |"),
             }
         }
-        let best = |times: &[(usize, f64)]| quantile(times.iter().map(|it| it.1).collect(), 0.0);
-        for (row, own) in rows.iter_mut().zip(&times) {
-            let compare = |own: f64, alone: f64| {
-                if work == "documents" {
-                    own / alone
-                } else {
-                    own - alone
-                }
-            };
-            let median = quantile(
-                own.iter()
-                    .map(|(turn, it)| compare(*it, times[0][*turn].1))
-                    .collect(),
-                0.5,
-            );
-            let best = compare(best(own), best(&times[0]));
-            *row += &match work {
-                "documents" => format!(" {best:.3}×; {median:.3}× |"),
-                _ => format!(" {best:+.1}; {median:+.1} |"),
-            };
-        }
-        println!("{work}: a round takes {:.1} ns alone", best(&times[0]));
     }
-    println!(
-        "Each cell is of the best turn, and the median of all.\n| | Small: ns a pair | Mixed | Documents |\n{}",
-        rows.join("\n")
-    );
     Ok(())
 }

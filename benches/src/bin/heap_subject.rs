@@ -1,10 +1,9 @@
 //! The program that `heap` measures, under the global allocator that a feature chooses.
 //!
-//! `heap_subject WORK ROUNDS` prints the CPU time of a round and the wall time of one, in ns, and then its resident MiB.
+//! `heap_subject WORK` reads numbers of rounds from its input. After each it prints the CPU time of a round in ns, and its resident MiB.
 
 use std::collections::BTreeMap;
 use std::hint::black_box;
-use std::time::Instant;
 
 use ringtrace_benches::{memory_mib, os_clock};
 use serde_json::{Value, json};
@@ -37,31 +36,33 @@ fn documents() -> impl FnMut(usize) {
     }
 }
 
-/// Returns the times of a round, after a tenth as many to warm up.
-fn time(rounds: usize, mut round: impl FnMut(usize)) -> [f64; 2] {
-    (0..rounds / 10).for_each(&mut round);
-    let cpu = || os_clock(libc::CLOCK_PROCESS_CPUTIME_ID);
-    let before = (cpu(), Instant::now());
-    (0..rounds).for_each(round);
-    [cpu() - before.0, before.1.elapsed()].map(|it| it.as_nanos() as f64 / rounds as f64)
+fn serve(mut round: impl FnMut(usize)) {
+    let (cpu, mut done) = (|| os_clock(libc::CLOCK_PROCESS_CPUTIME_ID), 0);
+    for line in std::io::stdin().lines() {
+        let (rounds, before) = (
+            line.expect("input").parse::<usize>().expect("a number"),
+            cpu(),
+        );
+        (done..done + rounds).for_each(&mut round);
+        let nanos = (cpu() - before).as_nanos() as f64 / rounds as f64;
+        println!("{nanos} {}", memory_mib("VmRSS"));
+        done += rounds;
+    }
 }
 
 fn main() {
     #[cfg(feature = "dhat")]
     let _profiler = dhat::Profiler::builder().file_name("/dev/null").build();
     ringtrace::init_from_env();
-    let words = Vec::from_iter(std::env::args().skip(1));
-    let rounds = words[1].parse().expect("a number of rounds");
     // A heap that lasts, so that there are samples to tell each free from.
     let resident = black_box(Vec::from_iter(
         (0..5000).map(|_| Vec::<u8>::with_capacity(20_000)),
     ));
-    let [cpu, wall] = match &*words[0] {
-        "small" => time(rounds, pairs(112)),
-        "mixed" => time(rounds, pairs(1000)),
-        "documents" => time(rounds, documents()),
+    match &*std::env::args().nth(1).expect("the work") {
+        "small" => serve(pairs(112)),
+        "mixed" => serve(pairs(1000)),
+        "documents" => serve(documents()),
         other => panic!("there is no work called {other}"),
-    };
-    println!("{cpu} {wall} {}", memory_mib("VmRSS"));
+    }
     drop(resident);
 }

@@ -15,7 +15,6 @@ macro_rules! wrapper {
 
 // SAFETY: every call goes on to the other allocator as it is, and sampling does not unwind.
 unsafe impl GlobalAlloc for Wrapper {
-    #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promise is the same.
         allocate(
@@ -25,7 +24,6 @@ unsafe impl GlobalAlloc for Wrapper {
         )
     }
 
-    #[inline]
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the same.
         allocate(
@@ -35,7 +33,6 @@ unsafe impl GlobalAlloc for Wrapper {
         )
     }
 
-    #[inline]
     unsafe fn realloc(&self, memory: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         let taken = |_, is_new| if is_new { size } else { layout.size() };
         // SAFETY: the same.
@@ -44,7 +41,6 @@ unsafe impl GlobalAlloc for Wrapper {
         })
     }
 
-    #[inline]
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
         // SAFETY: the same.
         free(

@@ -36,7 +36,7 @@ impl Addresses {
 
     #[inline(always)]
     fn counter(&self, address: usize) -> &AtomicU8 {
-        &self.counters[address / 16 % COUNTERS]
+        &self.counters[address / 64 % COUNTERS]
     }
 
     #[inline(always)]
@@ -80,9 +80,9 @@ impl Addresses {
 #[test]
 fn addresses_that_share_a_counter_are_all_found() {
     static SET: Addresses = Addresses::new();
-    let all = || (1..=300).map(|at| at * 16 * COUNTERS);
+    let all = || (1..=300).map(|at| at * 64 * COUNTERS);
     let cells = Vec::from_iter(all().map(|address| SET.add(address)));
-    assert_eq!((SET.find(0), SET.may_contain(16)), (None, false));
+    assert_eq!((SET.find(0), SET.may_contain(64)), (None, false));
     for (address, cell) in all().zip(cells) {
         assert!(SET.may_contain(address) && SET.find(address) == cell);
         SET.remove(cell.unwrap());

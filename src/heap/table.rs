@@ -30,7 +30,8 @@ pub(super) static ADDRESSES: Addresses = Addresses::new();
 pub(super) static PACE: Pace = Pace::new(Limits {
     shortest: 16 << 10,
     longest: 4 << 20,
-    parts: 200,
+    parts: 150,
+    max_debt: 200_000_000,
     doubling: 1024,
 });
 

@@ -2,7 +2,8 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 
-use crate::sampler::{allocate, free, reallocate};
+use crate::from_core::heap::countdown::Pause;
+use crate::sampler::{allocate, before_free, reallocate};
 
 pub struct Wrapper(pub &'static (dyn GlobalAlloc + Sync));
 
@@ -42,11 +43,9 @@ unsafe impl GlobalAlloc for Wrapper {
     }
 
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        before_free(memory, |_| layout.size());
+        let _pause = Pause::begin();
         // SAFETY: the same.
-        free(
-            memory,
-            |_| layout.size(),
-            || unsafe { self.0.dealloc(memory, layout) },
-        );
+        unsafe { self.0.dealloc(memory, layout) }
     }
 }

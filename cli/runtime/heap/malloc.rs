@@ -112,9 +112,9 @@ type OfTwo = unsafe extern "C" fn(usize, usize) -> *mut u8;
 
 pub unsafe extern "C" fn malloc(size: usize) -> *mut u8 {
     // SAFETY: here and below, the type is that of the real function, and the arguments are the caller's.
-    allocate(size, taken, || unsafe {
-        real::<unsafe extern "C" fn(usize) -> *mut u8>(0)(size)
-    })
+    let memory = unsafe { real::<unsafe extern "C" fn(usize) -> *mut u8>(0)(size) };
+    sampler::after_malloc(memory, size, taken);
+    memory
 }
 
 pub unsafe extern "C" fn calloc(count: usize, size: usize) -> *mut u8 {
@@ -132,10 +132,9 @@ pub unsafe extern "C" fn realloc(memory: *mut u8, size: usize) -> *mut u8 {
 }
 
 pub unsafe extern "C" fn free(memory: *mut u8) {
+    sampler::before_free(memory, taken);
     // SAFETY: as above.
-    sampler::free(memory, taken, || unsafe {
-        real::<unsafe extern "C" fn(*mut u8)>(3)(memory)
-    });
+    unsafe { real::<unsafe extern "C" fn(*mut u8)>(3)(memory) }
 }
 
 pub unsafe extern "C" fn posix_memalign(

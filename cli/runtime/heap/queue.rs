@@ -185,6 +185,7 @@ fn push(queue: &Queue, message: Message) -> Option<()> {
 #[inline(never)]
 pub(crate) fn send(mut message: Message, change: isize) {
     let Some(header) = header() else { return };
+    let _pause = Pause::begin();
     // SAFETY: it points to this thread's `errno`.
     let errno = unsafe { *libc::__errno_location() };
     if message.period > 0 {

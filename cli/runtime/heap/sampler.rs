@@ -9,7 +9,8 @@ static ADDRESSES: Addresses = Addresses::new();
 static PACE: Pace = Pace::new(Limits {
     shortest: 16,
     longest: 512 << 10,
-    parts: 32,
+    parts: 50,
+    max_debt: 2_000_000_000,
     doubling: 2048,
 });
 
@@ -28,13 +29,19 @@ pub fn allocate(
     memory
 }
 
+/// The same for `malloc` itself, which calls no other of ours and so needs no pause.
 #[inline(always)]
-pub fn free(memory: *mut u8, taken: impl FnOnce(*mut u8) -> usize, inner: impl FnOnce()) {
-    let pause = Pause::begin();
-    if pause.is_some() && !memory.is_null() {
+pub fn after_malloc(memory: *mut u8, size: usize, taken: impl FnOnce(*mut u8) -> usize) {
+    if !Pause::is_on() && !memory.is_null() {
+        allocated(memory, size, taken(memory));
+    }
+}
+
+#[inline(always)]
+pub fn before_free(memory: *mut u8, taken: impl FnOnce(*mut u8) -> usize) {
+    if !Pause::is_on() && !memory.is_null() {
         freeing(memory, taken(memory));
     }
-    inner();
 }
 
 /// The whole of the new `size` is the caller's. If that fails, the old one is. `taken` is told which of the two it is asked about.

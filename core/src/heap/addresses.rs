@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering::Relaxed};
 pub const CELL_BITS: u32 = 17;
 /// An address is in one of this many cells in a row.
 const WINDOW: usize = 32;
+/// So many bytes in a row share a counter, so one line of the cache serves 16 KiB of the heap.
+const GRAIN: usize = 256;
 const COUNTERS: usize = 1 << 19;
 
 pub struct Addresses {
-    /// How many addresses have each pattern of low bits. Neighbours on the heap are neighbours here, which suits the cache.
-    /// A counter that has reached its limit stays there.
+    /// How many addresses have each pattern of middle bits. A counter that has reached its limit stays there.
     counters: [AtomicU8; COUNTERS],
     /// 0 in a free one.
     cells: [AtomicUsize; 1 << CELL_BITS],
@@ -36,7 +37,7 @@ impl Addresses {
 
     #[inline(always)]
     fn counter(&self, address: usize) -> &AtomicU8 {
-        &self.counters[address / 64 % COUNTERS]
+        &self.counters[address / GRAIN % COUNTERS]
     }
 
     #[inline(always)]
@@ -80,9 +81,9 @@ impl Addresses {
 #[test]
 fn addresses_that_share_a_counter_are_all_found() {
     static SET: Addresses = Addresses::new();
-    let all = || (1..=300).map(|at| at * 64 * COUNTERS);
+    let all = || (1..=300).map(|at| at * GRAIN * COUNTERS);
     let cells = Vec::from_iter(all().map(|address| SET.add(address)));
-    assert_eq!((SET.find(0), SET.may_contain(64)), (None, false));
+    assert_eq!((SET.find(0), SET.may_contain(GRAIN)), (None, false));
     for (address, cell) in all().zip(cells) {
         assert!(SET.may_contain(address) && SET.find(address) == cell);
         SET.remove(cell.unwrap());

@@ -51,6 +51,11 @@ fn draw(period: u64, seed: u64) -> usize {
 pub struct Pause(PhantomData<*const ()>);
 
 impl Pause {
+    #[inline(always)]
+    pub fn is_on() -> bool {
+        IS_PAUSED.get()
+    }
+
     /// `None` if the thread is paused already.
     #[inline(always)]
     pub fn begin() -> Option<Self> {

@@ -3,10 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
-/// Samples may run this far ahead of their share of the time, in nanoseconds. The period rises with that debt.
-const MAX_DEBT: u64 = 100_000_000;
 /// A sample that took more nanoseconds was held up by something else.
-const MAX_COST: u64 = 20_000;
+const MAX_COST: u64 = 8000;
 
 pub struct Limits {
     /// The period, in bytes, of a program that allocates little.
@@ -15,6 +13,8 @@ pub struct Limits {
     pub longest: u64,
     /// Sampling takes one part in this many of one core's time.
     pub parts: u64,
+    /// Samples may run this far ahead of that share, in nanoseconds. The period rises with the debt.
+    pub max_debt: u64,
     /// The period doubles with each so many live samples, so their number grows with the logarithm of the heap's size.
     pub doubling: usize,
 }
@@ -46,11 +46,12 @@ impl Pace {
         let Limits {
             shortest,
             longest,
+            max_debt,
             doubling,
             ..
         } = self.limits;
-        let debt = self.paid_at.load(Relaxed).saturating_sub(now).min(MAX_DEBT);
-        let for_cost = (longest / shortest).ilog2() as f64 * debt as f64 / MAX_DEBT as f64;
+        let debt = self.paid_at.load(Relaxed).saturating_sub(now).min(max_debt);
+        let for_cost = (longest / shortest).ilog2() as f64 * debt as f64 / max_debt as f64;
         let for_room = live_samples as f64 / doubling as f64;
         let period = (shortest as f64 * for_cost.max(for_room).exp2()) as u64;
         if period > self.longest_used() {
@@ -63,7 +64,7 @@ impl Pace {
     pub fn charge(&self, start: u64) {
         let now = now();
         let price = now.saturating_sub(start).min(MAX_COST) * self.limits.parts;
-        let add = |paid_at: u64| Some((paid_at.max(now) + price).min(now + MAX_DEBT));
+        let add = |paid_at: u64| Some((paid_at.max(now) + price).min(now + self.limits.max_debt));
         let _ = self.paid_at.fetch_update(Relaxed, Relaxed, add);
     }
 

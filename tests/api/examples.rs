@@ -165,3 +165,28 @@ fn an_outside_application_keeps_its_own_and_a_librarys_spans_through_panic_abort
         text(&tree.stderr)
     );
 }
+
+#[test]
+fn the_leak_is_dumped_with_the_span_that_it_is_in() {
+    let folder = tempfile::tempdir().unwrap();
+    assert!(
+        finish(example("leak", folder.path()).spawn().unwrap())
+            .status
+            .success()
+    );
+    let trace = Trace::read(folder.path().join("dumps/heap.000001.json"));
+    let owners = trace.only("ringtrace.heap")["args"]["owners"]
+        .as_array()
+        .unwrap();
+    let in_requests = owners.iter().filter(|it| it["spans"] == "request");
+    let bytes: u64 = in_requests.map(|it| it["bytes"].as_u64().unwrap()).sum();
+    assert!((15_000_000..120_000_000).contains(&bytes), "{owners:?}");
+
+    // This program has no `Heap`.
+    let recorder = ringtrace::Stream::flight_recorder(std::time::Duration::MAX, 1 << 20);
+    let refusal = recorder
+        .dump_when_heap_above(1, folder.path().join("a.json"))
+        .start()
+        .unwrap_err();
+    assert!(refusal.to_string().contains("#[global_allocator]"));
+}

@@ -17,6 +17,9 @@ const STARTS: usize = 5;
 const BURSTS: usize = 50;
 const SUBJECT: [&str; 4] = ["--quiet", "--no-default-features", "--bin", "heap_subject"];
 
+/// The indices of the tools that have a `Heap`.
+const WITH_HEAP: [usize; 3] = [2, 3, 4];
+
 struct Tool {
     name: &'static str,
     /// What comes before the subject's arguments.
@@ -73,7 +76,13 @@ fn tools(folder: &Path) -> io::Result<Vec<Tool>> {
     let recorder = &[("RINGTRACE_FLIGHT_RECORDER", "1s")];
     let mut tools = vec![
         tool("Alone", 1, &plain, &[], &[]),
-        tool("Alone, again", 1, &plain, &[], &[]),
+        tool(
+            "`System`, declared",
+            1,
+            &subject("system", folder)?,
+            &[],
+            &[],
+        ),
         tool("`Heap`", 1, &subject("heap", folder)?, &[], &[]),
         tool("`Heap` with stacks", 1, &with_stacks, &[], &[]),
         tool(
@@ -191,15 +200,18 @@ fn main() -> io::Result<()> {
         return long_run(&tools);
     }
     println!("| | Small: ns more a pair | Mixed | Documents |");
-    for tool in tools[1..].iter().filter(|it| it.name.contains(&argument)) {
+    for (at, tool) in tools
+        .iter()
+        .enumerate()
+        .filter(|it| it.1.name.contains(&argument))
+    {
+        // Declaring any global allocator changes what the compiler inlines.
+        let baseline = &tools[usize::from(WITH_HEAP.contains(&at))];
         print!("| {} |", tool.name);
         for (work, rounds) in WORK {
             let mut figures = Vec::new();
             for _ in 0..STARTS {
-                let mut pair = [
-                    Running::start(&tools[0], work)?,
-                    Running::start(tool, work)?,
-                ];
+                let mut pair = [Running::start(baseline, work)?, Running::start(tool, work)?];
                 for burst in 0..BURSTS + 10 {
                     let [alone, under] = pair.each_mut().map(|it| it.burst(rounds));
                     let (alone, under) = (alone?.0, under?.0);

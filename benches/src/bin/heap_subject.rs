@@ -12,6 +12,10 @@ use serde_json::{Value, json};
 #[global_allocator]
 static ALLOCATOR: ringtrace::Heap = ringtrace::Heap::new(std::alloc::System);
 
+#[cfg(all(feature = "system", not(any(feature = "heap", feature = "dhat"))))]
+#[global_allocator]
+static ALLOCATOR: std::alloc::System = std::alloc::System;
+
 #[cfg(all(feature = "dhat", not(feature = "heap")))]
 #[global_allocator]
 static ALLOCATOR: dhat::Alloc = dhat::Alloc;

@@ -177,7 +177,7 @@ fn a_damaged_or_newer_side_file_leaves_the_trace_alone() {
         side[8 * word..][..8].copy_from_slice(&value.to_ne_bytes());
         side
     };
-    assert!(attempt(&trace, &with_word(1, 3)).contains("format version 3"));
+    assert!(attempt(&trace, &with_word(1, 4)).contains("format version 4"));
     assert!(attempt(&trace, &with_word(0, 0)).contains("damaged"));
     assert!(attempt(&trace, &side[..side.len() / 2]).contains("cut short"));
     assert!(attempt(&trace, b"").contains("damaged"));

@@ -9,6 +9,7 @@ mod completions;
 mod diff;
 mod fleet;
 mod growing;
+mod heap;
 mod input;
 mod live;
 mod merge;

@@ -7,20 +7,46 @@ use serde_json::{Value, json};
 
 use crate::support::Folder;
 
-fn version_1() -> Folder {
-    let mut side = Vec::new();
-    flate2::read::GzDecoder::new(&include_bytes!("stored/v1.json.blackbox.gz")[..])
+fn stored(version: u32) -> Folder {
+    let path = format!(
+        "{}/tests/command/stored/v{version}.json",
+        env!("CARGO_MANIFEST_DIR")
+    );
+    let (folder, mut side) = (Folder::new(), Vec::new());
+    let packed = std::fs::File::open(format!("{path}.blackbox.gz")).unwrap();
+    flate2::read::GzDecoder::new(packed)
         .read_to_end(&mut side)
         .unwrap();
-    let folder = Folder::new();
-    folder.write("trace.json", include_bytes!("stored/v1.json"));
+    folder.write("trace.json", std::fs::read(path).unwrap());
     folder.write("trace.json.blackbox", side);
     folder
 }
 
+/// One program left both. In the second its ring also has a sample of the heap.
+#[test]
+fn black_boxes_of_versions_2_and_3_are_recovered_whole() {
+    for folder in [2, 3].map(stored) {
+        folder.succeed("recover trace.json");
+        let events: Vec<Value> = serde_json::from_str(&folder.text("trace.json")).unwrap();
+        let own = events
+            .iter()
+            .filter(|event| event["ph"] != "M" && event["tid"] == 1);
+        let expected = json!([
+            ["X", "load", {"bytes": 7, "path": "longer than sixteen bytes"}],
+            ["C", "queue", {"value": 3}],
+            ["B", "open early", null],
+            ["B", "open late", null],
+        ]);
+        assert_eq!(
+            Value::from_iter(own.map(|it| json!([it["ph"], it["name"], it["args"]]))),
+            expected
+        );
+    }
+}
+
 #[test]
 fn a_black_box_of_version_1_is_recovered_whole() {
-    let folder = version_1();
+    let folder = stored(1);
     assert!(
         folder
             .succeed("check trace.json")
@@ -62,7 +88,7 @@ fn a_black_box_of_version_1_is_recovered_whole() {
 
 #[test]
 fn a_missing_trace_or_a_damaged_side_file_is_an_error() {
-    let folder = version_1();
+    let folder = stored(1);
     folder.write("trace.json.blackbox", "not a black box at all");
     for (arguments, cause) in [
         ("recover trace.json", "damaged"),

@@ -181,6 +181,13 @@ fn the_leak_is_dumped_with_the_span_that_it_is_in() {
     let in_requests = owners.iter().filter(|it| it["spans"] == "request");
     let bytes: u64 = in_requests.map(|it| it["bytes"].as_u64().unwrap()).sum();
     assert!((15_000_000..120_000_000).contains(&bytes), "{owners:?}");
+    if cfg!(all(target_os = "linux", target_arch = "x86_64")) {
+        let stack = owners[0]["stack"].as_str().unwrap();
+        assert!(
+            stack.starts_with("leak::") && stack.contains("leak::main at examples/leak.rs:"),
+            "{stack}"
+        );
+    }
 
     // This program has no `Heap`.
     let recorder = ringtrace::Stream::flight_recorder(std::time::Duration::MAX, 1 << 20);

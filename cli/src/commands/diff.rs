@@ -125,28 +125,25 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let of_heaps = heaps
         .as_ref()
         .map(|(old, new)| Comparison::new(old, new, None));
-    let mut failures = Vec::new();
+    let (mut failures, mut doubts) = (Vec::new(), Vec::new());
     for limit in &args.fail_above {
-        failures.extend(
-            limit.check(
-                of_heaps
-                    .as_ref()
-                    .filter(|_| limit.is_of_heap())
-                    .unwrap_or(&comparison),
-            )?,
-        );
+        let own = of_heaps
+            .as_ref()
+            .filter(|_| limit.is_of_heap())
+            .unwrap_or(&comparison);
+        failures.extend(limit.check(own)?);
+        doubts.extend(limit.doubt(own));
     }
 
     let top = args
         .top
         .or(io::stdout().is_terminal().then_some(TERMINAL_ROWS));
-    terminal::print(&diff::table::text(&comparison, top))?;
-    if let Some(heaps) = &of_heaps {
-        terminal::print(&format!(
-            "\nThe live heap by owner:\n{}",
-            diff::table::text(heaps, top)
-        ))?;
-    }
+    let has_rows = of_heaps.is_none() || !comparison.functions.is_empty();
+    let mut tables = Vec::from_iter(has_rows.then(|| diff::table::text(&comparison, top)));
+    tables.extend(
+        of_heaps.map(|it| format!("The live heap by owner:\n{}", diff::table::text(&it, top))),
+    );
+    terminal::print(&tables.join("\n"))?;
     if let Some(path) = &args.flame {
         flame::write(
             path,
@@ -155,7 +152,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             &diff::flame::annotations(&comparison),
         )?;
     }
-    failures.iter().for_each(|line| say(line));
+    doubts.iter().chain(&failures).for_each(|line| say(line));
     Ok(ExitCode::from(u8::from(!failures.is_empty())))
 }
 

@@ -17,6 +17,8 @@ const ASSUMED_SPREAD: f64 = 0.25;
 /// For traces: a difference is noise up to these shares of the function's own time, or of all the time.
 const TRACE_NOISE_OF_OWN: f64 = 0.05;
 const TRACE_NOISE_OF_ALL: f64 = 0.01;
+/// For heaps: so much differs between runs of one program, as in the buffers of `std`.
+pub const LEAST_BYTES: u64 = 20_000;
 
 /// One function in both files, or the whole of both.
 pub struct Pair<'a> {
@@ -33,7 +35,11 @@ impl Pair<'_> {
         (old.unwrap_or(zero), new.unwrap_or(zero))
     }
 
-    /// The same, if both were measured.
+    fn estimates(&self, metric: Metric) -> [Estimate; 2] {
+        [self.old, self.new].map(|side| side.and_then(|it| it.estimate(metric)).unwrap_or_default())
+    }
+
+    /// The old and the new value, if both were measured.
     pub fn both(&self, metric: Metric) -> Option<(u64, u64)> {
         let (old, new) = self.values(metric);
         old.zip(new)
@@ -131,9 +137,7 @@ impl<'a> Comparison<'a> {
             (Some((old, new)), Metric::Time) => {
                 self.times_are_noise(old, new, sides.map(|it| it.variance))
             }
-            (_, Metric::Peak | Metric::Live) => {
-                self.bytes_are_noise(sides.map(|it| it.estimate(metric).unwrap_or_default()))
-            }
+            (_, Metric::Peak | Metric::Live) => self.bytes_are_noise(pair.estimates(metric)),
             _ => false,
         }
     }
@@ -146,12 +150,22 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    fn bytes_are_noise(&self, [old, new]: [Estimate; 2]) -> bool {
+    /// How far off the difference of two estimates may be, with 95% confidence.
+    fn margin_of(&self, [old, new]: [Estimate; 2]) -> f64 {
         let margin =
             |bytes: Estimate, side: &Side| bytes.margin(side.period_bytes.unwrap_or(0)) as f64;
+        margin(old, self.old).hypot(margin(new, self.new))
+    }
+
+    /// The same for a metric of the heap.
+    pub fn margin(&self, pair: &Pair, metric: Metric) -> u64 {
+        self.margin_of(pair.estimates(metric)) as u64
+    }
+
+    fn bytes_are_noise(&self, both @ [old, new]: [Estimate; 2]) -> bool {
         // A margin is 1.96 standard deviations.
-        let noise = self.deviations / 1.96 * margin(old, self.old).hypot(margin(new, self.new));
-        old.value.abs_diff(new.value) as f64 <= noise
+        let noise = self.deviations / 1.96 * self.margin_of(both);
+        old.value.abs_diff(new.value) <= LEAST_BYTES.max(noise as u64)
     }
 
     /// The degrees of freedom of the spread between runs.
@@ -211,7 +225,10 @@ impl<'a> Comparison<'a> {
     /// The rule of [`Self::is_noise`], for the user.
     pub fn noise_rule(&self) -> String {
         if self.old.period_bytes.is_some() {
-            "within the sampling error".into()
+            format!(
+                "within the sampling error, or of up to {}; ± has 95% confidence",
+                format_bytes(LEAST_BYTES)
+            )
         } else if self.old.period_nanos.is_some() {
             let percent = 100.0 * self.noise_of_whole();
             match self.repeats() {

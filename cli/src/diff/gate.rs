@@ -6,7 +6,7 @@ use std::str::FromStr;
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use super::compare::{Comparison, Pair, percentage};
+use super::compare::{Comparison, LEAST_BYTES, Pair, percentage};
 use super::side::Metric;
 use crate::report::heap::NO_HEAP;
 use crate::terminal::counted;
@@ -98,10 +98,34 @@ impl Limit {
         Ok(failures)
     }
 
+    /// What to say if an owner of the heap passed only because its growth may be noise.
+    pub fn doubt(&self, comparison: &Comparison) -> Option<String> {
+        let growth = |pair: &&Pair| {
+            pair.both(self.metric)
+                .map_or(0, |(old, new)| new.saturating_sub(old))
+        };
+        let known = comparison
+            .functions
+            .iter()
+            .filter(|pair| pair.old.is_some() && self.is_of_heap());
+        let is_in_doubt = |pair: &&Pair| {
+            comparison.is_noise(pair, self.metric)
+                && growth(pair) > comparison.margin(pair, self.metric).max(LEAST_BYTES)
+        };
+        let line = self.excess(comparison, known.filter(is_in_doubt).max_by_key(growth)?)?;
+        Some(format!(
+            "{line}, but that may be noise; `profile --heap --runs 5` has smaller margins"
+        ))
+    }
+
     fn failure(&self, comparison: &Comparison, pair: &Pair) -> Option<String> {
+        self.excess(comparison, pair)
+            .filter(|_| !comparison.is_noise(pair, self.metric))
+    }
+
+    fn excess(&self, comparison: &Comparison, pair: &Pair) -> Option<String> {
         let (old, new) = pair.both(self.metric)?;
-        let is_allowed = 100.0 * new.saturating_sub(old) as f64 <= self.percent * old as f64;
-        if is_allowed || comparison.is_noise(pair, self.metric) {
+        if 100.0 * new.saturating_sub(old) as f64 <= self.percent * old as f64 {
             return None;
         }
         let spell = |value| comparison.spell(self.metric, value);

@@ -48,7 +48,14 @@ pub fn text(comparison: &Comparison, top: Option<usize>) -> String {
             };
             let spell = |value| comparison.spell(metric, value);
             cells.extend([old, new].map(spell));
-            cells.push(format!("{mark}{}", difference(old, new, spell)));
+            let mut change = format!("{mark}{}", difference(old, new, spell));
+            if metric.is_of_heap() {
+                change += &format!(
+                    " {:>7}",
+                    format!("±{}", spell(comparison.margin(pair, metric)))
+                );
+            }
+            cells.push(change);
             cells.push(percentage(old, new).map_or("-".to_owned(), |it| format!("{mark}{it}")));
         }
         for &(metric, _) in &counts {

@@ -117,8 +117,21 @@ fn a_small_growth_is_real_in_one_process_and_noise_between_two() {
             noise.code == 0 && noise.stdout.contains("~+30.0MB"),
             "{noise:?}"
         );
-        assert_has(&gate("new.json old.json").stdout, " -30.0MB");
+        assert_has(&gate("new.json old.json").stdout, " -30.0MB ±3.93MB");
     }
+    folder.save(
+        "larger.json",
+        &[
+            anchor(6),
+            snapshot(1.0, 1000, &[(1160 * MB, json!([[512, 50 * MB]]), cache())]),
+        ],
+    );
+    assert_has(
+        &folder
+            .succeed("diff old.json larger.json --fail-above live=5%")
+            .stderr,
+        "but that may be noise",
+    );
     folder.succeed("diff old.json new.json --heap --flame");
     assert_has(&folder.text("flame.svg"), "was 1.00GB: +30.0MB, +3.0%\n");
 }

@@ -130,7 +130,9 @@ impl Named {
             .iter()
             .any(|module| it.path.contains(module))
         };
-        code.functions.retain(|it| !takes_it(it));
+        // Neither is what they have inlined.
+        let own = code.functions.iter().rposition(takes_it);
+        code.functions.drain(..own.map_or(0, |at| at + 1));
         code.callee.take_if(|it| takes_it(it));
         let nameless = code
             .functions

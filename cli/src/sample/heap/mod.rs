@@ -134,6 +134,7 @@ impl HeapSampler {
     fn notes(&self, peak: u64) -> Vec<String> {
         let resident = self.end.map_or(0, |it| it.1);
         let notes = [
+            (self.end.filter(|it| it.0.code().is_none())).map(|it| format!("the program ended by {}", it.0)),
             (self.count > 1).then(|| {
                 format!("the peak is that of {} processes together, and live is what each held at its own end; a forked child has only what it allocated", self.count)
             }),

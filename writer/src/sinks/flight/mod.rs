@@ -4,6 +4,7 @@
 //! or the stream stops, before any has.
 
 mod dump;
+mod large_heap;
 mod watch;
 
 use std::collections::VecDeque;

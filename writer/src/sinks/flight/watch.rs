@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::large_heap::Marks;
 use crate::stack::STALL;
 use crate::{Event, Kind, Link, Series, Source, nanos};
 
@@ -85,11 +86,7 @@ impl Rule {
 #[derive(Debug)]
 pub(super) struct Watch {
     rules: Vec<Rule>,
-    large_heap: Option<LargeHeap>,
-    /// The heap's bytes now, and its most ever. A peak that is over must not put off the dump of a heap that
-    /// stays, so each has a limit of its own: a quarter more than it had at its last dump.
-    heap_bytes: [u64; 2],
-    heap_limits: [u64; 2],
+    large_heap: Option<(Marks, Series)>,
     window: u64,
 }
 
@@ -106,9 +103,7 @@ impl Watch {
         };
         Self {
             rules: spans.into_iter().map(rule).collect(),
-            heap_bytes: [0; 2],
-            heap_limits: [large_heap.as_ref().map_or(u64::MAX, |it| it.limit); 2],
-            large_heap,
+            large_heap: large_heap.map(|it| (Marks::new(it.limit), it.series)),
             window,
         }
     }
@@ -118,7 +113,7 @@ impl Watch {
     }
 
     pub fn heap_has(&mut self, bytes: u64) {
-        self.heap_bytes = [bytes, self.heap_bytes[1].max(bytes)];
+        self.large_heap.iter_mut().for_each(|it| it.0.note(bytes));
     }
 
     pub fn closed(&mut self, event: &Event<'_>) {
@@ -148,20 +143,16 @@ impl Watch {
     /// 60 seconds, and all at the `last` pass. One is taken sooner, and waits, if its span ended by `leaving` and so
     /// is about to leave the window. While one waits, a span that has `left` gets none.
     pub fn take_due(&mut self, now: u64, [left, leaving]: [u64; 2], last: bool) -> Option<Due> {
-        let mut is_over = false;
-        for (bytes, limit) in self.heap_bytes.into_iter().zip(&mut self.heap_limits) {
-            if bytes > *limit {
-                (is_over, *limit) = (true, bytes.saturating_add(bytes / 4));
-            }
-        }
-        if let Some(LargeHeap { series, .. }) = self.large_heap.as_ref().filter(|_| is_over) {
+        let gap = (self.window / 2).clamp(SECOND, 60 * SECOND);
+        if let Some((marks, series)) = &mut self.large_heap
+            && marks.take_due(now, gap)
+        {
             return Some(Due {
                 series: series.clone(),
                 from: now,
                 span_end: now,
             });
         }
-        let gap = (self.window / 2).clamp(SECOND, 60 * SECOND);
         self.rules.iter_mut().find_map(|rule| {
             let is_waiting = rule.written > Some(now);
             (rule.wanted).take_if(|[_, latest]| is_waiting && *latest <= left);

@@ -240,6 +240,20 @@ fn main() {
             }
             total("work", cpu(|| work(100_000_000)));
         }
+        // A thread calls `exec` once the main thread is traced, and so before it is traced itself.
+        "exec_at_handover" => {
+            let caller = thread::spawn(|| {
+                let status = || fs::read_to_string("/proc/self/status").unwrap();
+                let start = Instant::now();
+                while status().contains("TracerPid:\t0") && start.elapsed().as_secs() < 5 {}
+                let mut again = std::process::Command::new(env::current_exe().unwrap());
+                panic!("{}", again.args(["exec", "0"]).exec())
+            });
+            for _ in 0..200 {
+                thread::spawn(thread::park);
+            }
+            caller.join().unwrap();
+        }
         "plugins" => plugins(false),
         "deleted_plugins" => plugins(true),
         // Works and waits until the file `stop` is there.

@@ -233,11 +233,8 @@ fn ignored_signals_do_not_keep_a_wait_from_timing_out() {
 fn a_thread_may_exec() {
     let bench = Bench::new();
     for rights in ALL_RIGHTS {
-        let (_, report) = bench.profile(rights, &PLANTED, "-- exec 4");
-        assert!(
-            figure(&report, "planted::work", "self_ns") > 0.0,
-            "{report}"
-        );
+        bench.check(rights, "exec 4");
+        bench.check(rights, "exec_at_handover");
     }
 }
 

@@ -160,13 +160,11 @@ impl Timers {
                     thread.phase = Phase::Running;
                 }
             }
+            // One that calls `exec` takes the id of its main thread, and stays untraced. So that id is tried again, last.
             let all = procfs::family(self.target.pid)
                 .into_iter()
-                .flat_map(|it| it.1)
-                .map(Tracee);
-            seized = all
-                .filter(|it| !self.threads.contains_key(it) && it.seize().is_ok())
-                .collect();
+                .flat_map(|(pid, tids)| tids.into_iter().chain([pid]));
+            seized = all.map(Tracee).filter(|it| it.seize().is_ok()).collect();
         }
         Ok(())
     }

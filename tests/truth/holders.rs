@@ -178,6 +178,15 @@ fn in_c() {
     tell("in_c", 26 * MB, 18 * MB);
 }
 
+/// Under `RUST_BACKTRACE`, `std` allocates megabytes for its message.
+#[inline(never)]
+fn runs_out() {
+    let mut all = black_box(Vec::<u8>::with_capacity(MB));
+    tell("runs_out", MB, MB);
+    all.reserve_exact(1 << 60);
+    black_box(all);
+}
+
 /// `in_the_child` runs at the end of a forked process, which then holds 50 MB from `in_parent` and 80 from `in_child`.
 pub fn run(case: &str, in_the_child: fn()) {
     match case {
@@ -194,6 +203,7 @@ pub fn run(case: &str, in_the_child: fn()) {
             tell("leaks", 30 * MB, 30 * MB);
             raise(9);
         }
+        "out_of_memory" => runs_out(),
         _ => panic!("there is no case {case}"),
     }
 }

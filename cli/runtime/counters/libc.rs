@@ -12,6 +12,8 @@ pub const MADV_DONTDUMP: c_int = 16;
 const ESRCH: c_int = 3;
 pub const EAGAIN: c_int = 11;
 pub const RTLD_NEXT: *mut c_void = usize::MAX as _;
+/// The address of the dynamic linker, or 0 in a static program.
+pub const AT_BASE: u64 = 7;
 pub const PTHREAD_DESTRUCTOR_ITERATIONS: usize = 4;
 
 type Hook = Option<extern "C" fn()>;
@@ -38,6 +40,7 @@ unsafe extern "C" {
     pub safe fn malloc(bytes: usize) -> *mut c_void;
     pub fn strdup(text: *const c_char) -> *mut c_char;
     pub safe fn __errno_location() -> *mut c_int;
+    pub safe fn getauxval(kind: u64) -> u64;
     pub safe fn atexit(hook: extern "C" fn()) -> c_int;
     safe fn kill(pid: c_int, signal: c_int) -> c_int;
     pub safe fn pthread_atfork(prepare: Hook, parent: Hook, child: Hook) -> c_int;

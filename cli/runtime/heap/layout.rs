@@ -22,6 +22,8 @@ pub struct Header {
     pub command: AtomicI32,
     /// Some process got no queue.
     pub is_incomplete: AtomicBool,
+    /// Some process has a `malloc` of its own, which its shared libraries call past ours.
+    pub misses_libraries: AtomicBool,
     pub longest_period: AtomicU64,
 }
 

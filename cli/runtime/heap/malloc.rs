@@ -72,6 +72,11 @@ unsafe extern "C" {
     fn malloc_usable_size(memory: *mut u8) -> usize;
 }
 
+/// Whether the program has shared libraries that do not call these functions. `--wrap` changes only the program's own calls.
+pub(crate) fn misses_libraries() -> bool {
+    __RINGTRACE_WRAPPED[0].is_some() && libc::getauxval(libc::AT_BASE) != 0
+}
+
 /// The functions that ours stand in for. Relaxed: any thread finds the same.
 static REAL: [AtomicPtr<()>; NAMES.len()] = [const { AtomicPtr::new(null_mut()) }; _];
 

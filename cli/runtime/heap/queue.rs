@@ -9,7 +9,7 @@ use std::{process, ptr};
 use crate::from_core::heap::countdown::{self, Pause};
 use crate::from_core::os::own_stack;
 use crate::layout::*;
-use crate::{libc, total};
+use crate::{libc, malloc, total};
 
 /// These two are set before there is a second thread. The path is a copy, since a program may overwrite its environment.
 static HEADER: AtomicPtr<Header> = AtomicPtr::new(ptr::null_mut());
@@ -47,6 +47,11 @@ pub unsafe extern "C" fn start() {
     PATH.store(path.unwrap_or_default().cast(), Relaxed);
     if let Some(header) = map(0) {
         HEADER.store(header, Relaxed);
+        if let Some(header) = self::header() {
+            header
+                .misses_libraries
+                .fetch_or(malloc::misses_libraries(), Relaxed);
+        }
         IS_FIRST_THREAD.set(true);
         total::start();
         libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(in_forked_child));

@@ -12,6 +12,11 @@ use super::measure::{Amounts, Measure};
 use super::memory;
 use crate::column::Column;
 
+/// Where `std` reads the program's debug information for a backtrace, and the row for that. It keeps tens of MB, which would
+/// else seem to be held by the function that panicked or ran out of memory.
+const SYMBOLIZER: &str = "std::backtrace_rs::symbolize::";
+const SYMBOLIZER_ROW: &str = "[symbols for a backtrace]";
+
 /// Which functions keep their own time.
 #[derive(Clone, Copy, Debug, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -96,6 +101,7 @@ impl<'a> Folded<'a> {
         };
         let row_of = |function| match frames.keeps(function) {
             true => Ok(add(FunctionRow::new(function, run))),
+            false if function.name.starts_with(SYMBOLIZER) => Err(Some(SYMBOLIZER_ROW)),
             false => Err(memory::kind(&function.name).filter(|_| frames == Frames::Memory)),
         };
         // A function's own row, or else the name of one that it shares.
@@ -121,6 +127,9 @@ impl<'a> Folded<'a> {
                 };
                 kept.push(row);
                 lines.push(line);
+                if row_of[frame as usize] == Err(Some(SYMBOLIZER_ROW)) {
+                    break;
+                }
             }
             if kept.is_empty() {
                 kept.push(shared(frames.remainder()));

@@ -95,12 +95,25 @@ fn section<'a>(profile: &Folded, row: &FunctionRow<'a>, mut lines: Lines<'a>) ->
         .map(|it| it.0)
         .chain([row.file])
         .filter(|it| !it.is_empty());
+    // A trace has neither checksums nor the line at which a function begins.
+    let is_checked = row.line > 0 || profile.run.sources.contains_key(row.file);
+    let first_line = |text: &[String]| match is_checked {
+        true => Some(row.line),
+        false => declaration(text, row, &lines),
+    };
     let mut sources = BTreeMap::new();
-    files.for_each(|file| _ = sources.entry(file).or_insert_with(|| source(profile, file)));
+    for file in files {
+        let fits = |text: &[String]| file != row.file || first_line(text).is_some();
+        sources
+            .entry(file)
+            .or_insert_with(|| source(profile, file, fits));
+    }
+    let mut notes = Vec::new();
     if let Some(Ok(text)) = sources.get(row.file) {
-        for number in body(text, row.line) {
+        for number in body(text, first_line(text).unwrap_or(0)) {
             lines.entry((row.file, number)).or_default();
         }
+        notes.extend((!is_checked).then(|| format!("there is no checksum of {}, so a small change within this function would go unnoticed", row.file)));
     }
     let mut lines = Vec::from_iter(lines);
     lines.sort_by_key(|&((file, number), _)| (number == 0, file != row.file));
@@ -130,12 +143,16 @@ fn section<'a>(profile: &Folded, row: &FunctionRow<'a>, mut lines: Lines<'a>) ->
     let mut headings = table::amount_headings(profile);
     headings.extend(["line", "source"]);
     let table = columns(&headings, &mut rows, None);
-    let problems = Vec::from_iter(sources.into_values().filter_map(Result::err));
-    table::heading(profile, row) + "\n" + &table + &paragraph(&problems)
+    notes.extend(sources.into_values().filter_map(Result::err));
+    table::heading(profile, row) + "\n" + &table + &paragraph(&notes)
 }
 
-/// The lines of a file, if it is as it was when the profile was made. A relative path is from here, or a folder above.
-fn source(profile: &Folded, file: &str) -> Result<Vec<String>, String> {
+/// The lines of a file, if it has its checksum and `fits`. A relative path is from here, or a folder above.
+fn source(
+    profile: &Folded,
+    file: &str,
+    fits: impl Fn(&[String]) -> bool,
+) -> Result<Vec<String>, String> {
     let here = env::current_dir().unwrap_or_default();
     let is_source = |path: &Path| {
         fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() < MAX_SOURCE_BYTES)
@@ -149,14 +166,33 @@ fn source(profile: &Folded, file: &str) -> Result<Vec<String>, String> {
         "{file} was not found; run this in the project's folder"
     ))?;
     let expected = profile.run.sources.get(file);
-    let same = found.find(|bytes| expected.is_none_or(|&it| it == checksum(bytes)));
-    let bytes = same.ok_or(format!(
-        "{file} has changed since the profile was made, so its text is not shown"
-    ))?;
-    Ok(String::from_utf8_lossy(&bytes)
-        .lines()
-        .map(String::from)
-        .collect())
+    found
+        .filter(|bytes| expected.is_none_or(|&it| it == checksum(bytes)))
+        .map(|bytes| Vec::from_iter(String::from_utf8_lossy(&bytes).lines().map(String::from)))
+        .find(|text| fits(text))
+        .ok_or(format!(
+            "{file} has changed since the program was built, so its text is not shown"
+        ))
+}
+
+/// The first line of a function that has the row's name and all of its lines. Code from an attribute is at that attribute.
+fn declaration(text: &[String], row: &FunctionRow, lines: &Lines) -> Option<u32> {
+    let name = row.name.rsplit("::").find(|it| !it.starts_with('{'))?;
+    let declares = |line: &str| {
+        let mut words = line.split(|c: char| !c.is_alphanumeric() && c != '_');
+        words.any(|it| it == "fn") && words.next() == Some(name)
+    };
+    let is_attribute = |number: u32| {
+        let line = text.get(number as usize - 1);
+        line.is_some_and(|it| it.trim_start().starts_with("#["))
+    };
+    let candidates = (1..).zip(text).filter(|it| declares(it.1));
+    candidates.map(|it| it.0).find(|&first| {
+        let mut own = lines.keys().filter(|it| it.0 == row.file && it.1 > 0);
+        own.all(|&(_, it)| {
+            body(text, first).contains(&it) || it < first && (it..first).all(is_attribute)
+        })
+    })
 }
 
 pub fn checksum(bytes: &[u8]) -> u32 {

@@ -91,6 +91,28 @@ fn a_report_has_the_last_snapshot_by_owner_and_with_heap_the_largest_too() {
 }
 
 #[test]
+fn lines_of_a_trace_have_their_text_only_within_a_function_of_that_name() {
+    let folder = Folder::with(&[snapshot(1.0, 10, &[(MB, json!([]), startup())])]);
+    std::fs::create_dir(folder.path("src")).unwrap();
+    for (first, name, is_shown) in [
+        (8, "load", true),
+        (2, "load", false),
+        (12, "load", false),
+        (8, "loader", false),
+    ] {
+        let function = format!("pub fn {name}<T>() {{\n    read_all();\n}}\nconst OTHER: u8 = 0;");
+        folder.write("src/main.rs", "\n".repeat(first - 1) + &function);
+        let text = folder.succeed("report in.json --heap --lines load").stdout;
+        assert_eq!(text.contains("9      read_all();\n"), is_shown, "{text}");
+        assert_eq!(
+            text.contains("src/main.rs has changed"),
+            !is_shown,
+            "{text}"
+        );
+    }
+}
+
+#[test]
 fn a_small_growth_is_real_in_one_process_and_noise_between_two() {
     let folder = Folder::new();
     let old = snapshot(1.0, 1000, &[(1000 * MB, json!([[512, 50 * MB]]), cache())]);

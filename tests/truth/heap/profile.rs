@@ -33,7 +33,8 @@ fn profile(folder: &Program, machine: Machine, options: &str, case: &str) -> Out
     );
     command
         .env_remove("CARGO_TARGET_DIR")
-        .env_remove("RUSTFLAGS");
+        .env_remove("RUSTFLAGS")
+        .env("RUST_BACKTRACE", "1");
     if machine == Machine::Container {
         let denied = [libc::SYS_perf_event_open, libc::SYS_ptrace];
         confine::unprivileged(confine::deny(&mut command, &denied));
@@ -46,7 +47,11 @@ fn profile(folder: &Program, machine: Machine, options: &str, case: &str) -> Out
 #[track_caller]
 fn check(folder: &Program, machine: Machine, options: &str, case: &str) -> Value {
     let output = profile(folder, machine, options, case);
-    let has_run = output.status.success() || case == "killed" && output.status.signal() == Some(9);
+    let has_run = match case {
+        "killed" => output.status.signal() == Some(libc::SIGKILL),
+        "out_of_memory" => output.status.signal() == Some(libc::SIGABRT),
+        _ => output.status.success(),
+    };
     assert!(has_run, "{}", text(&output.stderr));
     let heap = report(folder, &format!("{case}.pprof"));
     assert_as_printed(&heap, &text(&output.stdout), BOTH, 0.3);
@@ -64,6 +69,7 @@ fn every_case_has_its_own_bytes() {
         "in_c",
         "killed",
         "child_first",
+        "out_of_memory",
     ]
     .into_iter()
     .zip(MACHINES.into_iter().cycle())
@@ -191,13 +197,29 @@ fn a_static_program_has_its_malloc_wrapped() {
     );
     // There, `strdup` has a row of its own.
     let printed = text(&profile(&folder, Machine::Plain, "", "in_c").stdout);
-    assert_as_printed(
-        &report(&folder, "in_c.pprof --frames workspace"),
-        &printed,
-        BOTH,
-        0.0,
-    );
+    let heap = report(&folder, "in_c.pprof --frames workspace");
+    assert_as_printed(&heap, &printed, BOTH, 0.0);
+    assert!(!heap["warnings"].to_string().contains("shared libraries"));
     check(&folder, Machine::Plain, "", "threads");
+}
+
+#[test]
+fn what_bypasses_a_programs_own_malloc_is_said_to_be_unknown() {
+    let folder = project("[dependencies]\nown.path = 'own'", "use own as _;");
+    let manifest = "[package]\nname = 'own'\nedition = '2024'";
+    write(&folder, "own/Cargo.toml", manifest);
+    let malloc = "
+        unsafe extern \"C\" { safe fn __libc_malloc(size: usize) -> *mut u8; }
+        #[unsafe(no_mangle)]
+        extern \"C\" fn malloc(size: usize) -> *mut u8 { __libc_malloc(size) }
+        #[used]
+        static LINKS_THIS_FILE: u8 = 0;";
+    write(&folder, "own/src/lib.rs", malloc);
+    let warnings = check(&folder, Machine::Plain, "", "grows")["warnings"].to_string();
+    assert!(
+        warnings.contains("what shared libraries allocate is unknown"),
+        "{warnings}"
+    );
 }
 
 #[test]

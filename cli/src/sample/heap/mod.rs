@@ -207,6 +207,7 @@ impl Observer for HeapSampler {
         let warnings = [
             (self.count == 0).then_some("the heap is unknown: the program has no sampler, could not reach our memory, or allocated nothing"),
             header.is_incomplete.load(Relaxed).then_some("some processes are missing: they got no memory for their samples, or cannot see the command"),
+            header.misses_libraries.load(Relaxed).then_some("what shared libraries allocate is unknown, as by libc's strdup, since the program has a malloc of its own"),
         ];
         let heap = Heap {
             period: header.longest_period.load(Relaxed),

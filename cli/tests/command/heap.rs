@@ -91,6 +91,15 @@ fn a_report_has_the_last_snapshot_by_owner_and_with_heap_the_largest_too() {
 }
 
 #[test]
+fn bytes_that_another_tool_has_saved_as_a_float_or_as_text_are_the_same() {
+    for bytes in [json!(3e6), json!("3000000")] {
+        let owner = (0, json!([]), json!({ "bytes": bytes }));
+        let folder = Folder::with(&[snapshot(1.0, 10, &[owner])]);
+        assert_eq!(folder.report("in.json")["heap"]["live_bytes"], 3 * MB);
+    }
+}
+
+#[test]
 fn lines_of_a_trace_have_their_text_only_within_a_function_of_that_name() {
     let folder = Folder::with(&[snapshot(1.0, 10, &[(MB, json!([]), startup())])]);
     std::fs::create_dir(folder.path("src")).unwrap();

@@ -8,9 +8,10 @@ use ringtrace_writer::Value;
 use ringtrace_writer::heap::{
     BYTES, DEVIATIONS, OWN_BYTES, OWNERS, PERIOD, SAMPLES, SNAPSHOT, SPANS,
 };
+use ringtrace_writer::json::spell;
 use ringtrace_writer::stack::STACK;
 
-use crate::{Id, TraceEvent};
+use crate::{Field, Id, TraceEvent};
 
 #[derive(Clone)]
 pub struct HeapOwner {
@@ -35,10 +36,8 @@ pub struct HeapSnapshot {
 }
 
 fn number(value: &Value) -> u64 {
-    match *value {
-        Value::Int(number) => number.max(0).cast_unsigned(),
-        _ => 0,
-    }
+    let json = spell::to_string(value);
+    Field::Json(json.as_bytes()).count().unwrap_or(0)
 }
 
 fn items(value: &Value) -> &[Value] {

@@ -41,7 +41,7 @@ fn captured<T>(program: &Path, output: &Path, work: impl FnOnce() -> T) -> io::R
     assert!(said.next().expect("a line")?.contains("recording"));
     let result = work();
     // SAFETY: the process is our child, and has not been waited for.
-    unsafe { libc::kill(child.id().cast_signed(), libc::SIGINT) };
+    unsafe { libc::kill(child.id().cast_signed(), libc::SIGTERM) };
     let said = said.collect::<io::Result<String>>()?;
     assert!(
         child.wait()?.success() && !said.contains("dropped"),

@@ -17,8 +17,10 @@ const STARTS: usize = 5;
 const BURSTS: usize = 50;
 const SUBJECT: [&str; 4] = ["--quiet", "--no-default-features", "--bin", "heap_subject"];
 
-/// The indices of the tools that have a `Heap`.
-const WITH_HEAP: [usize; 3] = [2, 3, 4];
+/// The tools that others are compared with, by their index. Declaring any global allocator changes what the compiler inlines.
+const ALONE: usize = 0;
+const DECLARED: usize = 1;
+const RECORDING: usize = 2;
 
 struct Tool {
     name: &'static str,
@@ -26,6 +28,7 @@ struct Tool {
     command: Box<dyn Fn() -> Command>,
     /// It gets this many times fewer rounds.
     slowness: usize,
+    baseline: usize,
 }
 
 /// Builds the subject with a feature, and copies it into `folder`.
@@ -45,26 +48,30 @@ fn subject(feature: &str, folder: &Path) -> io::Result<PathBuf> {
 }
 
 fn tools(folder: &Path) -> io::Result<Vec<Tool>> {
-    let tool =
-        |name, slowness, program: &Path, words: &[&str], variables: &'static [(&str, &str)]| {
-            let (program, words) = (
-                program.to_owned(),
-                Vec::from_iter(words.iter().map(|it| it.to_string())),
-            );
-            let command = move || {
-                let mut command = Command::new(&program);
-                command
-                    .args(&words)
-                    .envs(variables.iter().copied())
-                    .current_dir(Path::new(ROOT).join("benches"));
-                command
-            };
-            Tool {
-                name,
-                command: Box::new(command),
-                slowness,
-            }
+    let tool = |name,
+                (baseline, slowness),
+                program: &Path,
+                words: &[&str],
+                variables: &'static [(&str, &str)]| {
+        let (program, words) = (
+            program.to_owned(),
+            Vec::from_iter(words.iter().map(|it| it.to_string())),
+        );
+        let command = move || {
+            let mut command = Command::new(&program);
+            command
+                .args(&words)
+                .envs(variables.iter().copied())
+                .current_dir(Path::new(ROOT).join("benches"));
+            command
         };
+        Tool {
+            name,
+            command: Box::new(command),
+            slowness,
+            baseline,
+        }
+    };
     let (plain, with_stacks) = (subject("", folder)?, subject("heap_with_stacks", folder)?);
     let [saved, tracked] = ["out.pprof", "tracked"].map(|it| folder.join(it).display().to_string());
     let profile = [
@@ -74,31 +81,39 @@ fn tools(folder: &Path) -> io::Result<Vec<Tool>> {
     ]
     .concat();
     let recorder = &[("RINGTRACE_FLIGHT_RECORDER", "1s")];
+    let declared = subject("system", folder)?;
     let mut tools = vec![
-        tool("Alone", 1, &plain, &[], &[]),
+        tool("Alone", (ALONE, 1), &plain, &[], &[]),
+        tool("`System`, declared", (ALONE, 1), &declared, &[], &[]),
         tool(
-            "`System`, declared",
-            1,
-            &subject("system", folder)?,
+            "`System` in a flight recorder",
+            (DECLARED, 1),
+            &declared,
             &[],
-            &[],
+            recorder,
         ),
-        tool("`Heap`", 1, &subject("heap", folder)?, &[], &[]),
-        tool("`Heap` with stacks", 1, &with_stacks, &[], &[]),
+        tool("`Heap`", (DECLARED, 1), &subject("heap", folder)?, &[], &[]),
+        tool("`Heap` with stacks", (DECLARED, 1), &with_stacks, &[], &[]),
         tool(
-            "The same in a flight recorder",
-            1,
+            "`Heap` with stacks in a flight recorder",
+            (RECORDING, 1),
             &with_stacks,
             &[],
             recorder,
         ),
-        tool("`profile --heap`", 1, &build_command(), &profile, &[]),
-        tool("dhat", 100, &subject("dhat", folder)?, &[], &[]),
+        tool(
+            "`profile --heap`",
+            (ALONE, 1),
+            &build_command(),
+            &profile,
+            &[],
+        ),
+        tool("dhat", (ALONE, 100), &subject("dhat", folder)?, &[], &[]),
     ];
     if stdout_of(Command::new("heaptrack").arg("--version")).is_ok() {
         tools.push(tool(
             "heaptrack",
-            20,
+            (ALONE, 20),
             "heaptrack".as_ref(),
             &["-o", &tracked, &plain.to_string_lossy()],
             &[],
@@ -168,7 +183,7 @@ impl Drop for Running {
 
 fn long_run(tools: &[Tool]) -> io::Result<()> {
     let start = |at: usize| Running::start(&tools[at], "documents");
-    let (mut all, mut done) = ([start(0)?, start(3)?, start(5)?], 0);
+    let (mut all, mut done) = ([start(0)?, start(4)?, start(6)?], 0);
     println!(
         "| Documents | MiB alone | `Heap` with stacks | `--heap` | Its command | The command's CPU time ÷ the program's |"
     );
@@ -200,13 +215,8 @@ fn main() -> io::Result<()> {
         return long_run(&tools);
     }
     println!("| | Small: ns more a pair | Mixed | Documents |");
-    for (at, tool) in tools
-        .iter()
-        .enumerate()
-        .filter(|it| it.1.name.contains(&argument))
-    {
-        // Declaring any global allocator changes what the compiler inlines.
-        let baseline = &tools[usize::from(WITH_HEAP.contains(&at))];
+    for tool in tools.iter().filter(|it| it.name.contains(&argument)) {
+        let baseline = &tools[tool.baseline];
         print!("| {} |", tool.name);
         for (work, rounds) in WORK {
             let mut figures = Vec::new();

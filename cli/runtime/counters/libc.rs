@@ -1,6 +1,6 @@
 //! The few items of the C library that the runtimes of `ringtrace profile` use, for Linux on x86-64.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 
 pub const O_RDWR_CLOEXEC: c_int = 0o2 | 0o2_000_000;
 pub const PROT_READ_WRITE: c_int = 1 | 2;
@@ -35,6 +35,7 @@ unsafe extern "C" {
     pub fn madvise(at: *mut u8, bytes: usize, advice: c_int) -> c_int;
     pub fn free(memory: *mut c_void);
     pub fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    fn dladdr(address: *const c_void, info: &mut [usize; 4]) -> c_int;
     pub fn pthread_key_create(key: *mut c_uint, destructor: extern "C" fn(usize)) -> c_int;
     pub fn pthread_setspecific(key: c_uint, value: usize) -> c_int;
     pub safe fn malloc(bytes: usize) -> *mut c_void;
@@ -48,4 +49,12 @@ unsafe extern "C" {
 
 pub fn is_gone(pid: c_int) -> bool {
     kill(pid, 0) != 0 && std::io::Error::last_os_error().raw_os_error() == Some(ESRCH)
+}
+
+/// The address of the first shared library that has this symbol, or 0.
+pub fn library_of(symbol: &CStr) -> usize {
+    let mut info = [0; 4];
+    // SAFETY: the name ends in a NUL, and `Dl_info` is four pointers, of which the second is that address.
+    unsafe { dladdr(dlsym(RTLD_NEXT, symbol.as_ptr()), &mut info) };
+    info[1]
 }

@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::ffi::{CStr, c_int};
 use std::mem::transmute_copy;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Relaxed};
 
 use crate::libc;
 use crate::sampler::{self, allocate};
@@ -80,6 +80,9 @@ pub(crate) fn misses_libraries() -> bool {
 /// The functions that ours stand in for. Relaxed: any thread finds the same.
 static REAL: [AtomicPtr<()>; NAMES.len()] = [const { AtomicPtr::new(null_mut()) }; _];
 
+/// Whether they are glibc's. It is set by the process's first allocation, while there is one thread.
+static IS_GLIBC: AtomicBool = AtomicBool::new(false);
+
 /// `F` is the type of the function at this index of `NAMES`.
 #[inline(always)]
 unsafe fn real<F>(index: usize) -> F {
@@ -99,6 +102,8 @@ unsafe fn real<F>(index: usize) -> F {
             let hidden = || unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()).cast() };
             real.store(wrapped.map_or_else(hidden, |it| it as *mut ()), Relaxed);
         }
+        let is_glibc = || libc::library_of(c"malloc") == libc::library_of(c"gnu_get_libc_version");
+        IS_GLIBC.store(__RINGTRACE_WRAPPED[0].is_none() && is_glibc(), Relaxed);
         IS_SEARCHING.set(false);
         REAL[index].load(Relaxed)
     }
@@ -107,10 +112,16 @@ unsafe fn real<F>(index: usize) -> F {
     unsafe { transmute_copy(&if known.is_null() { find(index) } else { known }) }
 }
 
+/// glibc's `malloc_usable_size` also reads the next block, and that cache miss would be much of what a `free` costs here.
 #[inline(always)]
 fn taken(memory: *mut u8) -> usize {
-    // SAFETY: the sampler asks only about a live allocation.
-    unsafe { malloc_usable_size(memory) }
+    // SAFETY: the sampler asks only about a live allocation. In glibc the word before one has its size, with that word and three flags.
+    unsafe {
+        match IS_GLIBC.load(Relaxed) {
+            true => (memory.cast::<usize>().sub(1).read() & !7) - size_of::<usize>(),
+            false => malloc_usable_size(memory),
+        }
+    }
 }
 
 type OfTwo = unsafe extern "C" fn(usize, usize) -> *mut u8;

@@ -233,7 +233,7 @@ fn ignored_signals_do_not_keep_a_wait_from_timing_out() {
 fn a_thread_may_exec() {
     let bench = Bench::new();
     for rights in ALL_RIGHTS {
-        // Only the work after the last `exec` is checked. The ends of the hundreds of threads that it kills are not sampled.
+        // Only the work after the last `exec` is checked. Much of the time before it is `[not sampled]`.
         for case in ["-- exec 4", "-- exec_at_handover"] {
             let (truth, report) = bench.profile(rights, &PLANTED, case);
             let nanos: f64 = truth.split_whitespace().last().unwrap().parse().unwrap();

@@ -97,20 +97,19 @@ fn section<'a>(profile: &Folded, row: &FunctionRow<'a>, mut lines: Lines<'a>) ->
         .filter(|it| !it.is_empty());
     // A trace has neither checksums nor the line at which a function begins.
     let is_checked = row.line > 0 || profile.run.sources.contains_key(row.file);
-    let first_line = |text: &[String]| match is_checked {
-        true => Some(row.line),
-        false => declaration(text, row, &lines),
-    };
     let mut sources = BTreeMap::new();
     for file in files {
-        let fits = |text: &[String]| file != row.file || first_line(text).is_some();
+        let first_line = |text: &[String]| match is_checked || file != row.file {
+            true => Some(row.line),
+            false => declaration(text, row, &lines),
+        };
         sources
             .entry(file)
-            .or_insert_with(|| source(profile, file, fits));
+            .or_insert_with(|| source(profile, file, first_line));
     }
     let mut notes = Vec::new();
-    if let Some(Ok(text)) = sources.get(row.file) {
-        for number in body(text, first_line(text).unwrap_or(0)) {
+    if let Some(Ok((text, first))) = sources.get(row.file) {
+        for number in body(text, *first) {
             lines.entry((row.file, number)).or_default();
         }
         notes.extend((!is_checked).then(|| format!("there is no checksum of {}, so a small change within this function would go unnoticed", row.file)));
@@ -120,7 +119,7 @@ fn section<'a>(profile: &Folded, row: &FunctionRow<'a>, mut lines: Lines<'a>) ->
     let mut rows = lines.iter().map(|&((file, number), ref sums)| {
         let text = sources
             .get(file)
-            .and_then(|it| it.as_ref().ok()?.get((number as usize).checked_sub(1)?));
+            .and_then(|it| it.as_ref().ok()?.0.get((number as usize).checked_sub(1)?));
         let mut text = text.map_or(String::new(), |it| it.replace('\t', "    "));
         let place = match number {
             0 => {
@@ -147,12 +146,12 @@ fn section<'a>(profile: &Folded, row: &FunctionRow<'a>, mut lines: Lines<'a>) ->
     table::heading(profile, row) + "\n" + &table + &paragraph(&notes)
 }
 
-/// The lines of a file, if it has its checksum and `fits`. A relative path is from here, or a folder above.
+/// The lines of a file that has its checksum, and the `first_line` that must be found in it. A relative path is from here, or a folder above.
 fn source(
     profile: &Folded,
     file: &str,
-    fits: impl Fn(&[String]) -> bool,
-) -> Result<Vec<String>, String> {
+    first_line: impl Fn(&[String]) -> Option<u32>,
+) -> Result<(Vec<String>, u32), String> {
     let here = env::current_dir().unwrap_or_default();
     let is_source = |path: &Path| {
         fs::metadata(path).is_ok_and(|it| it.is_file() && it.len() < MAX_SOURCE_BYTES)
@@ -169,7 +168,7 @@ fn source(
     found
         .filter(|bytes| expected.is_none_or(|&it| it == checksum(bytes)))
         .map(|bytes| Vec::from_iter(String::from_utf8_lossy(&bytes).lines().map(String::from)))
-        .find(|text| fits(text))
+        .find_map(|text| first_line(&text).map(|first| (text, first)))
         .ok_or(format!(
             "{file} has changed since the program was built, so its text is not shown"
         ))
@@ -188,10 +187,9 @@ fn declaration(text: &[String], row: &FunctionRow, lines: &Lines) -> Option<u32>
     };
     let candidates = (1..).zip(text).filter(|it| declares(it.1));
     candidates.map(|it| it.0).find(|&first| {
+        let body = body(text, first);
         let mut own = lines.keys().filter(|it| it.0 == row.file && it.1 > 0);
-        own.all(|&(_, it)| {
-            body(text, first).contains(&it) || it < first && (it..first).all(is_attribute)
-        })
+        own.all(|&(_, it)| body.contains(&it) || it < first && (it..first).all(is_attribute))
     })
 }
 
